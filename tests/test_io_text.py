@@ -1,0 +1,210 @@
+"""ARFF, SVM-light and UCI files."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+from milr_stats import io
+
+ARFF = r"""@relation small
+@attribute id {a,b,c}
+@attribute bag relational
+  @attribute x1 numeric
+  @attribute x2 real
+@end bag
+@attribute class {0,1}
+@data
+a,"1.5,20\n3,?",1
+b,"0,-4.25",0
+c,"5,6\n7,80",1
+"""
+SVM = "0:a:-1 1:1.5 2:20\n1:a:+1 1:3 2:?\n2:b:-1 2:-4.25\n3:c:1 1:5 2:6\n4:c:1 1:7 2:80\n"
+UCI = "a,a1,1.5,20,1.\na,a2,3,?,1.\nb,b1,0,-4.25,0.\nc,c1,5,6,1.\nc,c2,7,80,1.\n"
+SAMPLES = {".arff": ARFF, ".svm": SVM, ".data": UCI}
+COMMENT = {".arff": "%", ".svm": "#", ".data": "|"}
+EXPECTED = pd.DataFrame(
+    {
+        "bag": list("aabcc"),
+        "label": [1, 1, 0, 1, 1],
+        "x1": [1.5, 3, 0, 5, 7],
+        "x2": [20, np.nan, -4.25, 6, 80],
+    }
+)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, extension, **options):
+        file = tmp_path / f"données d'été{extension}"
+        file.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return io.read_bags(str(file), **options)
+
+    return read
+
+
+@pytest.mark.parametrize("extension", SAMPLES)
+@pytest.mark.parametrize(
+    "change",
+    [
+        pytest.param(lambda text, mark: text, id="plain"),
+        pytest.param(lambda text, mark: text.replace("\n", "\r\n"), id="crlf"),
+        pytest.param(lambda text, mark: "\ufeff" + text, id="bom"),
+        pytest.param(lambda text, mark: "\n" + text.replace("\n", " \n\t\n  "), id="blanks"),
+        pytest.param(lambda text, mark: text.replace(",", " , "), id="spaces"),
+        pytest.param(lambda text, mark: f"{mark} it's é\n{text}{mark} end", id="comment lines"),
+        pytest.param(lambda text, mark: text.replace("\n", f" {mark} it's\n"), id="comments"),
+    ],
+)
+def test_spellings_of_a_file_give_one_frame(read, extension, change):
+    assert_frame_equal(read(change(SAMPLES[extension], COMMENT[extension]), extension), EXPECTED)
+
+
+@pytest.mark.parametrize("extension", SAMPLES)
+def test_every_cut_is_refused_unless_the_format_cannot_show_it(read, extension):
+    text, accepted = SAMPLES[extension], set()
+    for size in range(len(text)):
+        try:
+            frame = read(text[:size], extension)
+        except ValueError as error:
+            assert f"données d'été{extension}" in str(error)
+        else:
+            accepted.add(size)
+            assert frame["x1"].tolist() == EXPECTED["x1"].tolist()[: len(frame)]
+    line_ends = {at + shift for at, c in enumerate(text) if c == "\n" for shift in (0, 1)}
+    assert accepted <= ({len(text) - 1} if extension == ".arff" else line_ends)
+
+
+@pytest.mark.parametrize("extension", SAMPLES)
+@pytest.mark.parametrize("text", [*SAMPLES.values(), "<html>\n404\n</html>\n", "", b"\x1f\x8b\x08"])
+def test_a_file_of_another_kind_is_refused(read, extension, text):
+    if text == SAMPLES[extension]:
+        assert_frame_equal(read(text, extension.upper()), EXPECTED)
+        return
+    with pytest.raises(ValueError, match=r"Cannot read .*données"):
+        read(text, extension)
+
+
+@pytest.mark.parametrize(
+    ("extension", "old", "new", "message"),
+    [
+        (".arff", "0,-4.25", "0,-4,25", "instance 1 on line 10 has 3 values"),
+        (".arff", '25",0', '25",0,1', "line 10 has 4 values"),
+        (".arff", "-4.25", "4_25", "'x2' on line 10 has '4_25'"),
+        (".arff", '25",0', '25",2', "'class' on line 10 has '2'"),
+        (".arff", '25",0', '25",0,{2}', "weight"),
+        (".arff", '"0,-4.25"', "?", "line 10 has no instances"),
+        (".arff", 'b,"0', 'a,"0', "lines 9 and 10 both hold the bag 'a'"),
+        (".arff", 'b,"0', '?,"0', "line 10 has no id"),
+        (".arff", "{a,b,c}", "{a,b,c,d}", "no row for 'd'.*string"),
+        (".arff", "x2 real", "label real", "'label' would occur twice"),
+        (".arff", "x2 real", "x 2 real", "line 5.*in quotes"),
+        (".arff", "x2 real", "x2 relational", "nests"),
+        (".arff", "@end bag\n", "", "'@end bag' is missing"),
+        (".arff", "bag relational", "bag numeric", "flat ARFF"),
+        (".svm", "2:b:-1", "-1", "line 3 starts with '-1'"),
+        (".svm", "2:-4.25", "2:-4,25", "feature 2 on line 3 has '-4,25'"),
+        (".svm", "2:-4.25", "2:1 2:1", "feature 2 twice"),
+        (".svm", "2:-4.25", "qid:1", "line 3 has 'qid:1'"),
+        (".svm", "2:b:-1", "2:b:3", "Bag 'a' has conflicting labels"),
+        (".data", "3,?,1.", "3,?,0.", "Bag 'a' has conflicting labels"),
+        (".data", "-4.25", "n/a", "x2 on line 3 has 'n/a'"),
+        (".data", "0,-4.25", "0", "line 3 has 4 values where line 1 has 5"),
+        (".data", "b,b1", ",b1", "line 3 has no bag id"),
+        (".data", "b,b1", '"b,b1', "line 3 has an unclosed"),
+        (".data", "b,b1", "#b,b1", "comment or an instance"),
+        (".data", "25,0.", "25,", "line 3 has no label"),
+        (".data", "a,a1", "bag,name,u,v,y\na,a1", "x1 on line 1 has 'u'"),
+    ],
+)
+def test_an_error_names_the_place(read, extension, old, new, message):
+    with pytest.raises(ValueError, match=message):
+        read(SAMPLES[extension].replace(old, new), extension)
+
+
+def test_arff_quotes_keywords_and_nominal_attributes(read):
+    text = r"""@RELATION 'a b'
+        @ATTRIBUTE "the id" STRING
+        @ATTRIBUTE 'the bag' RELATIONAL
+        @ATTRIBUTE 'a' INTEGER
+        @ATTRIBUTE "50% shade" {red, 'vert, pâle', "it's"}
+        @END 'the bag'
+        @ATTRIBUTE Class{sain,'très malade'}
+        @ATTRIBUTE age NUMERIC
+        @DATA
+        007,'1,\'vert, pâle\'\n2,?','très malade',30
+        '7',"3,\"it's\"",?,40
+    """
+    expected = {
+        "bag": ["007", "007", "7"],
+        "label": ["très malade", "très malade", np.nan],
+        "a": [1.0, 2, 3],
+        "50% shade": pd.Categorical(["vert, pâle", None, "it's"], ["red", "vert, pâle", "it's"]),
+        "age": [30.0, 30, 40],
+    }
+    assert_frame_equal(read(text, ".arff"), pd.DataFrame(expected))
+
+
+def test_arff_with_tabs(read):
+    assert_frame_equal(read(ARFF.replace(",", "\t"), ".arff"), EXPECTED)
+
+
+def test_arff_label_that_may_be_cut_needs_its_line_break(read):
+    assert_frame_equal(read(ARFF.rstrip(), ".arff"), EXPECTED)
+    with pytest.raises(ValueError, match="line 11 ends without a line break"):
+        read(ARFF.replace("{0,1}", "{0,1,10}").rstrip(), ".arff")
+
+
+def test_svmlight_bags_need_not_be_adjacent_and_indices_may_start_at_zero(read):
+    frame = read("0:7:0 0:1\n1:8:0 2:1\n2:7:1\n3:9:? 1:1\n4:9:0\n5:7:?\n", ".svm")
+    assert list(frame) == ["bag", "label", "x0", "x1", "x2"]
+    assert frame["bag"].tolist() == [7, 8, 7, 9, 9, 7]
+    np.testing.assert_array_equal(frame["label"], [1, 0, 1, np.nan, np.nan, 1])
+
+
+def test_svmlight_keeps_several_classes(read):
+    assert read("0:1:3 1:1\n1:2:1 1:1\n2:3:2 1:1\n", ".svm")["label"].tolist() == [3, 1, 2]
+
+
+def test_uci_text_labels_nominal_features_and_exact_numbers(read):
+    frame = read('# by A, B\n"a, b",1,red,0.30000000000000004,"yes".\nNA,1,?,2,no.', ".data")
+    expected = {
+        "bag": ["a, b", "NA"],
+        "label": ["yes", "no"],
+        "x1": pd.Categorical(["red", None]),
+        "x2": [0.1 + 0.2, 2],
+    }
+    assert_frame_equal(frame, pd.DataFrame(expected), check_exact=True)
+
+
+def test_format_overrides_the_extension(read):
+    assert_frame_equal(read(UCI, ".csv", format="uci"), EXPECTED)
+    with pytest.raises(ValueError, match="format='xml' is not available"):
+        read(UCI, ".data", format="xml")
+
+
+@pytest.mark.parametrize(
+    ("extension", "message"),
+    [
+        (".csv", "pandas.read_csv"),
+        (".csv.gz", "pandas.read_csv"),
+        (".xlsx", "pandas.read_excel"),
+        (".parquet", "pandas.read_parquet"),
+        (".arff.gz", "Unpack"),
+        (".txt", "Give format="),
+    ],
+)
+def test_other_extensions_get_a_remedy(read, extension, message):
+    with pytest.raises(ValueError, match=message):
+        read(UCI, extension)
+
+
+def test_another_encoding_is_refused(read):
+    with pytest.raises(ValueError, match="line 3 is not UTF-8"):
+        read(UCI.replace("b,", "é,").encode("latin-1"), ".data")
+
+
+@pytest.mark.parametrize("name", ["absent.arff", "absent.mat"])
+def test_an_absent_file_is_the_usual_error(tmp_path, name):
+    with pytest.raises(FileNotFoundError, match=name):
+        io.read_bags(tmp_path / name)
