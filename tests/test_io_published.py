@@ -1,0 +1,63 @@
+"""Files as the field publishes them, found through MILR_STATS_DATA."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.io.arff import loadarff
+
+from milr_stats import io
+
+UNSCALED = ["musk1.arff", "musk1_prtools.mat", "clean1.data"]
+RESCALED = ["musk1_cells.mat", "musk1norm.svm"]
+
+
+@pytest.fixture
+def formats():
+    if not (root := os.environ.get("MILR_STATS_DATA")):
+        pytest.skip("MILR_STATS_DATA does not name the folder of published data files")
+    return Path(root) / "formats"
+
+
+@pytest.fixture(scope="module")
+def musk():
+    return pd.read_csv(Path(__file__).parents[1] / "data" / "musk1.csv.xz")
+
+
+def contents(frame):
+    bags, labels = io.to_bags(frame)
+    return sorted(zip(labels.tolist(), (sorted(bag.tolist()) for bag in bags), strict=True))
+
+
+@pytest.mark.parametrize("name", UNSCALED + RESCALED)
+def test_musk_counts(formats, name):
+    frame = io.read_bags(formats / name)
+    assert frame.shape == (476, 168)
+    assert list(frame.columns[:2]) == ["bag", "label"]
+    assert frame["label"].dtype == np.int64
+    assert frame.groupby("bag")["label"].first().value_counts().to_dict() == {1: 47, 0: 45}
+
+
+@pytest.mark.parametrize("name", UNSCALED)
+def test_unscaled_files_hold_the_packaged_musk(formats, musk, name):
+    assert contents(io.read_bags(formats / name)) == contents(musk)
+
+
+def test_mutagenesis_agrees_with_scipy(formats):
+    frame = io.read_bags(formats / "mutagenesis3_atoms.arff")
+    assert (frame["bag"].nunique(), len(frame)) == (188, 1618)
+    records, _ = loadarff(formats / "mutagenesis3_atoms.arff")
+    assert_same = np.testing.assert_array_equal
+    assert_same(frame.columns[2:], records["bag"][0].dtype.names)
+    assert_same(frame.iloc[:, 2:], np.concatenate(records["bag"]).tolist())
+    assert_same(io.to_bags(frame)[1], records["class"].astype(int))
+
+
+@pytest.mark.parametrize("name", UNSCALED + RESCALED)
+def test_half_a_file_is_refused(formats, tmp_path, name):
+    content = (formats / name).read_bytes()
+    (tmp_path / name).write_bytes(content[: len(content) // 2])
+    with pytest.raises(ValueError, match=f"{name}: .*cut off"):
+        io.read_bags(tmp_path / name)
