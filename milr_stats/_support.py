@@ -1,0 +1,91 @@
+"""Small services that every layer uses."""
+
+from __future__ import annotations
+
+import importlib
+import numbers
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import joblib
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+Array: TypeAlias = NDArray[Any]
+Seed: TypeAlias = int | np.random.Generator | None
+
+_PACKAGE = str(Path(__file__).parent)
+
+
+def generator(rng: Seed) -> np.random.Generator:
+    """Return a generator; None is a fixed seed, so the same call gives the same result."""
+    return np.random.default_rng(0 if rng is None else rng)
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn, pointing at the caller's line however deep the library's stack is."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or name the extra that brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"This feature needs {module.partition('.')[0]}. Install the extra "
+            f'milr_stats[{extra}]; in a checkout that is: pip install ".[{extra}]"'
+        ) from error
+
+
+def listing(values: Iterable[Any], most: int = 8) -> str:
+    """Quote a few values for a message."""
+    items = list(values)
+    shown = ", ".join(repr(v.item() if isinstance(v, np.generic) else v) for v in items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def counted(count: float, noun: str) -> str:
+    """Write '1 bag' or '1,200 bags'."""
+    return f"{count:,.10g} {noun}{'' if count == 1 else 's'}"
+
+
+def check_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
+    """Refuse an option that is not one of `choices`."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name}={value!r} is not available; use one of {listing(choices, 20)}.")
+
+
+def check_count(name: str, value: Any, least: int = 1) -> None:
+    """Refuse an option that is not a whole number of at least `least`."""
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def check_level(alpha: float) -> None:
+    """Refuse a significance level outside (0, 1)."""
+    if not 0 < alpha < 1:
+        raise ValueError(f"alpha must lie between 0 and 1 (0.05 gives 95%), not {alpha!r}.")
+
+
+def run_tasks(
+    task: Callable[[Any], Any],
+    inputs: Sequence[Any],
+    *,
+    n_jobs: int | None,
+    progress: bool | None,
+    title: str,
+) -> list[Any]:
+    """Run `task` on each input, in order. With `progress=None` only a slow run shows a bar."""
+    jobs = joblib.Parallel(n_jobs=n_jobs, return_as="generator")
+    outputs = jobs(joblib.delayed(task)(item) for item in inputs)
+    delay = 2 if progress is None else 0
+    return list(tqdm(outputs, title, len(inputs), disable=progress is False, delay=delay))

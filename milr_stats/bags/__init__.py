@@ -1,0 +1,1 @@
+"""Validated input: bag ids, labels, formulas and per-bag reductions."""
