@@ -1,0 +1,1 @@
+"""One likelihood engine that sums blocks of whole bags, and its solvers."""

@@ -1,0 +1,64 @@
+"""The solvers' coordinates, in which the units of the columns do not matter."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from milr_stats._support import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """Maps the user's `params` to `theta`, the coefficients of (x − shift) / scale.
+
+    The constant column `intercept`, whose value is `level`, absorbs the shift. Methods act on the
+    last axis, which holds flat vectors, class by class.
+    """
+
+    scale: Array
+    shift: Array
+    intercept: int | None = None
+    level: float = 1.0
+
+    def _by_class(self, flat: Array) -> Array:
+        flat = np.array(flat, dtype=float)
+        return flat.reshape(*flat.shape[:-1], -1, len(self.scale))
+
+    def _move_intercept(self, values: Array, sign: int) -> Array:
+        if self.intercept is not None:
+            values[..., self.intercept] += sign * (values @ self.shift) / self.level
+        return values
+
+    def _move_slopes(self, values: Array, sign: int) -> Array:
+        if self.intercept is not None:
+            values += sign * values[..., [self.intercept]] * self.shift / self.level
+        return values
+
+    def coefficients(self, theta: Array) -> Array:
+        """Return the coefficients of the shifted columns, shape (K, n_columns)."""
+        return theta.reshape(-1, len(self.scale)) / self.scale
+
+    def to_params(self, theta: Array) -> Array:
+        return self._move_intercept(self._by_class(theta) / self.scale, -1).reshape(theta.shape)
+
+    def to_theta(self, params: Array) -> Array:
+        return (self._move_intercept(self._by_class(params), 1) * self.scale).reshape(params.shape)
+
+    def gradient_in_params(self, gradient: Array) -> Array:
+        """Turn gradients in `theta` into gradients in `params`."""
+        return self._move_slopes(self._by_class(gradient) * self.scale, 1).reshape(gradient.shape)
+
+    def gradient_in_theta(self, gradient: Array) -> Array:
+        """Turn gradients in `params`, such as the rows of a constraint, into ones in `theta`."""
+        moved = self._move_slopes(self._by_class(gradient), -1)
+        return (moved / self.scale).reshape(gradient.shape)
+
+    def covariance(self, cov: Array) -> Array:
+        """Turn a covariance of `theta` into that of `params`."""
+        return self.to_params(self.to_params(cov).T)
+
+    def information(self, information: Array) -> Array:
+        """Turn information on `theta` into information on `params`."""
+        return self.gradient_in_params(self.gradient_in_params(information).T)

@@ -1,0 +1,165 @@
+"""Penalised fits: proximal Newton on an active set, and quasi-Newton where that is too wide."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import optimize
+from scipy.linalg import lapack
+
+from milr_stats._support import Array
+from milr_stats.estimation.derivatives import Level
+from milr_stats.estimation.likelihood import Likelihood, Point
+from milr_stats.estimation.newton import Estimate, newton
+from milr_stats.estimation.objective import Objective
+from milr_stats.estimation.penalty import Penalty
+from milr_stats.estimation.threads import serial_blas
+
+#: Tolerances on the optimality conditions, per bag: for a result, and for a cross-validation fit.
+FINAL, ROUGH = 1e-9, 1e-5
+#: Up to this many parameters, Newton's method beats quasi-Newton even for a rough fit.
+NARROW = 50
+
+_MOST_NEWTON_PARAMS = 600
+MAXITER = 300
+
+
+@serial_blas()
+def solve(
+    likelihood: Likelihood, penalty: Penalty, start: Array, tol: float, maxiter: int = MAXITER
+) -> Estimate:
+    """Climb from `start`. The estimate's value is the penalised log-likelihood."""
+    if penalty.l1.any():
+        return _proximal_newton(likelihood, penalty, start, tol, maxiter)
+    objective = Objective(likelihood, penalty.l2)
+    if len(start) <= NARROW:
+        found = newton(objective, start, maxiter, tol=tol**2 * likelihood.moments.nobs)
+    else:
+        found = _quasi_newton(likelihood, penalty, start, tol, maxiter)
+        if tol < ROUGH and len(start) <= _MOST_NEWTON_PARAMS:
+            found = newton(objective, found.theta, maxiter)
+    return replace(found, theta=np.where(penalty.idle, 0, found.theta))
+
+
+def _worst_violation(penalty: Penalty, theta: Array, score: Array, nobs: float) -> float:
+    """Return the largest violation, per bag and per standard deviation of its column."""
+    return float((penalty.violations(theta, score) / np.sqrt(10 * penalty.spread * nobs)).max())
+
+
+def _proximal_newton(
+    likelihood: Likelihood, penalty: Penalty, theta: Array, tol: float, maxiter: int
+) -> Estimate:
+    nobs = likelihood.moments.nobs
+    point = likelihood.evaluate(theta, Level.SCORE)
+    value = point.value - penalty.value(theta)
+    for iteration in range(maxiter + 1):
+        converged = _worst_violation(penalty, theta, point.score, nobs) <= tol
+        if converged or iteration == maxiter:
+            break
+        active = _active_set(penalty, theta, point.score)
+        if len(active) > _MOST_NEWTON_PARAMS:
+            return _quasi_newton(likelihood, penalty, theta, tol, maxiter)
+        curvature = _curvature(likelihood, penalty, theta, active)
+        smooth_score = (point.score - penalty.l2 * theta)[active]
+        step = np.zeros_like(theta)
+        target = _lasso_quadratic(curvature, smooth_score, penalty.l1[active], theta[active])
+        step[active] = target - theta[active]
+        promised = smooth_score @ step[active] - penalty.l1 @ (np.abs(theta + step) - np.abs(theta))
+        length = min(1.0, (4 + np.abs(theta).max()) / max(np.abs(step).max(), 1e-300))
+        for _ in range(40):
+            trial = theta + length * step
+            reached = likelihood.evaluate(trial, Level.SCORE)
+            rise = reached.value - penalty.value(trial) - value
+            if rise >= 1e-4 * length * promised - 1e-13 * (1 + abs(value)):
+                break
+            length /= 3
+        else:
+            break
+        theta, point, value = trial, reached, value + rise
+    return Estimate(theta, Point(value), converged, iteration)
+
+
+def _active_set(penalty: Penalty, theta: Array, score: Array) -> Array:
+    """Return the non-zero parameters, and the zeros that most want to move."""
+    moving = (theta != 0) | ((penalty.l1 == 0) & ~penalty.idle)
+    urge = np.where(moving, 0, penalty.violations(theta, score) / np.sqrt(penalty.spread))
+    entering = np.argsort(-urge)[: max(10, moving.sum() // 2)]
+    moving[entering[urge[entering] > 0]] = True
+    return np.flatnonzero(moving)
+
+
+def _curvature(likelihood: Likelihood, penalty: Penalty, theta: Array, active: Array) -> Array:
+    """Return a positive definite curvature on the active set: the true one where possible."""
+    expected, observed = likelihood.evaluate_some(theta, active, Level.OBSERVED)[2:]
+    # The jitter lets collinear columns share the active set.
+    ridge = np.diag(penalty.l2[active] + 1e-9 * penalty.spread[active])
+    for share in (0.0, 0.1, 0.3, 0.6, 1.0):
+        blend = observed + share * (expected - observed) + ridge
+        if not lapack.dpotrf(blend)[1]:
+            return blend
+    return blend + 1e-4 * np.diag(penalty.spread[active])
+
+
+def _lasso_quadratic(curvature: Array, score: Array, l1: Array, start: Array) -> Array:
+    """Maximise the quadratic model less Σ l1 |x| exactly, by moving between sign patterns."""
+    linear = score + curvature @ start
+    x = start.copy()
+    signs = np.where(x != 0, np.sign(x), np.sign(score))
+    inside = np.ones(len(x), dtype=bool)
+    for _ in range(10 * len(x) + 10):
+        target = np.zeros_like(x)
+        if inside.any():
+            system = curvature[np.ix_(inside, inside)], (linear - l1 * signs)[inside]
+            target[inside] = lapack.dposv(*system)[1]
+        crossing = np.flatnonzero(inside & (l1 > 0) & (target * signs < 0))
+        if len(crossing):
+            reached = x[crossing] / (x[crossing] - target[crossing])
+            x += reached.min() * (target - x)
+            leaving = crossing[reached == reached.min()]
+            x[leaving], inside[leaving] = 0, False
+            continue
+        x = target
+        pull = linear - curvature @ x
+        urge = np.where(inside, 0, np.abs(pull) - l1 * (1 + 1e-12))
+        if urge.max() <= 0:
+            break
+        entering = urge.argmax()
+        inside[entering], signs[entering] = True, np.sign(pull[entering])
+    return x
+
+
+def _quasi_newton(
+    likelihood: Likelihood, penalty: Penalty, start: Array, tol: float, maxiter: int
+) -> Estimate:
+    """L-BFGS-B. Under an L1 term each parameter is split in two, so that zeros stay exact."""
+    nobs, size = likelihood.moments.nobs, len(start)
+    unit = np.where(penalty.idle, 0, np.sqrt(nobs / (penalty.spread + penalty.l2)))
+    split = bool(penalty.l1.any())
+
+    def to_theta(x: Array) -> Array:
+        return unit * (x[:size] - x[size:] if split else x)
+
+    def loss(x: Array) -> tuple[float, Array]:
+        theta = to_theta(x)
+        point = likelihood.evaluate(theta, Level.SCORE)
+        value = penalty.l2 @ theta**2 / 2 - point.value
+        gradient = unit * (penalty.l2 * theta - point.score)
+        if split:
+            cost = np.tile(unit * penalty.l1, 2)
+            value, gradient = value + cost @ x, cost + np.concatenate([gradient, -gradient])
+        return value / nobs, gradient / nobs
+
+    x = np.divide(start, unit, out=np.zeros(size), where=unit > 0)
+    found = optimize.minimize(
+        loss,
+        np.maximum(np.concatenate([x, -x]), 0) if split else x,
+        jac=True,
+        method="L-BFGS-B",
+        bounds=optimize.Bounds(0, np.inf) if split else None,
+        options={"gtol": tol, "ftol": 0, "maxiter": 10 * maxiter},
+    )
+    # Rounding in the value stops the line search at a gradient near 1e-8.
+    slack = np.where(found.x > 0, found.jac, np.minimum(found.jac, 0)) if split else found.jac
+    converged = bool(np.abs(slack).max() <= max(tol, 1e-6))
+    return Estimate(to_theta(found.x), Point(-found.fun * nobs), converged, found.nit)

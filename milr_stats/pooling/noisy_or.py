@@ -1,0 +1,49 @@
+"""A bag is positive if any of its independent instances is."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from milr_stats._support import Array
+from milr_stats.bags.layout import Layout
+from milr_stats.pooling.rule import Curvature, Pooled, Rule
+
+# Below this logit the rule adds odds to machine precision, so it commutes with a shift.
+_RARE = -60.0
+
+
+@dataclass(frozen=True)
+class NoisyOr(Rule):
+    """Independent instances: the bag probability is 1 − Π (1 − q).
+
+    This is the model of pooled testing, and of R's ``milr``. It is binary only.
+    """
+
+    binary_only: ClassVar[str | None] = (
+        "it cannot say which label a bag takes when its instances belong to several classes"
+    )
+
+    def pool(self, logits: Array, layout: Layout) -> Pooled:
+        lift: Array | float = 0.0
+        if logits.min() < _RARE:
+            # Keeps a bag of very unlikely instances from underflowing to probability zero.
+            lift = np.maximum(_RARE - layout.max(logits), 0)
+            logits = logits + layout.expand(np.asarray(lift))
+        hazards = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))
+        total = layout.sum(hazards)
+        positive = -np.expm1(-total)
+        slopes = np.exp(logits - hazards) / layout.expand(positive)
+
+        def curvature(multipliers: Array) -> Curvature:
+            return Curvature(
+                instance=layout.expand(multipliers) * slopes * np.exp(-hazards),
+                bag=-multipliers * np.exp(-total),
+            )
+
+        return Pooled(total + np.log(positive) - lift, slopes, curvature)
+
+    def common_logit(self, bag_logits: Array, size: float) -> Array:
+        return np.log(np.expm1(np.logaddexp(0, bag_logits) / size))

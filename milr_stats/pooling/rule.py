@@ -1,0 +1,84 @@
+"""What a pooling rule owes the likelihood engine.
+
+Arrays have a row for each non-baseline class: instance logits are (K, n_rows) and bag logits
+(K, n_bags). A binary model has K = 1.
+"""
+
+from __future__ import annotations
+
+import math
+import numbers
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from milr_stats._support import Array
+from milr_stats.bags.layout import Layout
+
+
+class Curvature(NamedTuple):
+    """Second derivatives of Σ_c r_c s_c in a bag's instance logits: diagonal plus low rank.
+
+    With u_c the slopes of bag logit c, they are
+    diag(`instance`) + Σ_c `bag`_c u_c u_cᵀ + Σ_c (u_c `cross`_cᵀ + `cross`_c u_cᵀ).
+    `instance` and `cross` have the shape of the slopes, `bag` that of the bag logits.
+    None stands for zero.
+    """
+
+    instance: Array | None = None
+    bag: Array | None = None
+    cross: Array | None = None
+
+
+class Pooled(NamedTuple):
+    """Bag logits with their derivatives.
+
+    `slopes` is (K, n_rows) when each class pools only its own logits. Otherwise it is
+    (K, K, n_rows), and entry (c, d, j) is the slope of bag logit c in instance j's logit d.
+    `curvature` takes the multipliers r, shape (K, n_bags).
+    """
+
+    logits: Array
+    slopes: Array
+    curvature: Callable[[Array], Curvature]
+
+
+class Rule(ABC):
+    """Base of the pooling rules, which are immutable values. Its methods are internal."""
+
+    #: Why the rule has no form for more than two classes, or None if it has one.
+    binary_only: ClassVar[str | None] = None
+    #: Whether the bag logit is the logit of the bag's mean row.
+    linear: ClassVar[bool] = False
+
+    @abstractmethod
+    def pool(self, logits: Array, layout: Layout) -> Pooled:
+        """Turn instance logits into bag logits."""
+
+    def evidence(self, logits: Array) -> Array:
+        """Return the log of what each instance contributes to its bag, up to a constant."""
+        return log_probabilities(logits)[1:]
+
+    def easier_rules(self) -> list[Rule]:
+        """Return smoother rules whose fits, in order, lead to this rule's."""
+        return []
+
+    def common_logit(self, bag_logits: Array, size: float) -> Array:
+        """Return the logit that `size` equal instances need to give these bag logits."""
+        return bag_logits
+
+
+def log_probabilities(logits: Array) -> Array:
+    """Return log class probabilities, shape (K + 1, n), with the baseline first."""
+    top = np.maximum(logits.max(axis=0), 0)
+    shifted = np.vstack([-top, logits - top])
+    if len(logits) == 1:
+        # log1p keeps the digits of a probability close to one.
+        return shifted - np.log1p(np.exp(-np.abs(logits)))
+    return shifted - np.log(np.exp(shifted).sum(axis=0))
+
+
+def is_finite_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
