@@ -1,0 +1,1 @@
+"""Covariances, tests, intervals and checks: a file a task, built on refitting."""

@@ -1,0 +1,90 @@
+"""Residuals and a calibration test, from the bags' log label probabilities, shape (J, n_bags)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp, ndtri_exp
+
+from milr_stats._support import Array, check_count
+from milr_stats.inference.hypotheses import ChiSquareTest
+
+
+@dataclass(frozen=True, repr=False)
+class CalibrationTest(ChiSquareTest):
+    """A Hosmer–Lemeshow test.
+
+    Attributes
+    ----------
+    statistic, df, pvalue
+    table : DataFrame
+        For each group and class, the number of ``bags`` in the group, and how many of them were
+        ``observed`` and ``expected`` to be of the class.
+    """
+
+    table: pd.DataFrame = field(compare=False)
+
+
+def _observed(log_p: Array, labels: Array) -> Array:
+    return np.arange(len(log_p))[:, None] == labels
+
+
+def response_residuals(log_p: Array, labels: Array) -> Array:
+    return np.where(_observed(log_p, labels), -np.expm1(log_p), -np.exp(log_p))
+
+
+def pearson_residuals(log_p: Array, labels: Array) -> Array:
+    log_odds = log_p - np.array(
+        [logsumexp(np.delete(log_p, c, 0), axis=0) for c in range(len(log_p))]
+    )
+    observed = _observed(log_p, labels)
+    return np.where(observed, 1, -1) * np.exp(np.where(observed, -log_odds, log_odds) / 2)
+
+
+def deviance_residuals(log_p: Array, labels: Array) -> Array:
+    """The sign is negative for a baseline bag."""
+    loglikes = log_p[labels, np.arange(len(labels))]
+    return np.where(labels > 0, 1, -1) * np.sqrt(np.maximum(-2 * loglikes, 0))
+
+
+def quantile_residuals(log_p: Array, labels: Array, rng: np.random.Generator) -> Array:
+    """Standard normal under the model (Dunn and Smyth 1996), taken from the nearer tail."""
+    places, uniform = np.arange(len(log_p))[:, None], rng.random(len(labels))
+    own = _observed(log_p, labels)
+    lower = logsumexp(log_p, axis=0, b=(places < labels) + own * uniform)
+    upper = logsumexp(log_p, axis=0, b=(places > labels) + own * (1 - uniform))
+    return np.where(lower < upper, 1, -1) * ndtri_exp(np.minimum(lower, upper))
+
+
+def hosmer_lemeshow(
+    log_p: Array, labels: Array, weights: Array, n_groups: int, classes: pd.Index
+) -> CalibrationTest:
+    """Group the bags by the probability of not being baseline; equal ones stay together."""
+    check_count("n_groups", n_groups, least=3)
+    live = weights > 0
+    log_p, labels, weights = log_p[:, live], labels[live], weights[live]
+    _, ranks = np.unique(-log_p[0].astype(np.float32), return_inverse=True)
+    mass = np.bincount(ranks, weights)
+    _, groups = np.unique(
+        ((mass.cumsum() - mass / 2) * n_groups // mass.sum())[ranks], return_inverse=True
+    )
+    bags = np.bincount(groups, weights)
+    if len(bags) < 3:
+        raise ValueError("The fit has fewer than three distinct probabilities, too few to test.")
+    observed, expected = (
+        np.column_stack([np.bincount(groups, weights * row) for row in values])
+        for values in (_observed(log_p, labels), np.exp(log_p))
+    )
+    statistic = ((observed - expected) ** 2 / np.maximum(expected, 1e-300)).sum()
+    index = pd.MultiIndex.from_product([range(len(bags)), classes], names=["group", "class"])
+    columns = {
+        "bags": bags.repeat(len(classes)),
+        "observed": observed.ravel(),
+        "expected": expected.ravel(),
+    }
+    df = (len(bags) - 2) * (len(classes) - 1)
+    return CalibrationTest(
+        "Hosmer–Lemeshow test", float(statistic), df, pd.DataFrame(columns, index)
+    )

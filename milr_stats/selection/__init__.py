@@ -1,0 +1,1 @@
+"""Choosing among fits: folds, penalty paths, stability and scores."""

@@ -1,0 +1,88 @@
+"""Choosing alpha by cross-validation or BIC."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from milr_stats._support import Array, run_tasks
+from milr_stats.estimation.derivatives import Level
+from milr_stats.estimation.outcome import Outcome
+from milr_stats.estimation.proximal import FINAL, ROUGH
+from milr_stats.estimation.threads import serial_blas
+from milr_stats.selection.path import MOST_TRACED, Penalized
+
+
+def held_out_logits(
+    problem: Penalized, weights: Array, held_out: Array, alphas: Array, tol: float = ROUGH
+) -> Iterator[Array]:
+    """Yield, for each alpha, the logits of the held-out bags from a fit to the others."""
+    training = problem.reweighted(weights * ~held_out)
+    for found in training.follow(alphas, tol):
+        yield training.likelihood.bag_logits(found.theta)[:, held_out]
+
+
+@serial_blas()
+def _fold_losses(problem: Penalized, outcome: Outcome, alphas: Array, held_out: Array) -> Array:
+    test = outcome.take(held_out)
+    path = held_out_logits(problem, outcome.weights, held_out, alphas)
+    return np.array(
+        [-np.average(test.terms(logits).loglike, weights=test.weights) for logits in path]
+    )
+
+
+@serial_blas()
+def trace_path(problem: Penalized, alphas: Array) -> tuple[Array, pd.DataFrame]:
+    """Return `theta` at each alpha, and a table of the fits."""
+    likelihood = problem.likelihood
+    thetas = np.array([found.theta for found in problem.follow(alphas, 100 * FINAL)])
+    table = {
+        "llf": [likelihood.evaluate(theta, Level.VALUE).value for theta in thetas],
+        "n_nonzero": np.count_nonzero(thetas[:, likelihood.is_slope], axis=1),
+    }
+    return thetas, pd.DataFrame(table, pd.Index(alphas, name="alpha"))
+
+
+def bic_columns(problem: Penalized, thetas: Array, table: pd.DataFrame) -> pd.DataFrame:
+    df = np.array(
+        [problem.degrees_of_freedom(*fit) for fit in zip(table.index, thetas, strict=True)]
+    )
+    return table.assign(df=df, bic=np.log(problem.likelihood.moments.nobs) * df - 2 * table["llf"])
+
+
+def check_bic_is_available(problem: Penalized) -> None:
+    if problem.net.l1_weight < 1 and problem.likelihood.n_params > MOST_TRACED:
+        raise ValueError(
+            f"alpha='bic' with a ridge term is limited to {MOST_TRACED:,} parameters. "
+            "Use alpha='cv', or L1_wt=1."
+        )
+
+
+def cv_columns(
+    problem: Penalized,
+    outcome: Outcome,
+    folds: Array,
+    table: pd.DataFrame,
+    n_jobs: int | None,
+    progress: bool | None,
+) -> pd.DataFrame:
+    """Add the mean held-out log loss for a bag, and its standard error over the folds."""
+    masks = [folds == fold for fold in range(folds.max() + 1)]
+    task = partial(_fold_losses, problem, outcome, table.index.to_numpy())
+    losses = np.array(run_tasks(task, masks, n_jobs=n_jobs, progress=progress, title="Folds"))
+    mass = [outcome.weights[mask].sum() for mask in masks]
+    mean = np.average(losses, axis=0, weights=mass)
+    variance = np.average((losses - mean) ** 2, axis=0, weights=mass)
+    return table.assign(cv_loss=mean, cv_se=np.sqrt(variance / (len(masks) - 1)))
+
+
+def chosen_row(table: pd.DataFrame, rule: str) -> int:
+    """`rule` is "bic", "min", or "1se" for the largest alpha within one error of the minimum."""
+    if rule == "bic":
+        return int(table["bic"].argmin())
+    best = int(table["cv_loss"].argmin())
+    slack = table["cv_se"].iloc[best] if rule == "1se" else 0
+    return int((table["cv_loss"] <= table["cv_loss"].iloc[best] + slack).argmax())
