@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,12 +22,25 @@ from milr_stats.bags.frames import plain, refuse_numbers_as_text
 FACTOR_REMEDY = " If it is meant as a factor, write C({})."
 
 
+_EXTRAPOLATING = ContextVar("extrapolating", default=False)
+
+
+@contextmanager
+def extrapolating() -> Iterator[None]:
+    """Let values lie past a spline's boundary knots without a warning."""
+    token = _EXTRAPOLATING.set(True)
+    try:
+        yield
+    finally:
+        _EXTRAPOLATING.reset(token)
+
+
 class _HeldSpline(BS):
     """patsy's B-spline basis, which is held level past its boundary knots rather than refused."""
 
     def transform(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         low, high = self._all_knots[[0, -1]]
-        if np.min(x) < low or np.max(x) > high:
+        if (np.min(x) < low or np.max(x) > high) and not _EXTRAPOLATING.get():
             warn(
                 f"Some values lie outside the range of bs(), {low:g} to {high:g}, and are treated "
                 "as its ends. Give bs() a lower_bound and an upper_bound to widen it.",

@@ -33,6 +33,10 @@ class Classes:
         return [label for at, label in enumerate(self.labels) if at != self.baseline_at]
 
     @property
+    def index(self) -> pd.Index:
+        return pd.Index(list(self.labels), tupleize_cols=False)
+
+    @property
     def coded(self) -> pd.Index:
         """The labels in the engine's order: the baseline first."""
         return pd.Index([self.baseline, *self.others], tupleize_cols=False)

@@ -26,13 +26,22 @@ from milr_stats.bags.training import empty_rows, read_labels
 
 @dataclass(frozen=True, eq=False)
 class NewData:
-    """The data arguments of a prediction, as the caller gave them."""
+    """The data arguments of a prediction, as the caller gave them.
+
+    With `singly`, each row stands alone and needs no bag id.
+    """
 
     exog: Any = None
     bags: Any = None
     offset: Any = None
     sensitivity: Any = None
     specificity: Any = None
+    singly: bool = False
+
+    @property
+    def has_arguments(self) -> bool:
+        given = (self.bags, self.offset, self.sensitivity, self.specificity)
+        return any(value is not None for value in given)
 
     def read(self, spec: Spec, with_labels: bool = False) -> Sample:
         """Validate the data. An assay that cannot be found for them is left out."""
@@ -56,7 +65,9 @@ class NewData:
         if assay:
             check_assay(assay["sensitivity"], assay["specificity"], grouping.ids)
         labels = np.full(grouping.layout.n_bags, -1)
+        labelled = False
         if with_labels and spec.design is not None and _has(rows, spec.design.response.columns):
+            labelled = True
             found = per_bag(read_labels(spec.design, rows.frame), "labels")
             labels = spec.classes.encode(found)
             if (strange := found.notna() & (labels < 0)).any():
@@ -76,11 +87,12 @@ class NewData:
             incomplete=in_bag_order(np.any(gaps, axis=0)) if gaps else None,
             source=rows,
             kept=used,
+            labelled=labelled,
             **assay,
         )
 
     def _design(self, spec: Spec) -> tuple[Any, Rows, Array]:
-        bags = _argument(self.bags, spec.bags, "bags")
+        bags = None if self.singly else _argument(self.bags, spec.bags, "bags")
         if spec.design is not None:
             frame = as_frame(self.exog)
             spec.design.check_usable(frame)

@@ -82,7 +82,8 @@ class Sample:
 
     `exog` and `offset` (1 or K, n_rows) are in bag order; `index` and `frame` are in the caller's.
     `labels`, `weights`, `sensitivity` and `specificity` have a value for each bag. In new data a
-    label may be −1 for unknown, and `incomplete` marks the rows that lack a value.
+    label may be −1 for unknown, `labelled` says whether they had a label column, and
+    `incomplete` marks the rows that lack a value.
     `kept` marks, among the rows of `source`, those that are here. `owner` is the frame that
     `exog` views: while it is held, pandas copies the caller's frame before any edit.
     """
@@ -100,6 +101,7 @@ class Sample:
     source: Rows | None = None
     kept: Array | None = None
     owner: Any = None
+    labelled: bool = True
 
     def take(self, bags: Array) -> Sample:
         """Return the bags at these increasing positions."""

@@ -1,0 +1,171 @@
+"""The Gaussian-process model and its results."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from milr_stats._support import Seed, check_count, generator
+from milr_stats.bags.arguments import Arguments
+from milr_stats.bags.design import MOST_CELLS
+from milr_stats.bags.labels import ClassChoice
+from milr_stats.estimation.blocks import Block
+from milr_stats.estimation.derivatives import Level
+from milr_stats.estimation.identification import check_dense_size, invert_information
+from milr_stats.estimation.kernel import MOST_INDUCING, InducingPoints, KernelMap
+from milr_stats.models import summary
+from milr_stats.models.base import DEFAULT_RULE, BagModel
+from milr_stats.models.predictor import Predictor
+from milr_stats.models.records import Smoothing
+from milr_stats.models.report import Summary
+from milr_stats.models.results import BagResults
+from milr_stats.models.trouble import ending
+from milr_stats.pooling import Rule
+from milr_stats.pooling.rule import is_finite_number
+from milr_stats.selection.length_scale import kernel_problem, tune_kernel
+
+
+class GaussianProcessResults(BagResults, stored_as="GaussianProcessResults"):
+    """The posterior mode of a Gaussian process, with Laplace intervals in `get_prediction`.
+
+    Attributes
+    ----------
+    length_scale : float
+        In standard deviations of the columns.
+    alpha : float
+        The ridge penalty. The function's prior variance is 1 / (alpha × n_bags).
+    tuning : DataFrame or None
+        The best ``alpha`` and its ``cv_loss`` at each length scale that was tried.
+    nobs, llf, llnull, prsquared : float
+    converged : bool
+    """
+
+    @property
+    def length_scale(self) -> float:
+        return self._predictor.kernel.length_scale  # type: ignore[union-attr]
+
+    @property
+    def alpha(self) -> float:
+        return self._details.alpha
+
+    @property
+    def tuning(self) -> pd.DataFrame | None:
+        return self._details.table
+
+    def summary(self) -> Summary:
+        """Summarise the fit, as text, HTML, LaTeX or CSV."""
+        return Summary(summary.of_gaussian_process(self))
+
+
+class MIGaussianProcess(BagModel, stored_as="MIGaussianProcess"):
+    """Multiple-instance classification whose instance logit is a smooth function of the row.
+
+    The function has a Gaussian-process prior with a constant mean and a squared-exponential
+    kernel on the standardised columns. Inducing points keep the cost linear in instances.
+
+    Parameters
+    ----------
+    endog, exog, bags, pooling, offset, freq_weights, sensitivity, specificity, missing
+        As in `MILogit`. `exog` needs no constant.
+    positive : optional
+        For two classes, as in `MILogit`.
+    baseline : optional
+        For two or more classes, as in `MIMNLogit`.
+    """
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        bags: Any,
+        *,
+        pooling: Rule = DEFAULT_RULE,
+        positive: Any = None,
+        baseline: Any = None,
+        offset: Any = None,
+        freq_weights: Any = None,
+        sensitivity: Any = None,
+        specificity: Any = None,
+        missing: str = "drop",
+    ) -> None:
+        choice = ClassChoice("either", positive, baseline)
+        arguments = Arguments(bags, choice, offset, freq_weights, sensitivity, specificity, missing)
+        self._enter(endog, exog, arguments, pooling)
+
+    def fit(
+        self,
+        length_scale: float | str = "cv",
+        alpha: float | str = "cv",
+        *,
+        n_inducing: int = 200,
+        rng: Seed = None,
+    ) -> GaussianProcessResults:
+        """Find the posterior mode.
+
+        Parameters
+        ----------
+        length_scale : float or "cv", default "cv"
+            The kernel's, in standard deviations of the columns.
+        alpha : float or "cv", default "cv"
+            The ridge penalty. "cv" chooses by the log loss of held-out bags.
+        n_inducing : int, default 200
+            The number of instances that serve as inducing points; at most 5,000.
+        rng : int or Generator, optional
+            Seeds the inducing points and the folds. None is a fixed seed.
+
+        Returns
+        -------
+        GaussianProcessResults
+        """
+        scale, penalty = _setting("length_scale", length_scale), _setting("alpha", alpha)
+        whole, moments = Block.of(self._sample("A Gaussian process")), self._moments
+        self._check_size(n_inducing)
+        draws, rule, n_logits = generator(rng), self._rule, self._spec.n_logits
+        live = whole.take(np.flatnonzero(whole.outcome.weights > 0))
+        inducing = InducingPoints.choose(
+            live.rows, live.layout, moments.mean, moments.sd, n_inducing, draws
+        )
+        table = None
+        if scale is None or penalty is None:
+            table = tune_kernel(live, rule, n_logits, inducing, scale, penalty, draws)
+            scale = float(table["cv_loss"].idxmin())
+            penalty = float(table.loc[scale, "alpha"])
+        kernel = KernelMap.of(inducing, scale)
+        problem = kernel_problem(live, rule, n_logits, kernel)
+        found = problem.fit(penalty, draws)
+        point = problem.likelihood.evaluate(found.theta, Level.EXPECTED)
+        cov = invert_information(point.expected + np.diag(problem.net.at(penalty).l2))
+        basis, variance = problem.likelihood.basis, 1 / (penalty * moments.nobs)
+        return GaussianProcessResults(
+            self,
+            Predictor(self._spec, rule, basis, found.theta, cov, kernel, variance),
+            ending(self, "newton", found, point.value),
+            Smoothing(penalty, float((cov * point.expected).sum()), table),
+        )
+
+    def _check_size(self, n_inducing: int) -> None:
+        check_count("n_inducing", n_inducing)
+        n_rows, remedy = self._moments.n_rows, "Lower n_inducing."
+        if n_inducing > MOST_INDUCING:
+            raise ValueError(
+                f"n_inducing={n_inducing:,} is past the limit of {MOST_INDUCING:,}. {remedy}"
+            )
+        n_inducing = min(n_inducing, n_rows)
+        check_dense_size((n_inducing + 1) * self._spec.n_logits, remedy)
+        if n_inducing * n_rows > MOST_CELLS:
+            raise ValueError(
+                f"{n_rows:,} instances by {n_inducing:,} inducing points is past the limit of "
+                f"{MOST_CELLS:,} cells. {remedy}"
+            )
+        if not self._moments.sd.any():
+            raise ValueError("A Gaussian process needs at least one column that varies.")
+
+
+def _setting(name: str, value: Any) -> float | None:
+    if isinstance(value, str) and value == "cv":
+        return None
+    if not is_finite_number(value) or value <= 0:
+        raise ValueError(f"{name} must be a number above zero or 'cv', not {value!r}.")
+    return float(value)

@@ -1,0 +1,357 @@
+"""The results of a maximum-likelihood fit."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from scipy.special import expit, logit
+from statsmodels.tools.sm_exceptions import ConvergenceWarning, InvalidTestWarning
+
+from milr_stats._support import (
+    Array,
+    Seed,
+    check_choice,
+    check_count,
+    check_level,
+    generator,
+    listing,
+    warn,
+)
+from milr_stats.estimation.blocks import Block
+from milr_stats.estimation.derivatives import Level
+from milr_stats.estimation.identification import constant_direction, invert_information
+from milr_stats.estimation.objective import Constraint, Objective
+from milr_stats.inference import bootstrap, hypotheses
+from milr_stats.inference.averages import delta_errors, mean_probabilities
+from milr_stats.inference.covariance import score_products
+from milr_stats.inference.hypotheses import ChiSquareTest
+from milr_stats.inference.influence import Influence, influence
+from milr_stats.inference.intervals import inverted_intervals
+from milr_stats.inference.refit import Fitted
+from milr_stats.models import summary
+from milr_stats.models.coefficients import CoefficientResults
+from milr_stats.models.comparison import nested_test
+from milr_stats.models.margins import MarginalEffects, marginal_effects
+from milr_stats.models.report import Summary, Summary2
+
+
+class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
+    """The results of `fit`. Every count is of bags.
+
+    Attributes
+    ----------
+    params, bse, tvalues, pvalues : Series or DataFrame
+        By term; for `MIMNLogit`, terms by non-baseline classes.
+    nobs, df_model, df_resid, llf, llnull, llr, llr_pvalue, prsquared, aic, bic : float
+    converged : bool
+    cov_type : str
+    """
+
+    _LAZY: ClassVar[tuple[str, ...]] = ("llnull", "llr")
+
+    def _parts(self, with_rows: bool = True) -> dict[str, Any]:
+        details = self._details if with_rows else replace(self._details, clusters=None)
+        return super()._parts(with_rows) | {"details": details}
+
+    @property
+    def cov_type(self) -> str:
+        return self._details.cov_type
+
+    @property
+    def _maximum(self) -> Fitted:
+        objective = Objective(self.model._likelihood, firth=self._details.firth)
+        return Fitted(objective, self._predictor.theta, self._details.value)
+
+    def _warn_if_robust(self, what: str) -> None:
+        if self.cov_type != "nonrobust":
+            warn(
+                f"{what} relies on the likelihood, so it ignores cov_type={self.cov_type!r}. Wald "
+                "tests and the bootstrap respect it.",
+                InvalidTestWarning,
+            )
+
+    @cached_property
+    def llr(self) -> float:
+        """The likelihood-ratio statistic against the null model; NaN without a constant."""
+        if not self.k_constant:
+            return np.nan
+        if not self._details.firth or self.df_model == 0:
+            return max(2 * (self.llf - self.llnull), 0.0) if self.df_model else 0.0
+        constant = np.atleast_2d(constant_direction(self.model._likelihood))
+        slopes = Constraint.of(constant, np.zeros(1)).free.T
+        null = Constraint.of(slopes, np.zeros(len(slopes)))
+        return hypotheses.constraint_ratio(self._maximum, null).statistic
+
+    @property
+    def llr_pvalue(self) -> float:
+        """The p-value of `llr`."""
+        return float(stats.chi2.sf(self.llr, self.df_model))
+
+    def conf_int(
+        self, alpha: float = 0.05, method: str = "wald", *, cols: Any = None, **options: Any
+    ) -> pd.DataFrame:
+        """Return confidence intervals for the parameters.
+
+        Parameters
+        ----------
+        alpha : float, default 0.05
+            The level is 1 − `alpha`.
+        method : {"wald", "profile", "score", "bootstrap"}
+            "profile" and "score" invert the likelihood-ratio and the score test. Use "score"
+            with fewer than 300 bags. "bootstrap" gives percentile intervals.
+        cols : list of str, optional
+            The parameters to cover; by default all.
+        **options
+            For "bootstrap", the arguments of `bootstrap`.
+
+        Returns
+        -------
+        DataFrame, shape (n_params, 2)
+            An end that the data do not bound is infinite, with a warning.
+        """
+        check_level(alpha)
+        check_choice("method", method, ("wald", "profile", "score", "bootstrap"))
+        if options and method != "bootstrap":
+            raise TypeError(f"conf_int(method={method!r}) does not take {listing(options)}.")
+        names = pd.Index(self._spec.param_names)
+        wanted = names if cols is None else pd.Index([cols] if isinstance(cols, str) else cols)
+        positions = names.get_indexer(wanted)
+        if (positions < 0).any():
+            raise ValueError(
+                f"cols has {listing(wanted[positions < 0])}; use {listing(names, 20)}."
+            )
+        if method == "wald":
+            ends = self._flat().conf_int(alpha)[positions]
+        elif method == "bootstrap":
+            ends = self.bootstrap(**options).conf_int(alpha).to_numpy()[positions]
+        else:
+            self._warn_if_robust(f"A {method} interval")
+            ends = inverted_intervals(self._maximum, method, alpha, positions)
+            if (unbounded := np.isinf(ends).any(axis=1)).any():
+                warn(
+                    f"The {method} interval of {listing(wanted[unbounded])} is unbounded: the data "
+                    "do not rule out arbitrarily large effects.",
+                    ConvergenceWarning,
+                )
+        return self._intervals(ends, wanted)
+
+    def lr_test(self, restricted: Any) -> ChiSquareTest:
+        """Test against a smaller model by the likelihood ratio.
+
+        Parameters
+        ----------
+        restricted : LikelihoodResults or str
+            A nested fit of the same bags, or hypotheses such as ``"x1 = 0"``.
+
+        Returns
+        -------
+        ChiSquareTest
+            With ``statistic``, ``df`` and ``pvalue``. After a Firth fit, both maxima are under
+            the full model's penalty.
+        """
+        self._warn_if_robust("A likelihood-ratio test")
+        if hasattr(restricted, "params"):
+            return nested_test(self, restricted)
+        maximum = self._maximum
+        constraint = maximum.constraint(*self._constraints(restricted))
+        return hypotheses.constraint_ratio(maximum, constraint)
+
+    def score_test(self, r_matrix: Any) -> ChiSquareTest:
+        """Test linear hypotheses by the score at the restricted fit, with expected information.
+
+        Parameters
+        ----------
+        r_matrix : str, array_like or tuple
+            As in `wald_test`, such as ``"x1 = 0"``.
+
+        Returns
+        -------
+        ChiSquareTest
+        """
+        self._warn_if_robust("A score test")
+        maximum = self._maximum
+        return hypotheses.score_test(maximum, maximum.constraint(*self._constraints(r_matrix)))
+
+    def anova(self) -> pd.DataFrame:
+        """Test, by the likelihood ratio, dropping each term's columns while the others stay.
+
+        Returns
+        -------
+        DataFrame
+            ``statistic``, ``df`` and ``pvalue`` for each term but the intercept.
+        """
+        self._warn_if_robust("A likelihood-ratio test")
+        maximum, rows = self._maximum, {}
+        for name, matrix in self._term_rows().items():
+            if list(self._spec.term_columns[name]) != [self._predictor.basis.intercept]:
+                constraint = maximum.constraint(matrix, np.zeros(len(matrix)))
+                test = hypotheses.constraint_ratio(maximum, constraint)
+                rows[name] = test.statistic, test.df, test.pvalue
+        return pd.DataFrame(rows.values(), list(rows), ["statistic", "df", "pvalue"])
+
+    def bootstrap(
+        self,
+        nrep: int = 1000,
+        kind: str | None = None,
+        *,
+        groups: Any = None,
+        n_starts: int = 1,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+        rng: Seed = None,
+    ) -> bootstrap.BootstrapResults:
+        """Refit on resampled data.
+
+        Parameters
+        ----------
+        nrep : int, default 1000
+        kind : {"bags", "clusters", "parametric"}, optional
+            Resample bags or clusters, or draw the labels from the fit. The default is "clusters"
+            if there are `groups` or the fit was clustered, and else "bags".
+        groups : str or array_like, optional
+            The clusters, as in ``cov_kwds``; by default those of the fit.
+        n_starts : int, default 1
+            Starts for each refit. The first is the estimate itself.
+        n_jobs : int, optional
+            Processes, as in joblib. The result does not depend on it.
+        progress : bool, optional
+            Show a bar; by default only in a slow run.
+        rng : int or Generator, optional
+            None is a fixed seed.
+
+        Returns
+        -------
+        BootstrapResults
+            Failed refits are counted in ``n_failed``, with a warning.
+        """
+        check_count("nrep", nrep, least=2)
+        check_count("n_starts", n_starts)
+        sample, likelihood = self.model._sample("The bootstrap"), self.model._likelihood
+        clusters = self._details.clusters if groups is None else sample.bag_codes(groups, "groups")
+        kind = kind or ("bags" if clusters is None else "clusters")
+        check_choice("kind", kind, ("bags", "clusters", "parametric"))
+        if (kind == "clusters" and clusters is None) or (kind != "clusters" and groups is not None):
+            raise ValueError("kind='clusters' and groups= go together; give both or neither.")
+        if kind == "clusters":
+            resampler = bootstrap.of_clusters(likelihood, sample.weights, clusters)
+        elif kind == "bags":
+            resampler = bootstrap.of_bags(likelihood, sample.weights)
+        else:
+            outcome = Block.of(sample).outcome
+            resampler = bootstrap.of_labels(likelihood, outcome, self._predictor.theta)
+        params = bootstrap.replicate(
+            self._maximum, resampler, nrep, n_starts, generator(rng), n_jobs, progress
+        )
+        found = bootstrap.BootstrapResults(
+            pd.DataFrame(params, columns=self._spec.param_names), kind
+        )
+        if found.n_failed:
+            warn(
+                f"{found.n_failed} of {nrep} refits separated or did not converge, and are left "
+                "out, which understates the spread. Consider conf_int(method='score').",
+                ConvergenceWarning,
+            )
+        return found
+
+    def get_margeff(
+        self, at: str = "overall", method: str = "dydx", *, dummy: bool = False
+    ) -> MarginalEffects:
+        """Return the average effects on the bag probability of changing all a bag's instances.
+
+        A numeric variable shifts, through every term that uses it. A factor moves from its
+        reference level to each other level.
+
+        Parameters
+        ----------
+        at : "overall"
+        method : "dydx"
+        dummy : bool, default False
+            Also move numeric columns that hold only 0 and 1 from the one to the other.
+
+        Returns
+        -------
+        MarginalEffects
+        """
+        check_choice("at", at, ("overall",))
+        check_choice("method", method, ("dydx",))
+        sample = self.model._sample("get_margeff()")
+        return marginal_effects(self._predictor, sample, self.model._moments, dummy)
+
+    def prevalence(self, alpha: float = 0.05) -> Any:
+        """Estimate the share of the fitted instances that are positive.
+
+        Parameters
+        ----------
+        alpha : float, default 0.05
+            The interval, formed on the logit and given the covariates, has level 1 − `alpha`.
+
+        Returns
+        -------
+        Series or DataFrame
+            ``prevalence``, ``se``, ``ci_lower`` and ``ci_upper``; with several classes, by row.
+        """
+        check_level(alpha)
+        means = mean_probabilities(self.model._likelihood.of_instances(), self._predictor.theta)
+        shares, errors = means[:, 0], delta_errors(means[:, 1:], self._predictor.cov)
+        with np.errstate(all="ignore"):
+            reach = stats.norm.isf(alpha / 2) * errors / (shares * (1 - shares))
+            ends = [expit(logit(shares) + side * reach) for side in (-1, 1)]
+        rows = np.column_stack([shares, errors, *ends])
+        return self._predictor.labelled(
+            rows, pd.Index(["prevalence", "se", "ci_lower", "ci_upper"])
+        ).T
+
+    def get_influence(self) -> Influence:
+        """Return each bag's leverage, Cook's distance and dfbetas."""
+        ids = self.model._sample("get_influence()").grouping.ids
+        likelihood, theta = self.model._likelihood, self._predictor.theta
+        cov = invert_information(likelihood.evaluate(theta, Level.EXPECTED).expected)
+        return influence(likelihood, theta, cov, ids, self._spec.param_names)
+
+    @property
+    def covjac(self) -> Array:
+        """The covariance from the outer products of the bags' scores."""
+        products = score_products(self.model._likelihood, self._predictor.theta)
+        return self._predictor.basis.covariance(invert_information(products))
+
+    @property
+    def covjhj(self) -> Array:
+        """The sandwich covariance with the Hessian as its bread."""
+        likelihood, theta = self.model._likelihood, self._predictor.theta
+        bread = invert_information(likelihood.evaluate(theta, Level.OBSERVED).observed)
+        return self._predictor.basis.covariance(bread @ score_products(likelihood, theta) @ bread)
+
+    def summary(
+        self,
+        yname: str | None = None,
+        xname: Any = None,
+        title: str | None = None,
+        alpha: float = 0.05,
+    ) -> Summary:
+        """Summarise the fit, as text, HTML, LaTeX or CSV.
+
+        Parameters
+        ----------
+        yname, title : str, optional
+        xname : list of str, optional
+            A name for each column of the design.
+        alpha : float, default 0.05
+        """
+        return Summary(summary.of_likelihood(self, alpha).renamed(yname, xname, title))
+
+    def summary2(
+        self,
+        yname: str | None = None,
+        xname: Any = None,
+        title: str | None = None,
+        alpha: float = 0.05,
+        float_format: str = "%.4f",
+    ) -> Summary2:
+        """Return `summary` in statsmodels' second style, whose ``tables`` are DataFrames."""
+        content = summary.of_likelihood(self, alpha).renamed(yname, xname, title)
+        return Summary2(content, float_format)

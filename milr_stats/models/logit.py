@@ -1,0 +1,104 @@
+"""The binary and the multinomial model."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from milr_stats.bags.arguments import Arguments
+from milr_stats.bags.labels import ClassChoice
+from milr_stats.models.base import DEFAULT_RULE
+from milr_stats.models.linear import LinearModel
+from milr_stats.pooling import Rule
+
+
+class MILogit(LinearModel, stored_as="MILogit"):
+    """Multiple-instance logistic regression: each bag of instances has one binary label.
+
+    Parameters
+    ----------
+    endog : array_like, shape (n_instances,)
+        Each row's bag label, or a Series with one label for each bag, indexed by bag id.
+    exog : array_like or sparse matrix, shape (n_instances, n_columns)
+        No constant is added.
+    bags : array_like, shape (n_instances,)
+        Each row's bag id. A bag's rows need not be adjacent. None makes each row a bag.
+    pooling : rule, default ``Aggregate(p=5)``
+        How instance logits become a bag logit.
+    positive : optional
+        The label that an instance causes. Needed unless the labels are 0/1, ±1 or bool.
+    offset : array_like, shape (n_instances,), optional
+        Added to the instance logits.
+    freq_weights : array_like, optional
+        How many times each bag occurs; given as `endog` is.
+    sensitivity, specificity : float or array_like, optional
+        The accuracy of the assay that gave the labels: one number, or given as `endog` is.
+    missing : {"drop", "drop_bags", "raise"}
+        Drop incomplete rows, or the bags that have any, with a warning; or refuse them.
+
+    See Also
+    --------
+    from_formula : The usual way to make a model.
+    """
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        bags: Any,
+        *,
+        pooling: Rule = DEFAULT_RULE,
+        positive: Any = None,
+        offset: Any = None,
+        freq_weights: Any = None,
+        sensitivity: Any = None,
+        specificity: Any = None,
+        missing: str = "drop",
+    ) -> None:
+        choice = ClassChoice("binary", positive=positive)
+        arguments = Arguments(bags, choice, offset, freq_weights, sensitivity, specificity, missing)
+        self._enter(endog, exog, arguments, pooling)
+
+
+class MIMNLogit(LinearModel, stored_as="MIMNLogit"):
+    """Multiple-instance baseline-category logit: each bag is of one of several classes.
+
+    Parameters
+    ----------
+    endog : array_like, shape (n_instances,)
+        Each row's bag label, or a Series with one label for each bag, indexed by bag id.
+    exog : array_like or sparse matrix, shape (n_instances, n_columns)
+        No constant is added.
+    bags : array_like, shape (n_instances,), optional
+        Each row's bag id. None makes each row a bag: the ordinary multinomial logit.
+    pooling : Aggregate, Mean or Geometric, default ``Aggregate(p=5)``
+    baseline : optional
+        The class that has no coefficients; by default the first, in category or sorted order.
+        Under `Aggregate` it is the class that needs no key instance, so it changes the model.
+    offset : array_like, shape (n_instances,) or (n_instances, n_classes − 1), optional
+        Added to the logits of the non-baseline classes.
+    freq_weights : array_like, optional
+        How many times each bag occurs; given as `endog` is.
+    missing : {"drop", "drop_bags", "raise"}
+        Drop incomplete rows, or the bags that have any, with a warning; or refuse them.
+
+    Notes
+    -----
+    Flat parameter vectors go class by class, and a constraint names a coefficient as
+    ``x1[crack]``.
+    """
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        bags: Any = None,
+        *,
+        pooling: Rule = DEFAULT_RULE,
+        baseline: Any = None,
+        offset: Any = None,
+        freq_weights: Any = None,
+        missing: str = "drop",
+    ) -> None:
+        choice = ClassChoice("multinomial", baseline=baseline)
+        arguments = Arguments(bags, choice, offset, freq_weights, missing=missing)
+        self._enter(endog, exog, arguments, pooling)

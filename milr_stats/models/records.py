@@ -1,0 +1,53 @@
+"""Plain records of how a fit was made. With a predictor, they are all that results hold."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from milr_stats._support import Array
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How the solver ended. `trouble` is the warning that it gave, if any."""
+
+    method: str
+    llf: float
+    converged: bool
+    iterations: int
+    trouble: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Inference:
+    """`value` is the maximum, with any Firth penalty. `clusters` numbers the bags."""
+
+    cov_type: str
+    information: str
+    firth: bool
+    value: float
+    n_clusters: int | None = None
+    clusters: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Shrinkage:
+    """`table` and `path` have a row for each alpha, when alpha was chosen from the data."""
+
+    alpha: float
+    l1_weight: float
+    standardize: bool
+    chosen_by: str | None = None
+    table: pd.DataFrame | None = None
+    path: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Smoothing:
+    """`table` has a row for each length scale that was tried."""
+
+    alpha: float
+    effective_df: float
+    table: pd.DataFrame | None = None

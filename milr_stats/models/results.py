@@ -1,0 +1,244 @@
+"""What the results of every fit can do: predict, check the fit, and be saved."""
+
+from __future__ import annotations
+
+import os
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from statsmodels.base.model import Results
+
+from milr_stats._support import Array, Seed, generator
+from milr_stats.bags.new_data import NewData
+from milr_stats.estimation.newton import newton
+from milr_stats.estimation.objective import Objective
+from milr_stats.inference import calibration
+from milr_stats.models import saving
+from milr_stats.models.base import BagModel
+from milr_stats.models.prediction import Prediction
+from milr_stats.models.predictor import Predictor
+from milr_stats.models.records import Ending
+
+
+class BagResults(saving.Storable, Results):
+    """Base of the results. An observation is a bag.
+
+    Attributes
+    ----------
+    nobs : int
+        The number of bags, counting frequency weights.
+    llf : float
+        The log-likelihood, without any penalty.
+    converged : bool
+    """
+
+    #: What is computed on demand from the rows, and has to outlive them.
+    _LAZY: ClassVar[tuple[str, ...]] = ("llnull",)
+
+    def __init__(self, model: BagModel, predictor: Predictor, ending: Ending, details: Any) -> None:
+        self._hold(model, predictor, ending, details, {})
+
+    def _hold(
+        self, model: BagModel, predictor: Predictor, ending: Ending, details: Any, known: Any
+    ) -> None:
+        self._predictor, self._ending, self._details = predictor, ending, details
+        self._spec = predictor.spec
+        Results.__init__(self, model, self._labelled(predictor.basis.to_params(predictor.theta)))
+        self.mle_retvals = {"converged": ending.converged, "iterations": ending.iterations}
+        vars(self).update(known)
+
+    def _parts(self, with_rows: bool = True) -> dict[str, Any]:
+        model = self.model
+        return {
+            "model": type(model)._restore(**model._parts(with_rows)),
+            "predictor": self._predictor,
+            "ending": self._ending,
+            "details": self._details,
+            "known": {name: getattr(self, name) for name in self._LAZY},
+        }
+
+    def _labelled(self, flat: Array) -> Any:
+        return flat
+
+    @property
+    def nobs(self) -> float:
+        return self.model.nobs
+
+    @property
+    def llf(self) -> float:
+        return self._ending.llf
+
+    @property
+    def converged(self) -> bool:
+        return self._ending.converged
+
+    @cached_property
+    def llnull(self) -> float:
+        """The log-likelihood of intercepts alone, under the same rule, offset and assay."""
+        null = self.model._likelihood.intercept_only()
+        return newton(Objective(null), null.null_start(), tol=1e-12).value
+
+    @property
+    def prsquared(self) -> float:
+        """McFadden's pseudo R-squared."""
+        return 1 - self.llf / self.llnull
+
+    def predict(self, exog: Any = None, *, which: str = "mean", **data: Any) -> Any:
+        """Predict for each bag.
+
+        Parameters
+        ----------
+        exog : DataFrame or array_like, optional
+            New data with a row for each instance: a frame after a formula fit, else a design of
+            shape (n_instances, n_columns). The default is the fitted data.
+        which : {"mean", "linear", "class", "true"}
+            The probability of the label, the bag logit, or the likeliest label. With an
+            imperfect assay, "true" is the probability of being truly positive.
+        **data
+            ``bags``, ``offset``, ``sensitivity`` and ``specificity`` for the new rows. Each is
+            needed only if the fit took it as values and not as a column name.
+
+        Returns
+        -------
+        Series or DataFrame, shape (n_bags,) or (n_bags, n_classes)
+            Indexed by bag id; lazy for a Dask frame. A bag with a missing value gets NaN.
+        """
+        new = NewData(exog, **data)
+        return self._predictor.apply(Predictor.predict, self.model._rows, new, which=which)
+
+    def get_prediction(self, exog: Any = None, *, which: str = "mean", **data: Any) -> Prediction:
+        """Predict with standard errors and intervals.
+
+        Parameters
+        ----------
+        exog, **data
+            As in `predict`.
+        which : {"mean", "linear", "true", "instance"}
+            As in `predict`. "instance" gives each instance's own probability, on the data's
+            index; those data need no bag ids.
+
+        Returns
+        -------
+        Prediction
+            Its ``summary_frame()`` has a row for each bag, or for each instance.
+        """
+        new = NewData(exog, **data, singly=which == "instance")
+        return self._predictor.apply(Predictor.prediction, self.model._rows, new, which=which)
+
+    def instances(self, exog: Any = None, **data: Any) -> pd.DataFrame:
+        """Show which instances are responsible for their bags.
+
+        Parameters
+        ----------
+        exog, **data
+            As in `predict`.
+
+        Returns
+        -------
+        DataFrame, shape (n_instances, ...)
+            On the data's index; lazy for a Dask frame. The columns are ``bag``; the instance's
+            own ``logit`` and ``prob``; ``weight``, its share in the bag; and ``key``, true for
+            each bag's strongest instance. With several classes each has its own, as in
+            ``key[crack]``. Under `NoisyOr`, data with labels also get ``posterior``, the
+            probability that the instance is positive given its bag's label.
+        """
+        return self._predictor.apply(Predictor.instances, self.model._rows, NewData(exog, **data))
+
+    @property
+    def fittedvalues(self) -> Any:
+        """The fitted probabilities (not logits), a row for each bag."""
+        return self.predict()
+
+    def _fitted(self, task: str) -> tuple[Array, Array, Array, pd.Index]:
+        """Return the fitted bags' log label probabilities, labels, weights and ids."""
+        sample = self.model._sample(task)
+        log_p = self._predictor.log_probabilities(sample)
+        return log_p, sample.labels, sample.weights, sample.grouping.ids
+
+    def pred_table(self, threshold: float | None = None) -> pd.DataFrame:
+        """Count the fitted bags by observed class (rows) and predicted class (columns).
+
+        Parameters
+        ----------
+        threshold : float, optional
+            For two classes, the probability above which a bag is positive. By default the
+            likeliest class is predicted.
+        """
+        log_p, labels, weights, _ = self._fitted("pred_table()")
+        classes = self._spec.classes
+        if threshold is not None and len(log_p) > 2:
+            raise ValueError("threshold applies to two classes only; leave it out.")
+        guesses = log_p.argmax(axis=0) if threshold is None else 1 * (np.exp(log_p[1]) > threshold)
+        table = np.zeros((len(log_p),) * 2)
+        np.add.at(table, (labels, guesses), weights)
+        table = table[np.ix_(classes.shown, classes.shown)]
+        return pd.DataFrame(
+            table, classes.index.rename("observed"), classes.index.rename("predicted")
+        )
+
+    @property
+    def resid_response(self) -> Any:
+        """Label less probability: a row for each bag, and a column for each of several classes."""
+        log_p, labels, _, ids = self._fitted("A residual")
+        return self._predictor.labelled(calibration.response_residuals(log_p, labels), ids)
+
+    @property
+    def resid_pearson(self) -> Any:
+        """`resid_response` in standard deviations, for one copy of each bag."""
+        log_p, labels, _, ids = self._fitted("A residual")
+        return self._predictor.labelled(calibration.pearson_residuals(log_p, labels), ids)
+
+    @property
+    def resid_dev(self) -> pd.Series:
+        """Deviance residuals for one copy of each bag, negative for the baseline class."""
+        log_p, labels, _, ids = self._fitted("A residual")
+        return pd.Series(calibration.deviance_residuals(log_p, labels), ids)
+
+    def resid_quantile(self, rng: Seed = None) -> pd.Series:
+        """Return randomised quantile residuals, shape (n_bags,): normal if the model holds.
+
+        Parameters
+        ----------
+        rng : int or Generator, optional
+            None is a fixed seed.
+        """
+        log_p, labels, _, ids = self._fitted("A residual")
+        # A stream of its own: data simulated from the same seed would repeat these draws.
+        stream = generator(rng).spawn(1)[0]
+        return pd.Series(calibration.quantile_residuals(log_p, labels, stream), ids)
+
+    def calibration_test(self, n_groups: int = 10) -> calibration.CalibrationTest:
+        """Compare observed with expected labels in groups of bags (Hosmer–Lemeshow).
+
+        Parameters
+        ----------
+        n_groups : int, default 10
+            Groups of about equal size, by fitted probability.
+        """
+        log_p, labels, weights, _ = self._fitted("calibration_test()")
+        return calibration.hosmer_lemeshow(
+            log_p, labels, weights, n_groups, self._spec.classes.coded
+        )
+
+    def save(self, fname: str | os.PathLike[str], remove_data: bool = False) -> None:
+        """Write the results to a file that `milr_stats.load` reads. The results do not change.
+
+        Parameters
+        ----------
+        fname : path or binary file
+            An earlier file stays whole if the save is interrupted.
+        remove_data : bool, default False
+            Keep no training rows. Prediction on new data, Wald tests and the summary still work.
+        """
+        saving.save(self._restore(**self._parts(with_rows=False)) if remove_data else self, fname)
+
+    @classmethod
+    def load(cls, fname: str | os.PathLike[str]) -> Any:
+        """Read saved results; see `milr_stats.load`."""
+        return saving.load(fname)
+
+    def remove_data(self) -> None:
+        """Drop the training rows from these results. Other fits of the model keep theirs."""
+        self._hold(**self._parts(with_rows=False))

@@ -1,0 +1,168 @@
+"""Cross-validation over whole bags."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
+
+from milr_stats._support import Array, Seed, check_count, generator, run_tasks, warn
+from milr_stats.bags.factors import extrapolating
+from milr_stats.bags.learning import relearnt
+from milr_stats.bags.sample import Sample
+from milr_stats.models.base import BagModel
+from milr_stats.selection.folds import stratified_folds
+from milr_stats.selection.scoring import scores
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CrossValidation:
+    """Out-of-fold predictions and their scores.
+
+    Attributes
+    ----------
+    scores : DataFrame, shape (n_repeats, 4)
+        ``accuracy``, ``auc``, ``log_loss`` and ``brier`` over all the bags of each repeat. With
+        several classes, AUC is the mean of each against the rest, and Brier sums over them.
+    predictions : DataFrame, shape (n_repeats × n_bags, ...)
+        Indexed by repeat and bag id: ``fold``, ``label``, ``predicted``, and ``prob`` or a
+        ``prob[class]`` for each class.
+    n_unconverged : int
+        Folds whose fit separated or did not converge. Their predictions count all the same.
+    """
+
+    scores: pd.DataFrame
+    predictions: pd.DataFrame
+    n_unconverged: int
+
+    def summary(self) -> pd.DataFrame:
+        """Return each score's mean and standard deviation over the repeats."""
+        return self.scores.agg(["mean", "std"]).T
+
+    def __repr__(self) -> str:
+        means = ", ".join(f"{name}={value:.3f}" for name, value in self.scores.mean().items())
+        return f"<Cross-validation: {means}>"
+
+
+def cross_validate(
+    model: BagModel,
+    *,
+    n_folds: int = 10,
+    n_repeats: int = 1,
+    folds: Any = None,
+    groups: Any = None,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+    rng: Seed = None,
+    **fit_kwargs: Any,
+) -> CrossValidation:
+    """Score a model on bags that it was not fitted to.
+
+    Scaling, splines, alpha and a length scale are all learnt inside each training fold.
+
+    Parameters
+    ----------
+    model : MILogit, MIMNLogit or MIGaussianProcess
+    n_folds : int, default 10
+        Folds of whole bags, stratified by label.
+    n_repeats : int, default 1
+    folds : str, array_like or DataFrame, optional
+        Given folds, in place of the two above: a column name, or a value for each row or bag. A
+        DataFrame has a column for each repeat.
+    groups : str or array_like, optional
+        Clusters, given likewise. Each stays within one fold.
+    n_jobs : int, optional
+        Processes, as in joblib.
+    progress : bool, optional
+        Show a bar; by default only in a slow run.
+    rng : int or Generator, optional
+        Seeds the folds. None is a fixed seed.
+    **fit_kwargs
+        For the model's ``fit``; or for ``fit_regularized``, if they include ``alpha`` or
+        ``L1_wt``.
+
+    Returns
+    -------
+    CrossValidation
+    """
+    if not isinstance(model, BagModel):
+        raise TypeError(f"Pass a model, such as res.model, not a {type(model).__name__}.")
+    sample, spec = model._sample("cross_validate()"), model._spec
+    if spec.design is not None:
+        spec.design.check_usable(sample.frame)
+    repeats = _repeats(sample, n_folds, n_repeats, folds, groups, generator(rng))
+    tests = [(at, codes == fold) for at, codes in enumerate(repeats) for fold in np.unique(codes)]
+    # The parts travel rather than the model, whose pickle leaves the caller's functions out.
+    light = replace(sample, source=None, kept=None, owner=None)
+    parts = {"spec": spec, "census": model._census, "rule": model.pooling, "rows": light}
+    task = partial(_run_fold, type(model), parts, fit_kwargs)
+    masks = [mask for _, mask in tests]
+    outputs = run_tasks(task, masks, n_jobs=n_jobs, progress=progress, title="Folds")
+    log_p = np.empty((len(repeats), spec.n_logits + 1, len(sample.labels)))
+    for (at, mask), (found, _) in zip(tests, outputs, strict=True):
+        log_p[at][:, mask] = found
+    if failed := sum(not converged for _, converged in outputs):
+        warn(
+            f"The fit separated or did not converge in {failed} of {len(tests)} folds. Pass "
+            "alpha= to penalise it.",
+            ConvergenceWarning,
+        )
+    table = pd.DataFrame([scores(one, sample.labels, sample.weights) for one in log_p])
+    frames = [_predictions(model, *pair) for pair in zip(repeats, log_p, strict=True)]
+    predictions = pd.concat(dict(enumerate(frames)), names=["repeat"])
+    return CrossValidation(table.rename_axis("repeat"), predictions, failed)
+
+
+def _repeats(
+    sample: Sample, n_folds: int, n_repeats: int, folds: Any, groups: Any, rng: np.random.Generator
+) -> list[Array]:
+    if folds is None:
+        check_count("n_repeats", n_repeats)
+        clusters = None if groups is None else sample.bag_codes(groups, "groups")
+        return [stratified_folds(sample.labels, n_folds, rng, clusters) for _ in range(n_repeats)]
+    if groups is not None or n_repeats != 1:
+        raise ValueError("folds= fixes the folds; leave groups and n_repeats out.")
+    columns = [folds[name] for name in folds] if isinstance(folds, pd.DataFrame) else [folds]
+    repeats = [sample.bag_values(column, "folds").to_numpy() for column in columns]
+    if any(len(np.unique(codes)) < 2 for codes in repeats):
+        raise ValueError("folds must have at least two different values.")
+    return repeats
+
+
+def _run_fold(
+    kind: type[BagModel], parts: dict[str, Any], fit_kwargs: dict[str, Any], held_out: Array
+) -> tuple[Array, bool]:
+    spec, design = parts["spec"], parts["spec"].design
+    train, test = (parts["rows"].take(np.flatnonzero(side)) for side in (~held_out, held_out))
+    if design is not None and any(f.states or not f.rowwise for f in design.factors):
+        spec = replace(spec, design=relearnt(design, train.frame))
+        # Held-out values past a spline's knots are to be expected.
+        with extrapolating():
+            train, test = (replace(s, exog=spec.design.matrix(s.frame)) for s in (train, test))
+    model = kind._restore(**parts | {"spec": spec, "rows": train})
+    model._warns = False
+    penalised = hasattr(model, "fit_regularized") and {"alpha", "L1_wt"} & set(fit_kwargs)
+    try:
+        results = (model.fit_regularized if penalised else model.fit)(**fit_kwargs)
+    except ValueError as error:
+        raise ValueError(f"In a training fold: {error}") from error
+    return results._predictor.log_probabilities(test), results.converged
+
+
+def _predictions(model: BagModel, folds: Array, log_p: Array) -> pd.DataFrame:
+    classes, sample = model._spec.classes, model._sample("cross_validate()")
+    columns = {
+        "fold": folds,
+        "label": classes.coded[sample.labels],
+        "predicted": classes.coded[log_p.argmax(axis=0)],
+    }
+    if classes.binary:
+        columns["prob"] = np.exp(log_p[1])
+    else:
+        shown = zip(classes.labels, classes.shown, strict=True)
+        columns |= {f"prob[{label}]": np.exp(log_p[code]) for label, code in shown}
+    return pd.DataFrame(columns).set_axis(sample.grouping.ids)

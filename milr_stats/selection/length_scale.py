@@ -1,0 +1,61 @@
+"""Choosing a Gaussian process's length scale and penalty."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from milr_stats._support import Array
+from milr_stats.estimation.blocks import Block
+from milr_stats.estimation.kernel import InducingPoints, KernelMap
+from milr_stats.estimation.likelihood import Likelihood
+from milr_stats.estimation.threads import serial_blas
+from milr_stats.pooling import Rule
+from milr_stats.selection.path import Penalized
+from milr_stats.selection.ridge import ALPHAS, Tuned, held_out, tune_ridge, tuning_folds
+
+_MOST_DOUBLINGS = 4
+
+
+def kernel_problem(whole: Block, rule: Rule, n_logits: int, kernel: KernelMap) -> Penalized:
+    """Return the ridge problem whose solution is the posterior mode."""
+    features = replace(whole, rows=kernel.features(whole.rows))
+    return Penalized.of(Likelihood.in_memory(features, rule, n_logits), 0, standardize=False)
+
+
+@serial_blas()
+def tune_kernel(
+    whole: Block,
+    rule: Rule,
+    n_logits: int,
+    inducing: InducingPoints,
+    length_scale: float | None,
+    alpha: float | None,
+    rng: np.random.Generator,
+) -> pd.DataFrame:
+    """Halve, then double, the length scale while the held-out loss falls. None is tuned."""
+    masks = tuning_folds(whole.outcome, rng)
+    test = held_out(whole.outcome, masks)
+    alphas = ALPHAS if alpha is None else np.array([alpha])
+
+    def loss(logits: Array) -> float:
+        return -float(np.average(test.terms(logits).loglike, weights=test.weights))
+
+    def tuned(scale: float) -> Tuned:
+        problem = kernel_problem(whole, rule, n_logits, KernelMap.of(inducing, scale))
+        return tune_ridge(problem, whole.outcome.weights, masks, alphas, loss)
+
+    first = length_scale or inducing.typical_distance / 2
+    tried = {first: tuned(first)}
+    for factor in () if length_scale else (0.5, 2):
+        for scale in first * factor ** np.arange(1, _MOST_DOUBLINGS + 1):
+            best = min(found.loss for found in tried.values())
+            tried[scale] = tuned(scale)
+            if tried[scale].loss > best - 1e-4:
+                break
+    rows = [(scale, found.alpha, found.loss) for scale, found in sorted(tried.items())]
+    return pd.DataFrame(rows, columns=["length_scale", "alpha", "cv_loss"]).set_index(
+        "length_scale"
+    )
