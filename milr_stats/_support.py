@@ -19,6 +19,9 @@ from tqdm import tqdm
 Array: TypeAlias = NDArray[Any]
 Seed: TypeAlias = int | np.random.Generator | None
 
+#: Cells up to which the library builds a dense design: 16 GB.
+MOST_CELLS = 2_000_000_000
+
 _PACKAGE = str(Path(__file__).parent)
 
 

@@ -10,12 +10,10 @@ import numpy as np
 import pandas as pd
 from statsmodels.tools.sm_exceptions import ValueWarning
 
-from milr_stats._support import Array, listing, warn
+from milr_stats._support import MOST_CELLS, Array, listing, warn
 from milr_stats.bags.factors import Factor, Unavailable
 
 _CHUNK_ROWS = 8192
-#: Cells up to which a formula builds a dense design: 16 GB.
-MOST_CELLS = 2_000_000_000
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ import numpy as np
 from milr_stats._support import Array
 from milr_stats.bags.layout import Layout
 from milr_stats.estimation.outcome import Outcome
-from milr_stats.estimation.products import Matrix, bag_sums, dense, stacked
+from milr_stats.estimation.products import Matrix, bag_sums, dense, row_products, stacked
 from milr_stats.estimation.threads import map_in_order
 
 _DENSE_ROWS = 16_384
@@ -54,7 +54,7 @@ class Block:
 
     def logits(self, design: Matrix, coefficients: Array) -> Array:
         """Return instance logits (K, n_rows) for coefficients (K, n_columns)."""
-        logits = np.ascontiguousarray(coefficients @ design.T)
+        logits = row_products(coefficients, design)
         return logits if self.offset is None else logits + self.offset
 
     def take(self, bags: Array) -> Block:

@@ -15,6 +15,7 @@ from milr_stats.estimation.outcome import LabelTerms
 from milr_stats.estimation.products import (
     Matrix,
     bag_sums,
+    column_products,
     cross_product,
     dense,
     scale_rows,
@@ -88,7 +89,7 @@ class BlockState:
         """Return the gradient of Σ_i Σ_c multipliers_ci s_ci without forming the Jacobians."""
         on_rows, slopes = self.layout.expand(multipliers), self.pooled.slopes
         pulls = np.einsum("cj,cdj->dj", on_rows, slopes) if self.coupled else on_rows * slopes
-        return (pulls @ self.design).ravel()
+        return column_products(pulls, self.design).ravel()
 
     def totals(self, level: Level) -> tuple[Any, ...]:
         """Return the log-likelihood, score, expected and observed information, or None."""

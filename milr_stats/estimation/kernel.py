@@ -6,14 +6,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from milr_stats._support import Array
+from milr_stats._support import MOST_CELLS, Array, check_count
 from milr_stats.bags.layout import Layout
 from milr_stats.estimation.products import Matrix, dense
 
-#: The kernel matrix of the inducing points is decomposed, at a cost that grows with its cube.
-MOST_INDUCING = 5_000
-
+# The kernel matrix of the inducing points is decomposed, at a cost that grows with its cube.
+_MOST_INDUCING = 5_000
 _CHUNK_ROWS = 4096
+
+
+def check_inducing(count: int, n_rows: int) -> None:
+    check_count("n_inducing", count)
+    if count > _MOST_INDUCING or min(count, n_rows) * n_rows > MOST_CELLS:
+        raise ValueError(
+            f"n_inducing={count:,} is past the limit of {_MOST_INDUCING:,} points, or of "
+            f"{MOST_CELLS:,} for points times instances. Lower it."
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,6 +21,18 @@ def dense(matrix: Matrix) -> Array:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
+def row_products(coefficients: Array, design: Matrix) -> Array:
+    """Return coefficients @ designᵀ, shape (K, n_rows), without transposing a sparse design."""
+    if isinstance(design, np.ndarray):
+        return coefficients @ design.T
+    return np.ascontiguousarray((design @ coefficients.T).T)
+
+
+def column_products(weights: Array, design: Matrix) -> Array:
+    """Return weights @ design, shape (K, n_columns)."""
+    return weights @ design if isinstance(design, np.ndarray) else (design.T @ weights.T).T
+
+
 def scale_rows(matrix: Matrix, weights: Array) -> Matrix:
     if isinstance(matrix, np.ndarray):
         return matrix * weights[:, None]

@@ -58,11 +58,10 @@ def constraint_ratio(fitted: Fitted, constraint: Constraint) -> ChiSquareTest:
     return likelihood_ratio(fitted, restricted.value, restricted.theta, len(constraint.values))
 
 
-def score_statistic(restricted: Estimate, constraint: Constraint) -> float:
-    """Return Uᵀ F⁻¹ U, from the constrained part of the score: the rest vanishes at a maximum."""
-    score = constraint.fixed @ restricted.point.score
-    cov = constraint.fixed @ invert_information(restricted.point.expected) @ constraint.fixed.T
-    return float(np.abs(score @ cov @ score))
+def score_statistic(restricted: Estimate) -> float:
+    """Return Uᵀ F⁻¹ U."""
+    score, information = restricted.point[1:3]
+    return float(np.abs(score @ invert_information(information) @ score))
 
 
 def score_test(fitted: Fitted, constraint: Constraint) -> ChiSquareTest:
@@ -71,6 +70,4 @@ def score_test(fitted: Fitted, constraint: Constraint) -> ChiSquareTest:
         warn_of_local_optimum(
             restricted.value - fitted.value, "The score test does not depend on it."
         )
-    return ChiSquareTest(
-        "Score test", score_statistic(restricted, constraint), len(constraint.values)
-    )
+    return ChiSquareTest("Score test", score_statistic(restricted), len(constraint.values))

@@ -84,7 +84,7 @@ class _Trace:
         fit = self._fit(place)
         self.highest = max(self.highest, fit.value)
         if self.method == "score":
-            return float(np.sqrt(score_statistic(fit, self.constraint)))
+            return float(np.sqrt(score_statistic(fit)))
         return float(np.sqrt(np.clip(2 * (self.centre.value - fit.value), 0, 1e12)))
 
     def _crossing(self, critical: float) -> float:

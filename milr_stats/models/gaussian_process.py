@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from milr_stats._support import Seed, check_count, generator
+from milr_stats._support import Seed, generator
 from milr_stats.bags.arguments import Arguments
-from milr_stats.bags.design import MOST_CELLS
 from milr_stats.bags.labels import ClassChoice
 from milr_stats.estimation.blocks import Block
 from milr_stats.estimation.derivatives import Level
 from milr_stats.estimation.identification import check_dense_size, invert_information
-from milr_stats.estimation.kernel import MOST_INDUCING, InducingPoints, KernelMap
+from milr_stats.estimation.kernel import InducingPoints, KernelMap, check_inducing
 from milr_stats.models import summary
 from milr_stats.models.base import DEFAULT_RULE, BagModel
 from milr_stats.models.predictor import Predictor
@@ -121,7 +120,11 @@ class MIGaussianProcess(BagModel, stored_as="MIGaussianProcess"):
         """
         scale, penalty = _setting("length_scale", length_scale), _setting("alpha", alpha)
         whole, moments = Block.of(self._sample("A Gaussian process")), self._moments
-        self._check_size(n_inducing)
+        check_inducing(n_inducing, moments.n_rows)
+        width = min(n_inducing, moments.n_rows) + 1
+        check_dense_size(width * self._spec.n_logits, "Lower n_inducing.")
+        if not moments.sd.any():
+            raise ValueError("A Gaussian process needs at least one column that varies.")
         draws, rule, n_logits = generator(rng), self._rule, self._spec.n_logits
         live = whole.take(np.flatnonzero(whole.outcome.weights > 0))
         inducing = InducingPoints.choose(
@@ -144,23 +147,6 @@ class MIGaussianProcess(BagModel, stored_as="MIGaussianProcess"):
             ending(self, "newton", found, point.value),
             Smoothing(penalty, float((cov * point.expected).sum()), table),
         )
-
-    def _check_size(self, n_inducing: int) -> None:
-        check_count("n_inducing", n_inducing)
-        n_rows, remedy = self._moments.n_rows, "Lower n_inducing."
-        if n_inducing > MOST_INDUCING:
-            raise ValueError(
-                f"n_inducing={n_inducing:,} is past the limit of {MOST_INDUCING:,}. {remedy}"
-            )
-        n_inducing = min(n_inducing, n_rows)
-        check_dense_size((n_inducing + 1) * self._spec.n_logits, remedy)
-        if n_inducing * n_rows > MOST_CELLS:
-            raise ValueError(
-                f"{n_rows:,} instances by {n_inducing:,} inducing points is past the limit of "
-                f"{MOST_CELLS:,} cells. {remedy}"
-            )
-        if not self._moments.sd.any():
-            raise ValueError("A Gaussian process needs at least one column that varies.")
 
 
 def _setting(name: str, value: Any) -> float | None:

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from milr_stats._support import Array, check_level, listing
-from milr_stats.bags.design import MOST_CELLS, Design
+from milr_stats._support import MOST_CELLS, Array, check_level, listing
+from milr_stats.bags.design import Design
 from milr_stats.bags.frames import plain
 from milr_stats.bags.sample import Sample
 from milr_stats.estimation.likelihood import Likelihood

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from statsmodels.discrete.discrete_model import Logit, MNLogit
 
-from milr_stats.bags.design import MOST_CELLS
+from milr_stats._support import MOST_CELLS
 from milr_stats.bags.sample import Sample, Spec
 from milr_stats.estimation.blocks import Block
 from milr_stats.estimation.identification import check_identified

@@ -14,7 +14,7 @@ from milr_stats.estimation.likelihood import Likelihood
 from milr_stats.estimation.threads import serial_blas
 from milr_stats.pooling import Rule
 from milr_stats.selection.path import Penalized
-from milr_stats.selection.ridge import ALPHAS, Tuned, held_out, tune_ridge, tuning_folds
+from milr_stats.selection.ridge import ALPHAS, ridge_losses, tuning_folds
 
 _MOST_DOUBLINGS = 4
 
@@ -37,25 +37,21 @@ def tune_kernel(
 ) -> pd.DataFrame:
     """Halve, then double, the length scale while the held-out loss falls. None is tuned."""
     masks = tuning_folds(whole.outcome, rng)
-    test = held_out(whole.outcome, masks)
     alphas = ALPHAS if alpha is None else np.array([alpha])
 
-    def loss(logits: Array) -> float:
-        return -float(np.average(test.terms(logits).loglike, weights=test.weights))
-
-    def tuned(scale: float) -> Tuned:
+    def losses(scale: float) -> Array:
         problem = kernel_problem(whole, rule, n_logits, KernelMap.of(inducing, scale))
-        return tune_ridge(problem, whole.outcome.weights, masks, alphas, loss)
+        return ridge_losses(problem, whole.outcome, masks, alphas)
 
     first = length_scale or inducing.typical_distance / 2
-    tried = {first: tuned(first)}
+    tried = {first: losses(first)}
     for factor in () if length_scale else (0.5, 2):
         for scale in first * factor ** np.arange(1, _MOST_DOUBLINGS + 1):
-            best = min(found.loss for found in tried.values())
-            tried[scale] = tuned(scale)
-            if tried[scale].loss > best - 1e-4:
+            best = np.min(list(tried.values()))
+            tried[scale] = losses(scale)
+            if tried[scale].min() > best - 1e-4:
                 break
-    rows = [(scale, found.alpha, found.loss) for scale, found in sorted(tried.items())]
+    rows = [(scale, alphas[found.argmin()], found.min()) for scale, found in sorted(tried.items())]
     return pd.DataFrame(rows, columns=["length_scale", "alpha", "cv_loss"]).set_index(
         "length_scale"
     )

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
 import numpy as np
 
 from milr_stats._support import Array
@@ -20,16 +17,7 @@ TUNING_TOL = 2e-4
 _N_FOLDS = 5
 # This many held-out bags tell models apart, so large data need fewer folds.
 _ENOUGH_BAGS = 300
-_PATIENCE = 2
-
-
-@dataclass(frozen=True, eq=False)
-class Tuned:
-    """The best alpha, its loss, and the logits of the held-out bags in the order of the folds."""
-
-    alpha: float
-    loss: float
-    logits: Array
+_TURNED = 0.02
 
 
 def tuning_folds(outcome: Outcome, rng: np.random.Generator) -> list[Array]:
@@ -39,26 +27,13 @@ def tuning_folds(outcome: Outcome, rng: np.random.Generator) -> list[Array]:
     return masks[: -(-_ENOUGH_BAGS // int(masks[0].sum()))]
 
 
-def held_out(outcome: Outcome, masks: list[Array]) -> Outcome:
-    return Outcome.joined([outcome.take(mask) for mask in masks])
-
-
-def tune_ridge(
-    problem: Penalized,
-    weights: Array,
-    masks: list[Array],
-    alphas: Array,
-    loss_of: Callable[[Array], float],
-) -> Tuned:
-    """Lower alpha until the loss of the held-out logits has stopped falling."""
-    paths = [held_out_logits(problem, weights, mask, alphas, TUNING_TOL) for mask in masks]
-    best, waited = Tuned(float(alphas[0]), np.inf, np.empty(0)), 0
-    for alpha, parts in zip(alphas, zip(*paths, strict=True), strict=True):
-        logits = np.hstack(parts)
-        loss = loss_of(logits)
-        waited = 0 if loss < best.loss - 1e-3 else waited + 1
-        if loss < best.loss:
-            best = Tuned(float(alpha), loss, logits)
-        if waited == _PATIENCE:
+def ridge_losses(problem: Penalized, outcome: Outcome, masks: list[Array], alphas: Array) -> Array:
+    """Return the mean held-out log loss at each alpha; infinite once it has clearly turned up."""
+    test = Outcome.joined([outcome.take(mask) for mask in masks])
+    paths = [held_out_logits(problem, outcome.weights, mask, alphas, TUNING_TOL) for mask in masks]
+    losses = np.full(len(alphas), np.inf)
+    for at, parts in enumerate(zip(*paths, strict=True)):
+        losses[at] = -np.average(test.terms(np.hstack(parts)).loglike, weights=test.weights)
+        if losses[at] > losses.min() + _TURNED:
             break
-    return best
+    return losses
