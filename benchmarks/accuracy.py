@@ -10,7 +10,6 @@ import argparse
 import json
 import os
 import subprocess
-import time
 import warnings
 from functools import lru_cache, partial
 from pathlib import Path
@@ -144,9 +143,14 @@ def load(name: str):
     return bags, labels.astype(int), folds.loc[frame["bag"].unique()], truth
 
 
+def cpu_seconds() -> float:
+    """Count Weka's processes too, and no time spent waiting for a core."""
+    return sum(os.times()[:4])
+
+
 def run_repeat(method: str, name: str, repeat: int, path: Path) -> None:
     bags, labels, folds, truth = load(name)
-    fold_of, right, hits, started = folds[f"repeat{repeat}"].to_numpy(), 0, [], time.perf_counter()
+    fold_of, right, hits, started = folds[f"repeat{repeat}"].to_numpy(), 0, [], cpu_seconds()
     record = {"method": method, "set": name, "repeat": repeat}
     for fold in np.unique(fold_of):
         train, test = np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)
@@ -163,7 +167,7 @@ def run_repeat(method: str, name: str, repeat: int, path: Path) -> None:
     else:
         record |= {
             "accuracy": 100 * right / len(labels),
-            "seconds": (time.perf_counter() - started) / 10,
+            "seconds": (cpu_seconds() - started) / 10,
         }
         record |= {"key": 100 * np.mean(hits)} if hits else {}
     path.write_text(json.dumps(record))
@@ -200,7 +204,7 @@ def print_tables() -> None:
         by_set.append(
             [method, *(spread(rows[rows["set"] == name], "accuracy", 1) for name in CLASSIC)]
         )
-    heads = ["Five classic", "20 newsgroups", "Key instance", "corel20", "Repeats", "Seconds a fit"]
+    heads = ["Five classic", "20 newsgroups", "Key instance", "corel20", "Repeats", "CPU seconds"]
     for head, table in ((heads, overall), (CLASSIC, by_set)):
         for row in (["Method", *head], ["---"] * (len(head) + 1), *table):
             print("| " + " | ".join(row) + " |")

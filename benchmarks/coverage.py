@@ -106,11 +106,12 @@ def cell(setting: str, n_bags: int, method: str, sets: int, jobs: int) -> dict:
     if not path.exists():
         found = Parallel(jobs)(delayed(one_set)(setting, n_bags, method, s) for s in range(sets))
         shares, failed, widths = np.array(found).T
+        error = shares.std(ddof=1) / sets**0.5
         row = {
             "Setting": setting,
             "Bags": n_bags,
             "Interval": method,
-            "Coverage, %": f"{100 * shares.mean():.1f} ± {100 * shares.std(ddof=1) / sets**0.5:.1f}",
+            "Coverage, %": f"{100 * shares.mean():.1f} ± {100 * error:.1f}",
             "Median width": f"{np.median(widths):.2f}".replace("nan", ""),
             "Failed fits": int(failed.sum()),
         }

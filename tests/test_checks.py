@@ -81,7 +81,7 @@ def test_individuals_get_intervals_without_bag_ids(binary):
 
 @pytest.mark.parametrize(("sensitivity", "specificity"), [(0.5, 0.5), (95, 0.9), (0.9, np.inf)])
 def test_an_impossible_assay_is_refused(binary, sensitivity, specificity):
-    with pytest.raises(ValueError, match="specificity|sensitivity"):
+    with pytest.raises(ValueError, match=r"specificity|sensitivity"):
         MILogit.from_formula(
             "y ~ x1", binary, bags="bag", sensitivity=sensitivity, specificity=specificity
         )

@@ -43,7 +43,7 @@ def test_clusters_by_name_row_or_bag(binary):
     first, *others = (model.fit(cov_type="cluster", cov_kwds={"groups": g}).bse for g in given)
     for other in others:
         assert_allclose(other, first)
-    with pytest.raises(ValueError, match="Bag .* conflicting groups"):
+    with pytest.raises(ValueError, match=r"Bag .* conflicting groups"):
         model.fit(cov_type="cluster", cov_kwds={"groups": "g"})
 
 

@@ -42,7 +42,7 @@ def test_derivatives_match_finite_differences(rule, n_classes):
     labels, exog, bags, params = sample(n_classes)
     assay = {"sensitivity": 0.9, "specificity": 0.8} if n_classes == 2 else {}
     for keywords in ({}, {"offset": np.sin(bags), "freq_weights": 1 + bags % 3, **assay}):
-        mod = model(rule, labels, exog + [0, 5, 0], bags, **keywords)
+        mod = model(rule, labels, exog + np.array([0, 5, 0]), bags, **keywords)
         assert_allclose(mod.loglikeobs(params).sum(), mod.loglike(params))
         assert_allclose(mod.score_obs(params).sum(axis=0), mod.score(params))
         numeric = approx_fprime(params, mod.loglikeobs, centered=True)

@@ -35,7 +35,8 @@ def as_matrix(exog: Any) -> tuple[Any, pd.DataFrame | None]:
         if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes):
             return frame.to_numpy(dtype=float), frame
         return np.column_stack([numeric(frame[name], name) for name in frame]), frame
-    array = exog.astype(float).filled(np.nan) if np.ma.isMaskedArray(exog) else np.asarray(exog)
+    masked = isinstance(exog, np.ma.MaskedArray)
+    array = np.ma.filled(exog.astype(float), np.nan) if masked else np.asarray(exog)
     array = array[:, None] if array.ndim == 1 else array
     if array.ndim != 2 or array.shape[1] == 0:
         raise ValueError(

@@ -52,6 +52,10 @@ class _HeldSpline(BS):
 class _QuickStandardize(Standardize):
     """patsy's standardize(), learning a chunk at a time rather than a row at a time."""
 
+    current_n: int
+    current_mean: Array
+    current_M2: Array
+
     def memorize_chunk(self, x: Any, *args: Any, **kwargs: Any) -> None:
         x = np.asarray(x, dtype=float).reshape(len(x), -1)
         before, mean = self.current_n, x.mean(axis=0)

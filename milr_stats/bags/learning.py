@@ -40,7 +40,7 @@ class Sighting:
     @classmethod
     def of(cls, value: Value, code: str) -> Sighting:
         if value.labels is None:
-            return cls(width=np.shape(value.numbers)[1])
+            return cls(width=np.asarray(value.numbers).shape[1])
         seen = value.labels.dropna().drop_duplicates()
         if not value.declared:
             refuse_numbers_as_text(value.labels, code, FACTOR_REMEDY.format(code))
@@ -161,7 +161,8 @@ class Draft:
 
     def finish(self, sightings: Sequence[Sighting]) -> Design:
         """Have patsy order the terms, choose their contrasts and name the columns."""
-        factors, stand_ins = [], {}
+        factors: list[Factor] = []
+        stand_ins: dict[str, _StandIn] = {}
         for factor, sighting in zip(self.factors, sightings, strict=True):
             factors.append(replace(factor, levels=_levels(sighting, factor.code)))
             stand_ins[factor.code] = _StandIn(factors[-1], len(stand_ins), sighting)

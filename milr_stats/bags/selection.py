@@ -155,7 +155,8 @@ def select(
     if "freq_weights" in per_bag:
         check_weights(per_bag["freq_weights"].to_numpy(), grouping.ids)
     if arguments.assay:
-        check_assay(*per_bag[list(ASSAY)].to_numpy().T, grouping.ids)
+        sensitivity, specificity = per_bag[list(ASSAY)].to_numpy().T
+        check_assay(sensitivity, specificity, grouping.ids)
     return Selection(rows, kept, grouping, per_bag, offset, dropped)
 
 

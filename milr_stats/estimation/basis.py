@@ -33,7 +33,7 @@ class Basis:
 
     def _move_slopes(self, values: Array, sign: int) -> Array:
         if self.intercept is not None:
-            values += sign * values[..., [self.intercept]] * self.shift / self.level
+            values += sign * values[..., self.intercept, None] * self.shift / self.level
         return values
 
     def coefficients(self, theta: Array) -> Array:

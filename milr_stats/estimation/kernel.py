@@ -52,7 +52,7 @@ class InducingPoints:
     @property
     def typical_distance(self) -> float:
         """The root mean square distance between two standardised instances."""
-        return float(np.sqrt(2 * max(np.count_nonzero(self.inverse_sd), 1)))
+        return float(np.sqrt(2 * (np.count_nonzero(self.inverse_sd) or 1)))
 
     def squared_distances(self, scaled: Array) -> Array:
         lengths = np.einsum("ij,ij->i", scaled, scaled)[:, None]

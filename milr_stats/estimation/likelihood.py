@@ -204,4 +204,4 @@ def _gram(block: Block) -> tuple[Array, float]:
     design, weights = block.design(), block.outcome.weights
     if (weights == 1).all():
         return dense(design.T @ design), block.layout.n_rows
-    return cross_product(design, block.layout.expand(weights)), weights @ block.layout.sizes
+    return cross_product(design, block.layout.expand(weights)), float(weights @ block.layout.sizes)

@@ -9,6 +9,7 @@ from scipy import optimize
 from scipy.linalg import lapack
 
 from milr_stats._support import Array
+from milr_stats.estimation.basis import Basis
 from milr_stats.estimation.derivatives import Level
 from milr_stats.estimation.likelihood import Likelihood, Point
 from milr_stats.estimation.newton import Estimate, newton
@@ -129,28 +130,36 @@ def _lasso_quadratic(curvature: Array, score: Array, l1: Array, start: Array) ->
     return x
 
 
+def _centring(likelihood: Likelihood) -> Basis:
+    """Centre what the design leaves uncentred, so that its storage does not steer the climb."""
+    basis = likelihood.basis
+    means = (likelihood.moments.mean - basis.shift) / basis.scale
+    means *= likelihood.is_slope[: len(means)]
+    return Basis(np.ones_like(means), means, basis.intercept, np.sign(basis.level))
+
+
 def _quasi_newton(
     likelihood: Likelihood, penalty: Penalty, start: Array, tol: float, maxiter: int
 ) -> Estimate:
     """L-BFGS-B. Under an L1 term each parameter is split in two, so that zeros stay exact."""
     nobs, size = likelihood.moments.nobs, len(start)
     unit = np.where(penalty.idle, 0, np.sqrt(nobs / (penalty.spread + penalty.l2)))
-    split = bool(penalty.l1.any())
+    split, centred = bool(penalty.l1.any()), _centring(likelihood)
 
     def to_theta(x: Array) -> Array:
-        return unit * (x[:size] - x[size:] if split else x)
+        return centred.to_params(unit * (x[:size] - x[size:] if split else x))
 
     def loss(x: Array) -> tuple[float, Array]:
         theta = to_theta(x)
         point = likelihood.evaluate(theta, Level.SCORE)
         value = penalty.l2 @ theta**2 / 2 - point.value
-        gradient = unit * (penalty.l2 * theta - point.score)
+        gradient = unit * centred.gradient_in_theta(penalty.l2 * theta - point.score)
         if split:
             cost = np.tile(unit * penalty.l1, 2)
             value, gradient = value + cost @ x, cost + np.concatenate([gradient, -gradient])
         return value / nobs, gradient / nobs
 
-    x = np.divide(start, unit, out=np.zeros(size), where=unit > 0)
+    x = np.divide(centred.to_theta(start), unit, out=np.zeros(size), where=unit > 0)
     found = optimize.minimize(
         loss,
         np.maximum(np.concatenate([x, -x]), 0) if split else x,

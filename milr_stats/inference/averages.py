@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from milr_stats._support import Array
@@ -30,6 +32,6 @@ def _totals(state: BlockState) -> tuple[Array, Array, float]:
     return totals, np.array(gradients), outcome.weights.sum()
 
 
-def delta_errors(gradients: Array, cov: Array) -> Array:
+def delta_errors(gradients: Array, cov: Any) -> Array:
     """Return the standard error of each quantity whose gradient is a row."""
     return np.sqrt(np.maximum(((gradients @ cov) * gradients).sum(axis=-1), 0))

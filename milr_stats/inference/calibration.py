@@ -67,7 +67,7 @@ def _even_groups(scores: Array, weights: Array, n_groups: int) -> Array:
 
 
 def reliability(log_p: Array, hits: Array, weights: Array, n_groups: int) -> tuple[Array, ...]:
-    """For one class, return each group's mean probability, observed share, and that share's error."""
+    """For one class, return each group's mean probability, observed share and its error."""
     check_count("n_groups", n_groups)
     live = weights > 0
     p, weights = np.exp(log_p[live]), weights[live]

@@ -46,6 +46,6 @@ def warn_of_local_optimum(excess: float, consequence: str) -> None:
     )
 
 
-def unit_rows(positions: Sequence[int], n_params: int) -> Array:
+def unit_rows(positions: Sequence[int] | Array, n_params: int) -> Array:
     """Return the constraint matrix that picks out these parameters."""
     return (np.asarray(positions)[:, None] == np.arange(n_params)).astype(float)

@@ -201,8 +201,8 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
             raise ValueError(
                 f"{term_name!r} is not a factor's main effect; those are: {listing(factors)}."
             )
-        levels, coding = factors[term_name]
-        levels = list(levels or ()) if factor_labels is None else list(factor_labels)
+        known, coding = factors[term_name]
+        levels = list(known or ()) if factor_labels is None else list(factor_labels)
         if len(levels) != len(coding):
             raise ValueError(f"factor_labels must name {len(coding)} levels.")
         first, second = np.triu_indices(len(levels), 1)

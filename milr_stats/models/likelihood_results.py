@@ -82,7 +82,7 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
             return np.nan
         if not self._details.firth or self.df_model == 0:
             return max(2 * (self.llf - self.llnull), 0.0) if self.df_model else 0.0
-        constant = np.atleast_2d(constant_direction(self.model._likelihood))
+        constant = np.array([constant_direction(self.model._likelihood)])
         slopes = Constraint.of(constant, np.zeros(1)).free.T
         null = Constraint.of(slopes, np.zeros(len(slopes)))
         return hypotheses.constraint_ratio(self._maximum, null).statistic

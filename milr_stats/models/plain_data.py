@@ -34,17 +34,8 @@ from milr_stats.pooling import Rule
 _TAG = "@"
 _RECORDS = (
     *(Design, Term, Factor, Unavailable, Grouping, Classes, Layout, Census, Given, Sample, Spec),
-    *(
-        Basis,
-        InducingPoints,
-        KernelMap,
-        Moments,
-        Predictor,
-        Ending,
-        Inference,
-        Shrinkage,
-        Smoothing,
-    ),
+    *(Basis, InducingPoints, KernelMap, Moments, Predictor),
+    *(Ending, Inference, Shrinkage, Smoothing),
     *Rule.__subclasses__(),
 )
 # Views of the caller's whole frame, most of which the model does not use.
@@ -139,7 +130,7 @@ def _pandas(value: Any) -> Any:
     if isinstance(value, pd.api.extensions.ExtensionArray):
         if type(value) is pd.arrays.NumpyExtensionArray or isinstance(value.dtype, np.dtype):
             return np.asarray(value)
-        objects = np.where(pd.isna(value), None, np.asarray(value, dtype=object))
+        objects = value.to_numpy(dtype=object, na_value=None)
         return _tagged("column", values=objects, dtype=str(value.dtype))
     return value
 

@@ -47,7 +47,7 @@ class BagResults(saving.Storable, Results):
         self._spec = predictor.spec
         Results.__init__(self, model, self._labelled(predictor.basis.to_params(predictor.theta)))
         self.mle_retvals = {"converged": ending.converged, "iterations": ending.iterations}
-        vars(self).update(known)
+        self.__dict__.update(known)
 
     def _parts(self, with_rows: bool = True) -> dict[str, Any]:
         model = self.model

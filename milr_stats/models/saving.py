@@ -121,7 +121,7 @@ def load(path: Any, eval_env: Mapping[str, Any] | None = None) -> Any:
             f"Cannot load {path}. It holds a {type(stored).__name__}, not a saved fit."
         )
     for holder in (stored, getattr(stored, "model", stored)):
-        namespace = getattr(holder._spec.design, "namespace", {})  # type: ignore[attr-defined]
+        namespace = getattr(holder._spec.design, "namespace", {})  # type: ignore[union-attr]
         for name, value in (eval_env or {}).items():
             if isinstance(namespace.get(name), Unavailable) or callable(namespace.get(name)):
                 namespace[name] = value
