@@ -1,29 +1,23 @@
 """Files as the field publishes them, found through MILR_STATS_DATA."""
 
-import os
-from pathlib import Path
-
 import numpy as np
-import pandas as pd
 import pytest
 from scipy.io.arff import loadarff
 
-from milr_stats import io
+from milr_stats import MILogit, datasets, io
 
 UNSCALED = ["musk1.arff", "musk1_prtools.mat", "clean1.data"]
 RESCALED = ["musk1_cells.mat", "musk1norm.svm"]
 
 
 @pytest.fixture
-def formats():
-    if not (root := os.environ.get("MILR_STATS_DATA")):
-        pytest.skip("MILR_STATS_DATA does not name the folder of published data files")
-    return Path(root) / "formats"
+def formats(public_data):
+    return public_data / "formats"
 
 
 @pytest.fixture(scope="module")
 def musk():
-    return pd.read_csv(Path(__file__).parents[1] / "data" / "musk1.csv.xz")
+    return datasets.load_musk1()
 
 
 def contents(frame):
@@ -43,6 +37,15 @@ def test_musk_counts(formats, name):
 @pytest.mark.parametrize("name", UNSCALED)
 def test_unscaled_files_hold_the_packaged_musk(formats, musk, name):
     assert contents(io.read_bags(formats / name)) == contents(musk)
+
+
+@pytest.mark.parametrize("name", UNSCALED)
+def test_unscaled_files_give_the_same_fit(formats, musk, name):
+    models = [
+        MILogit.from_formula("label ~ .", data, bags="bag")
+        for data in (musk, io.read_bags(formats / name))
+    ]
+    np.testing.assert_allclose(*(m.fit_regularized(0.1, L1_wt=0).params for m in models), atol=1e-8)
 
 
 def test_mutagenesis_agrees_with_scipy(formats):

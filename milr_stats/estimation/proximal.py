@@ -51,14 +51,15 @@ def _worst_violation(penalty: Penalty, theta: Array, score: Array, nobs: float) 
 def _proximal_newton(
     likelihood: Likelihood, penalty: Penalty, theta: Array, tol: float, maxiter: int
 ) -> Estimate:
-    nobs = likelihood.moments.nobs
+    nobs, centred = likelihood.moments.nobs, _centring(likelihood)
     point = likelihood.evaluate(theta, Level.SCORE)
     value = point.value - penalty.value(theta)
     for iteration in range(maxiter + 1):
-        converged = _worst_violation(penalty, theta, point.score, nobs) <= tol
+        pull = centred.gradient_in_theta(point.score)
+        converged = _worst_violation(penalty, theta, pull, nobs) <= tol
         if converged or iteration == maxiter:
             break
-        active = _active_set(penalty, theta, point.score)
+        active = _active_set(penalty, theta, pull)
         if len(active) > _MOST_NEWTON_PARAMS:
             return _quasi_newton(likelihood, penalty, theta, tol, maxiter)
         curvature = _curvature(likelihood, penalty, theta, active)
@@ -67,7 +68,8 @@ def _proximal_newton(
         target = _lasso_quadratic(curvature, smooth_score, penalty.l1[active], theta[active])
         step[active] = target - theta[active]
         promised = smooth_score @ step[active] - penalty.l1 @ (np.abs(theta + step) - np.abs(theta))
-        length = min(1.0, (4 + np.abs(theta).max()) / max(np.abs(step).max(), 1e-300))
+        here, reach = np.abs(centred.to_theta(np.array([theta, step]))).max(axis=1)
+        length = min(1.0, (4 + here) / max(reach, 1e-300))
         for _ in range(40):
             trial = theta + length * step
             reached = likelihood.evaluate(trial, Level.SCORE)

@@ -147,15 +147,12 @@ def _portable(value: Any) -> Any:
         return _Import(value.__name__, None)
     if isinstance(value, Unavailable) or _is_data(value):
         return value
-    module = (
-        "numpy"
-        if isinstance(value, np.ufunc) and hasattr(np, value.__name__)
-        else getattr(value, "__module__", "")
-    )
     name = getattr(value, "__name__", "")
-    # Another script's function of the same name could give other numbers without a word.
-    if module != "__main__" and getattr(sys.modules.get(module), name, None) is value:
-        return _Import(module, name)
+    # A ufunc does not know its module.
+    for module in ("numpy", "scipy.special", getattr(value, "__module__", "")):
+        # Another script's function of the same name could give other numbers without a word.
+        if module != "__main__" and vars(sys.modules.get(module, object)).get(name) is value:
+            return _Import(module, name)
     return Unavailable("your own function" if callable(value) else "your own object")
 
 

@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+from statsmodels.base.wrapper import ResultsWrapper
+
 from milr_stats.bags.factors import Unavailable
 from milr_stats.models import plain_data
 
@@ -116,6 +118,9 @@ def load(path: Any, eval_env: Mapping[str, Any] | None = None) -> Any:
         raise ValueError(
             f"Cannot load {path}. It is damaged, cut off or not a saved fit ({error!r})."
         ) from error
+    # What fit_reference() returns is statsmodels' own, and so is its format.
+    if isinstance(stored, ResultsWrapper):
+        return stored
     if not isinstance(stored, Storable):
         raise ValueError(
             f"Cannot load {path}. It holds a {type(stored).__name__}, not a saved fit."
