@@ -19,7 +19,7 @@ from milr_stats.estimation.outcome import Outcome
 from milr_stats.estimation.products import Matrix, dense
 from milr_stats.models.base import check_rule
 from milr_stats.pooling import Rule
-from milr_stats.selection.blend import RULES, fit_blend
+from milr_stats.selection.blend import RULES, SPARSE_RULES, fit_blend
 from milr_stats.selection.views import learn_views
 
 require("sklearn", "sklearn")
@@ -44,10 +44,11 @@ class MILClassifier(ClassifierMixin, BaseEstimator):
     Parameters
     ----------
     kernel : {"auto", "linear", "rbf"}
-        "auto" tries both, and a linear model on features with compressed tails. It leaves "rbf"
-        out when nine in ten values are zero, as in text.
+        "auto" tries both, and a linear model on features with compressed tails. When nine in ten
+        values are zero, as in text, it uses the last alone.
     pooling : rule, optional
-        Use this rule alone. By default `Geometric` and a normalised `Aggregate` at p = 1 and 5.
+        Use this rule alone. By default a normalised `Aggregate` at p = 1 and 5, and for
+        features that are not sparse `Geometric`.
     positive : optional
         Of two classes, the one that an instance causes; 1 if the labels are 0/1, ±1 or bool.
         Otherwise the classes are treated alike, each with key instances of its own.
@@ -119,7 +120,7 @@ class MILClassifier(ClassifierMixin, BaseEstimator):
         rows, rng = self._stored(rows), generator(self.random_state)
         whole = Block(rows, layout, Outcome(labels, weights / weights.mean()))
         views = learn_views(rows, layout, self.kernel, self.n_inducing, rng)
-        rules = RULES if self.pooling is None else [self.pooling]
+        rules = [self.pooling] if self.pooling else SPARSE_RULES if self._sparse else RULES
         self._blend = fit_blend(whole, int(labels.max()), views, rules, rng)
         table = [(m.view.name, m.rule, m.alpha, m.loss, m.weight) for m in self._blend.members]
         names = ["kernel", "pooling", "alpha", "cv_loss", "weight"]
@@ -151,9 +152,9 @@ class MILClassifier(ClassifierMixin, BaseEstimator):
         logits = self._blend.logits(self._stored(rows), layout if pooled else None)
         if self._positive_at is not None:
             return logits[0] if self._positive_at else -logits[0], layout
-        return logits[1] - logits[0] if len(logits) == 2 else (
-            logits - logits.mean(axis=0)
-        ).T, layout
+        if len(logits) == 2:
+            return logits[1] - logits[0], layout
+        return (logits - logits.mean(axis=0)).T, layout
 
     def decision_function(self, X: Any) -> Array:
         """Return the logit of ``classes_[1]``, shape (n_bags,), or (n_bags, n_classes) logits."""

@@ -51,9 +51,9 @@ class View:
 def learn_views(
     rows: Matrix, layout: Layout, kind: str, n_inducing: int, rng: np.random.Generator
 ) -> list[View]:
-    """`kind` is "linear", "rbf" or "auto", which leaves the kernel out for sparse features."""
+    """`kind` is "linear", "rbf" or "auto", which only compresses sparse features."""
     views, compression = [], Compression(*_standardizer(rows))
-    if kind != "rbf":
+    if kind == "linear" or (kind == "auto" and not sparse.issparse(rows)):
         views.append(_linear("linear", None, rows))
     if kind == "linear":
         return views
