@@ -1,0 +1,27 @@
+"""Musk1: a molecule smells of musk if one of its conformations has the right shape."""
+
+from statsmodels.multivariate.pca import PCA
+
+from milr_stats import MILogit, cross_validate, datasets
+
+musk = datasets.load_musk1()
+
+# 166 features are too many to test on 92 molecules. The components never see the labels.
+components = PCA(musk.filter(like="x"), ncomp=4, normalize=False).factors
+data = musk[["bag", "label"]].join(components.set_axis(["pc1", "pc2", "pc3", "pc4"], axis=1))
+
+res = MILogit.from_formula("label ~ pc1 + pc2 + pc3 + pc4", data, bags="bag").fit()
+print(res.summary())
+print("\nDo the last two components matter?")
+print(res.wald_test("pc3 = 0, pc4 = 0"))
+print(res.score_test("pc3 = 0, pc4 = 0"))
+
+print("\nThe key conformation (a row of the data) of the five likeliest musks:")
+instances = res.instances()
+print(instances[instances["key"]].nlargest(5, "logit").round(3))
+
+# The penalty is chosen inside each training fold.
+wide = MILogit.from_formula("label ~ .", musk, bags="bag")
+held_out = cross_validate(wide, alpha="cv", L1_wt=0, n_folds=10, progress=False)
+print("\nRidge on all 166 features, 10-fold cross-validation:")
+print(held_out.scores.round(3).to_string(index=False))

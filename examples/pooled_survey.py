@@ -1,0 +1,30 @@
+"""Pool a real survey at random, and recover the individuals' coefficients from the pools.
+
+The RAND Health Insurance Experiment records whether each person rates their health as poor.
+"""
+
+import numpy as np
+import pandas as pd
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+
+from milr_stats import MILogit, NoisyOr
+
+people = sm.datasets.randhie.load_pandas().data
+people["pool"] = np.random.default_rng(0).permutation(len(people)) // 8
+people["any_poor"] = people.groupby("pool")["hlthp"].transform("max")
+
+terms = "physlm + disea + np.log1p(mdvis)"
+single = smf.logit(f"hlthp ~ {terms}", people).fit(disp=False)
+pooled = MILogit.from_formula(f"any_poor ~ {terms}", people, bags="pool", pooling=NoisyOr()).fit()
+
+fits = {f"Logit, {len(people)} people": single, f"NoisyOr, {pooled.nobs} pools": pooled}
+tables = {name: pd.DataFrame({"coef": fit.params, "se": fit.bse}) for name, fit in fits.items()}
+print(pd.concat(tables, axis=1).round(3))
+
+print(f"\nPrevalence from the pools (among the people it is {people['hlthp'].mean():.4f}):")
+print(pooled.prevalence().round(4).to_string())
+
+people["posterior"] = pooled.instances()["posterior"]
+first = people[people["any_poor"] == 1].groupby("pool")["posterior"].idxmax()
+print(f"\nRetesting the likeliest of a positive pool's 8 finds a case in {people.loc[first, 'hlthp'].mean():.0%}.")
