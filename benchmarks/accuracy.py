@@ -9,7 +9,6 @@ finished repeat is kept in benchmarks/results/, so a run can be stopped and resu
 import argparse
 import json
 import os
-import subprocess
 import warnings
 from functools import lru_cache, partial
 from pathlib import Path
@@ -30,8 +29,8 @@ from milr_stats.sklearn import MILClassifier
 
 RESULTS = Path(__file__).parent / "results" / "accuracy"
 CLASSIC = ["musk1", "musk2", "elephant", "fox", "tiger"]
-#: Seconds that Weka gets for one fold. Past that, the data set counts as not finished.
-WEKA_CAP = 10
+#: CPU seconds that Weka gets for one fold. Past that, the data set counts as not finished.
+WEKA_CAP = 15
 
 
 def folder() -> Path:
@@ -159,7 +158,7 @@ def run_repeat(method: str, name: str, repeat: int, path: Path) -> None:
                 found, keys = METHODS[method][0](
                     ([bags[at] for at in train], labels[train]), [bags[at] for at in test]
                 )
-        except subprocess.TimeoutExpired:
+        except TimeoutError:
             break
         right += (found == labels[test]).sum()
         if keys and name.startswith("news"):
@@ -171,7 +170,7 @@ def run_repeat(method: str, name: str, repeat: int, path: Path) -> None:
         }
         record |= {"key": 100 * np.mean(hits)} if hits else {}
     path.write_text(json.dumps(record))
-    print(record, flush=True)
+    print(json.dumps(record), flush=True)
 
 
 def spread(rows: pd.DataFrame, column: str, n_sets: int) -> str:

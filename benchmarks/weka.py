@@ -1,9 +1,12 @@
 """Running Weka's multiple-instance classifiers, from Debian's ``weka`` package."""
 
 import re
+import resource
 import shutil
+import signal
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -27,8 +30,11 @@ def arff(bags: list[np.ndarray], labels: np.ndarray, first: int, n_ids: int) -> 
     return "\n".join([*head, *rows, ""])
 
 
-def run(name: str, train: tuple, test: tuple, options: list[str], timeout: float | None) -> str:
-    """Train on one (bags, labels) pair and test on another; return what Weka prints."""
+def run(name: str, train: tuple, test: tuple, options: list[str], cap: int) -> str:
+    """Train on one (bags, labels) pair and test on another; return what Weka prints.
+
+    `cap` counts CPU seconds, so that a busy machine does not put Weka over it.
+    """
     with tempfile.TemporaryDirectory() as folder:
         n_train, n_ids = len(train[1]), len(train[1]) + len(test[1])
         files = Path(folder, "train.arff"), Path(folder, "test.arff")
@@ -36,14 +42,17 @@ def run(name: str, train: tuple, test: tuple, options: list[str], timeout: float
         files[1].write_text(arff(*test, n_train, n_ids))
         command = ["java", "-XX:+UseSerialGC", "-Xmx4g", "-cp", JAR, f"weka.classifiers.mi.{name}"]
         command += ["-t", files[0], "-T", files[1], *options]
-        return subprocess.run(
-            command, capture_output=True, text=True, timeout=timeout, check=True
-        ).stdout
+        limit = partial(resource.setrlimit, resource.RLIMIT_CPU, (cap, cap))
+        done = subprocess.run(command, capture_output=True, text=True, preexec_fn=limit)
+    if done.returncode == -signal.SIGKILL:
+        raise TimeoutError(f"Weka's {name} needs more than {cap} s.")
+    done.check_returncode()
+    return done.stdout
 
 
-def predictions(name: str, train: tuple, test_bags: list[np.ndarray], timeout: float) -> np.ndarray:
+def predictions(name: str, train: tuple, test_bags: list[np.ndarray], cap: int) -> np.ndarray:
     test = test_bags, np.zeros(len(test_bags), dtype=int)
-    printed = run(name, train, test, ["-p", "0"], timeout)
+    printed = run(name, train, test, ["-p", "0"], cap)
     found = re.findall(r"^\s*\d+\s+1:0\s+\d:(\d)", printed, re.MULTILINE)
     if len(found) != len(test_bags):
         raise RuntimeError(f"Weka's {name} gave no predictions.")

@@ -146,8 +146,9 @@ def _run_fold(
     model = kind._restore(**parts | {"spec": spec, "rows": train})
     model._warns = False
     penalised = hasattr(model, "fit_regularized") and {"alpha", "L1_wt"} & set(fit_kwargs)
+    fit = partial(model.fit_regularized, progress=False) if penalised else model.fit
     try:
-        results = (model.fit_regularized if penalised else model.fit)(**fit_kwargs)
+        results = fit(**fit_kwargs)
     except ValueError as error:
         raise ValueError(f"In a training fold: {error}") from error
     return results._predictor.log_probabilities(test), results.converged

@@ -1,0 +1,203 @@
+"""Time and memory against other tools. Run it on an idle machine.
+
+Usage: python benchmarks/speed.py [--only CASE ...] [--repeats 5]
+
+The two sides of a ratio take turns, with default settings. Each builds its model and, where it
+has any, its standard errors. The figures are medians.
+"""
+
+import argparse
+import re
+import time
+import tracemalloc
+import warnings
+
+import numpy as np
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+import weka
+from scipy import sparse
+from scipy.special import expit, log_expit
+from sklearn.linear_model import LogisticRegressionCV
+from sklearn.model_selection import StratifiedGroupKFold
+from sklearn.preprocessing import scale
+from statsmodels.base.model import GenericLikelihoodModel
+
+from milr_stats import MILogit, MIMNLogit, NoisyOr, datasets, io
+from milr_stats.sklearn import MILClassifier
+
+SLOPES = np.resize([0.6, -0.4, 0.2, 0.0], 20)
+TRUTH = np.r_[-2.5, SLOPES]
+FIVE_CLASSES = np.vstack([[-2.0] * 4, np.random.default_rng(0).normal(0, 0.4, (10, 4))])
+
+
+def arrays(n_bags, truth=TRUTH, bag_size=10, **options):
+    data = datasets.make_bags(n_bags, truth, bag_size=bag_size, **options)
+    exog = np.ascontiguousarray(sm.add_constant(data.iloc[:, 2:].to_numpy()))
+    return data["label"].to_numpy(), exog, data["bag"].to_numpy()
+
+
+def seconds(work):
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def race(ours, theirs, repeats):
+    mine, other = np.median([(seconds(ours), seconds(theirs)) for _ in range(repeats)], axis=0)
+    return f"{mine:.3g} s", f"{other:.3g} s", f"{mine / other:.2g}×"
+
+
+def fitting(kind, *data, **options):
+    return lambda: kind(*data, **options).fit(disp=False).bse
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def logit(repeats):
+    endog, exog, bags = arrays(100_000)
+    return race(fitting(MILogit, endog, exog, bags), fitting(sm.Logit, endog, exog), repeats)
+
+
+def formula(repeats):
+    data = datasets.make_bags(100_000, TRUTH, bag_size=10).sample(frac=1, random_state=0)
+    data["bag"] = "bag " + data["bag"].astype(str)
+    data["site"] = np.random.default_rng(0).choice(["north", "south", "east", "west"], len(data))
+    text = "label ~ " + " + ".join(data.columns[2:])
+    ours = fitting(MILogit.from_formula, text, data, bags="bag")
+    return race(ours, fitting(smf.logit, text, data), repeats)
+
+
+def weka_milr(repeats):
+    if not weka.AVAILABLE:
+        return "", "Weka is not installed", ""
+    endog, exog, ids = arrays(10_000, np.r_[-3.5, SLOPES], pooling=NoisyOr())
+    bags, labels = np.split(exog[:, 1:], 10_000), endog[::10]
+    printed = [
+        weka.run("MILR", (bags, labels), (bags[:2], labels[:2]), ["-v"], 3600)
+        for _ in range(min(repeats, 3))
+    ]
+    other = np.median([float(re.search(r"build model: ([\d.]+)", p)[1]) for p in printed])
+    ours = fitting(MILogit, endog, exog, ids, pooling=NoisyOr())
+    mine = np.median([seconds(ours) for _ in range(repeats)])
+    table = printed[0].partition("Coefficients")[2].partition("Odds Ratios")[0]
+    *slopes, intercept = map(float, re.findall(r"-?\d+\.?\d*(?:E-?\d+)?$", table, re.MULTILINE))
+    model = MILogit(endog, exog, ids, pooling=NoisyOr())
+    lead = model.fit().llf - model.loglike([intercept, *slopes])
+    return f"{mine:.3g} s", f"{other:.3g} s", f"{other / mine:.0f}× faster; llf {lead:+.1e}"
+
+
+class Bare(GenericLikelihoodModel):
+    """What a user would write: the log-likelihood alone, for bags of ten."""
+
+    def loglikeobs(self, params):
+        logits = 5 * (self.exog @ params).reshape(-1, 10)
+        top = logits.max(axis=1)
+        pooled = (top + np.log(np.exp(logits - top[:, None]).sum(axis=1))) / 5
+        return log_expit((2 * self.endog[::10] - 1) * pooled)
+
+
+def bare(repeats):
+    endog, exog, bags = arrays(10_000)
+    ours = fitting(MILogit, endog, exog, bags)
+    mine, other, _ = race(ours, lambda: Bare(endog, exog).fit(method="bfgs", disp=0).bse, repeats)
+    return mine, other, f"{float(other[:-2]) / float(mine[:-2]):.0f}× faster"
+
+
+def bootstrap(repeats):
+    endog, exog, bags = arrays(300, (-2.5, 1.5, -1, 0.5, 0), (2, 12))
+    res, plain = MILogit(endog, exog, bags).fit(), fitting(sm.Logit, endog, exog)
+    return race(lambda: res.bootstrap(200), lambda: [plain() for _ in range(200)], repeats)
+
+
+def multinomial(repeats):
+    endog, exog, bags = arrays(50_000, FIVE_CLASSES)
+    return race(fitting(MIMNLogit, endog, exog, bags), fitting(sm.MNLogit, endog, exog), repeats)
+
+
+def single_rows(repeats):
+    endog, exog, _ = arrays(200_000, FIVE_CLASSES, 1)
+    return race(fitting(MIMNLogit, endog, exog), fitting(sm.MNLogit, endog, exog), repeats)
+
+
+def lasso(_):
+    """One run: scikit-learn's side is slow. It gets our folds' kind, and our range of penalties."""
+    musk = datasets.load_musk2()
+    rows, labels, bags = scale(musk.iloc[:, 2:]), musk["label"], musk["bag"]
+    found = {}
+
+    def ours():
+        model = MILogit(labels.to_numpy(), sm.add_constant(rows), bags.to_numpy())
+        found["alphas"] = model.fit_regularized(progress=False).path.index.to_numpy()
+
+    def theirs():
+        folds = list(StratifiedGroupKFold(10).split(rows, labels, bags))
+        costs = 1 / (found["alphas"] * len(rows))
+        LogisticRegressionCV(Cs=costs, cv=folds, l1_ratios=[1], solver="liblinear").fit(rows, labels)
+
+    return race(ours, theirs, 1)
+
+
+def more_rows(repeats):
+    return race(fitting(MILogit, *arrays(1_000_000)), fitting(MILogit, *arrays(100_000)), repeats)
+
+
+def one_huge_bag(repeats):
+    endog, exog, bags = arrays(200_000)
+    merged = np.maximum(bags, 99_999)
+    huge = fitting(MILogit, np.where(merged == 99_999, 1, endog), exog, merged)
+    return race(huge, fitting(MILogit, endog, exog, bags), repeats)
+
+
+def memory(_):
+    endog, exog, bags = arrays(100_000)
+    peak = peak_bytes(fitting(MILogit, endog, exog, bags))
+    return f"{peak / 1e6:.0f} MB", f"{exog.nbytes / 1e6:.0f} MB", f"{peak / exog.nbytes:.2g}×"
+
+
+def sparse_ridge(_):
+    rng, n_rows, width = np.random.default_rng(0), 1_000_000, 50_000
+    columns = np.sort(rng.integers(1, width, (n_rows, 20), dtype=np.int32))
+    values = rng.standard_normal(columns.shape)
+    columns[:, 0], values[:, 0] = 0, 1
+    starts = np.arange(0, values.size + 1, 20, dtype=np.int32)
+    exog = sparse.csr_array((values.ravel(), columns.ravel(), starts), (n_rows, width))
+    exog.sum_duplicates()
+    logits = (exog @ np.r_[-2, rng.normal(0, 0.3, width - 1)]).reshape(-1, 10)
+    labels = (rng.random(len(logits)) < expit(logits.max(axis=1))).repeat(10)
+
+    def work():
+        assert MILogit(labels, exog, np.arange(n_rows) // 10).fit_regularized(0.1, 0).converged
+
+    size = exog.data.nbytes + exog.indices.nbytes
+    return f"{(size + peak_bytes(work)) / 1e9:.2f} GB with the design, {seconds(work):.0f} s", "", ""
+
+
+def classifier(_):
+    bags, labels = io.to_bags(datasets.load_musk2())
+    return f"{seconds(lambda: MILClassifier().fit(bags, labels)):.0f} s", "", ""
+
+
+CASES = [logit, formula, weka_milr, bare, bootstrap, multinomial, single_rows, lasso]
+CASES += [more_rows, one_huge_bag, memory, sparse_ridge, classifier]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", help="the names of the cases to run")
+    parser.add_argument("--repeats", type=int, default=5)
+    options = parser.parse_args()
+    warnings.simplefilter("ignore", FutureWarning)
+    for case in CASES:
+        if not options.only or case.__name__ in options.only:
+            print("| " + " | ".join([case.__name__, *case(options.repeats)]) + " |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
