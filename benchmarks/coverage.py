@@ -26,11 +26,9 @@ RULES = {"p = 50": Aggregate(50), "NoisyOr": NoisyOr()}
 SETTINGS = ["p = 5", "p = 50", "NoisyOr", "three classes", "clustered"]
 BOOTSTRAP_DRAWS = 39
 
-CELLS = [(setting, n, "wald") for setting in SETTINGS for n in (60, 100, 300, 1500)]
-CELLS += [
-    ("p = 5", n, method) for method in ("score", "profile", "bootstrap LR") for n in (60, 100)
-]
-CELLS += [("NoisyOr", 60, "score"), ("p = 5", 300, "score")]
+CELLS = [("p = 5", n, "score") for n in (60, 100)]
+CELLS += [(setting, n, "wald") for setting in SETTINGS for n in (60, 100, 300, 1500)]
+CELLS += [("p = 5", n, method) for n in (60, 100) for method in ("bootstrap LR", "profile")]
 
 
 def clustered(n_bags: int, seed: int) -> pd.DataFrame:
@@ -91,13 +89,14 @@ def one_set(setting: str, n_bags: int, method: str, seed: int) -> tuple[float, b
     with warnings.catch_warnings(action="ignore"):
         model = kind.from_formula("label ~ x1 + x2 + x3 + x4", data, bags="bag", pooling=rule)
         fit = model.fit(**options)
+        # The two slowest methods take one slope in each data set, in turn.
         if method == "bootstrap LR":
-            # One slope in each data set, in turn, since the test is slow.
             covers = bootstrap_covers(data, fit.llf, 1 + seed % 4, np.random.default_rng([3, seed]))
             return float(covers), not fit.converged, np.nan
         slopes = [name for name in fit.cov_params().index if name.startswith("x")]
-        low, high = fit.conf_int(method=method, cols=slopes).to_numpy().T
-    true = truth[1:].ravel(order="F")
+        chosen = [seed % 4] if method == "profile" else range(len(slopes))
+        low, high = fit.conf_int(method=method, cols=[slopes[at] for at in chosen]).to_numpy().T
+    true = truth[1:].ravel(order="F")[chosen]
     return np.mean((low <= true) & (true <= high)), not fit.converged, np.median(high - low)
 
 

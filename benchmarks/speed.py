@@ -139,7 +139,9 @@ def lasso(_):
     def theirs():
         folds = list(StratifiedGroupKFold(10).split(rows, labels, bags))
         costs = 1 / (found["alphas"] * len(rows))
-        LogisticRegressionCV(Cs=costs, cv=folds, l1_ratios=[1], solver="liblinear").fit(rows, labels)
+        LogisticRegressionCV(Cs=costs, cv=folds, l1_ratios=[1], solver="liblinear").fit(
+            rows, labels
+        )
 
     return race(ours, theirs, 1)
 
@@ -176,7 +178,11 @@ def sparse_ridge(_):
         assert MILogit(labels, exog, np.arange(n_rows) // 10).fit_regularized(0.1, 0).converged
 
     size = exog.data.nbytes + exog.indices.nbytes
-    return f"{(size + peak_bytes(work)) / 1e9:.2f} GB with the design, {seconds(work):.0f} s", "", ""
+    return (
+        f"{(size + peak_bytes(work)) / 1e9:.2f} GB with the design, {seconds(work):.0f} s",
+        "",
+        "",
+    )
 
 
 def classifier(_):

@@ -27,4 +27,5 @@ print(pooled.prevalence().round(4).to_string())
 
 people["posterior"] = pooled.instances()["posterior"]
 first = people[people["any_poor"] == 1].groupby("pool")["posterior"].idxmax()
-print(f"\nRetesting the likeliest of a positive pool's 8 finds a case in {people.loc[first, 'hlthp'].mean():.0%}.")
+found = people.loc[first, "hlthp"].mean()
+print(f"\nThe likeliest of a positive pool's 8 people is a case in {found:.0%} of those pools.")

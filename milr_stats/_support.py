@@ -87,8 +87,12 @@ def run_tasks(
     progress: bool | None,
     title: str,
 ) -> list[Any]:
-    """Run `task` on each input, in order. With `progress=None` only a slow run shows a bar."""
+    """Run `task` on each input, in order."""
     jobs = joblib.Parallel(n_jobs=n_jobs, return_as="generator")
     outputs = jobs(joblib.delayed(task)(item) for item in inputs)
-    delay = 2 if progress is None else 0
-    return list(tqdm(outputs, title, len(inputs), disable=progress is False, delay=delay))
+    return list(with_progress(outputs, title, len(inputs), progress))
+
+
+def with_progress(items: Iterable[Any], title: str, total: int, progress: bool | None) -> Any:
+    """Show a bar while `items` are consumed. With `progress=None` only a slow run shows it."""
+    return tqdm(items, title, total, disable=progress is False, delay=2 if progress is None else 0)

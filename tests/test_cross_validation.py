@@ -77,3 +77,14 @@ def test_failed_folds_are_counted():
 def test_a_bag_in_two_folds_is_refused(fit, binary):
     with pytest.raises(ValueError, match="conflicting folds"):
         cross_validate(fit.model, folds=np.arange(len(binary)) % 3)
+
+
+def test_a_fold_shows_no_progress_bar_of_its_own(binary, monkeypatch):
+    hidden = []
+    monkeypatch.setattr(
+        "milr_stats._support.tqdm",
+        lambda items, *_, disable, delay: hidden.append(disable) or items,
+    )
+    model = MILogit.from_formula("y ~ x1", binary, bags="bag")
+    cross_validate(model, n_folds=2, alpha="cv", n_alphas=2, progress=True)
+    assert hidden.count(False) == 1 < len(hidden)

@@ -5,7 +5,10 @@ from scipy import optimize, sparse
 from sklearn.linear_model import LogisticRegression
 
 from milr_stats import Aggregate, Geometric, Mean, MILogit, MIMNLogit, NoisyOr, Softmax, datasets
+from milr_stats.estimation.blocks import Block
 from milr_stats.selection.folds import weighted_folds
+from milr_stats.selection.held_out import folds_go_together, held_out_losses
+from milr_stats.selection.path import Penalized
 
 TRUTH = np.r_[-2.5, 1.5, -1.5, np.zeros(10)]
 
@@ -139,6 +142,31 @@ def test_the_cv_curve_equals_separate_fits_to_the_folds():
         loss -= test.loglike(train.fit_regularized(fit.alpha).params) / 150
     assert fit.path.loc[fit.alpha, "cv_loss"] == pytest.approx(loss, abs=1e-4)
     assert fit.alpha == fit.path["cv_loss"].idxmin()
+
+
+@pytest.mark.parametrize("kind", ["offset and weights", "sparse", "three classes"])
+def test_ridge_folds_solved_together_equal_separate_fits(kind):
+    truth = np.random.default_rng(0).normal(0, 0.3, (56, 2 if kind == "three classes" else 1))
+    data = datasets.make_bags(90, truth, pooling=Mean(), rng=1)
+    endog, bags = data["label"].to_numpy(), data["bag"].to_numpy()
+    exog = np.column_stack([np.ones(len(data)), data.iloc[:, 2:] + 1])
+    exog = sparse.csr_array(exog) if kind == "sparse" else exog
+    weights, offset = np.ones(len(data)), np.zeros(len(data))
+    if kind == "offset and weights":
+        weights, offset = 1.0 + bags % 3, np.sin(np.arange(len(data)))
+
+    def model(weights):
+        maker = MIMNLogit if kind == "three classes" else MILogit
+        return maker(endog, exog, bags, pooling=Aggregate(1), offset=offset, freq_weights=weights)
+
+    whole, masks = model(weights), [np.arange(90) % 3 == fold for fold in range(3)]
+    problem, alphas = Penalized.of(whole._likelihood, 0, True), np.array([3.0, 1.0, 0.3])
+    assert folds_go_together(problem)
+    *_, found = held_out_losses(problem, Block.of(whole._rows).outcome, masks, alphas, 1e-7)
+    for mask, loss in zip(masks, found, strict=True):
+        train, test = model(weights * ~mask[bags]), model(weights * mask[bags])
+        expected = -test.loglike(train.fit_regularized(0.3, L1_wt=0).params) / test.nobs
+        assert loss == pytest.approx(expected, abs=1e-5)
 
 
 def test_choices_of_alpha_find_the_true_terms(model):

@@ -157,7 +157,7 @@ def test_a_local_function_is_asked_for_and_an_imported_one_returns(binary, tmp_p
     fit = MILogit.from_formula(text, binary, bags="bag", eval_env=names | {"expit": expit}).fit()
     fit.save(path := tmp_path / "fit")
     pd.testing.assert_series_equal(load(path).predict(), fit.predict())
-    with pytest.raises(ValueError, match="eval_env={'squashed': squashed}"):
+    with pytest.raises(ValueError, match=r"eval_env=\{'squashed': squashed\}"):
         load(path).predict(binary)
     loaded = load(path, eval_env={"squashed": squashed})
     pd.testing.assert_series_equal(loaded.predict(binary), fit.predict())

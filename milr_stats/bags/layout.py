@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from milr_stats._support import Array
 
@@ -39,6 +40,13 @@ class Layout:
     def singletons(self) -> bool:
         """Whether every bag holds one instance."""
         return self.n_rows == self.n_bags
+
+    @cached_property
+    def membership(self) -> sparse.csr_array:
+        """Marks each bag's rows, shape (n_bags, n_rows)."""
+        index = np.int32 if self.n_rows < 2**31 else np.int64
+        parts = np.arange(self.n_rows, dtype=index), self.bounds.astype(index)
+        return sparse.csr_array((np.ones(self.n_rows, bool), *parts), (self.n_bags, self.n_rows))
 
     def sum(self, values: Array) -> Array:
         return self._reduce(np.add, values)

@@ -18,6 +18,8 @@ from milr_stats.estimation.threads import map_in_order
 
 _DENSE_ROWS = 16_384
 _SPARSE_ROWS = 65_536
+# A bag of this many times the median size would cost a subsample more than it tells.
+_OUTSIZE = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,9 +136,14 @@ class LocalBlocks:
         return replace(self, blocks=[task(block) for block in self.blocks])
 
     def thinned(self, stride: int) -> LocalBlocks:
-        parts = [_thin(block, stride) for block in self.blocks]
-        if not parts:
+        if not self.blocks:
             return self
+        sizes = np.concatenate([block.layout.sizes for block in self.blocks])
+        # Random rather than every stride-th bag, which could fall in step with the data's order.
+        order = np.random.default_rng(0).permutation(len(sizes))
+        chosen = np.zeros(len(sizes), dtype=bool)
+        chosen[order[sizes[order] <= _OUTSIZE * np.median(sizes)][::stride]] = True
+        parts = [block.take(np.flatnonzero(chosen[block.bags])) for block in self.blocks]
         offsets = [part.offset for part in parts if part.offset is not None]
         whole = Block(
             stacked([part.rows for part in parts]),
@@ -146,15 +153,6 @@ class LocalBlocks:
             parts[0].shift,
         )
         return LocalBlocks.split(whole, self.n_logits)
-
-
-def _thin(block: Block, stride: int) -> Block:
-    # Random rather than every stride-th bag, which could fall in step with the data's order.
-    sizes = block.layout.sizes
-    order = np.random.default_rng(block.first).permutation(len(sizes))
-    ordinary = order[sizes[order] <= _SPARSE_ROWS]
-    chosen = (ordinary if len(ordinary) else order)[::stride]
-    return block.take(np.sort(chosen))
 
 
 def add_tuples(parts: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from enum import IntEnum
-from functools import cached_property
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -45,17 +44,20 @@ class BlockState:
         rule = Geometric() if self.layout.singletons else rule
         self.pooled = rule.pool(self.instance_logits, self.layout)
         self.coupled = self.pooled.slopes.ndim == 3
+        # Not cached_property: in Python 3.11 that takes one lock for all threads.
+        self._terms: LabelTerms | None = None
+        self._jacobians: list[Matrix] = [self.design] * self.n_logits * self.layout.singletons
 
-    @cached_property
+    @property
     def terms(self) -> LabelTerms:
-        return self.outcome.terms(self.pooled.logits)
+        self._terms = self._terms or self.outcome.terms(self.pooled.logits)
+        return self._terms
 
-    @cached_property
+    @property
     def jacobians(self) -> list[Matrix]:
         """For each bag logit, its slopes in the coefficients of `span`: a row a bag."""
-        if self.layout.singletons:
-            return [self.design] * self.n_logits
-        return self.bag_sums(self.pooled.slopes)
+        self._jacobians = self._jacobians or self.bag_sums(self.pooled.slopes)
+        return self._jacobians
 
     def span(self, logit: int) -> slice:
         """Return the coefficients on which a bag logit depends."""

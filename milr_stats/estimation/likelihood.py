@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from milr_stats._support import Array
+from milr_stats.bags.layout import Layout
 from milr_stats.estimation.basis import Basis
 from milr_stats.estimation.blocks import Block, Blocks, LocalBlocks
 from milr_stats.estimation.derivatives import BlockState, Level
 from milr_stats.estimation.moments import Moments, measure
-from milr_stats.estimation.products import cross_product, dense
+from milr_stats.estimation.outcome import Outcome
+from milr_stats.estimation.products import Copies, cross_product, dense
 from milr_stats.pooling import Rule
 
 # A design up to this many cells is centred once; a larger one on use, and only if it must be.
@@ -167,6 +169,15 @@ class Likelihood:
         blocks = self.summands.transform(partial(_columns, columns=columns))
         return replace(self, blocks=blocks, basis=basis)
 
+    def copies(self, weights: Array) -> Likelihood:
+        """Return a sum of copies, each with a row of `weights` and parameters of its own.
+
+        Within a class, the parameters go copy by copy. It is fit for values and scores only.
+        """
+        scale = np.tile(self.basis.scale, len(weights))
+        blocks = self.summands.transform(partial(_copies, weights=weights))
+        return replace(self, blocks=blocks, basis=Basis(scale, np.zeros_like(scale)))
+
     def intercept_only(self) -> Likelihood:
         """Return the null model: the same rule, offset, weights and assay."""
         ones = self.blocks.transform(_ones, keep=True)
@@ -193,6 +204,15 @@ def _columns(block: Block, columns: Array) -> Block:
     rows = rows.take(columns, axis=1) if isinstance(rows, np.ndarray) else rows[:, columns]
     return replace(
         block, rows=rows if block.shift is None else rows - block.shift[columns], shift=None
+    )
+
+
+def _copies(block: Block, weights: Array) -> Block:
+    return Block(
+        Copies(block.design(), len(weights)),
+        Layout(np.tile(block.layout.sizes, len(weights))),
+        Outcome.joined([replace(block.outcome, weights=row[block.bags]) for row in weights]),
+        None if block.offset is None else np.tile(block.offset, len(weights)),
     )
 
 

@@ -19,7 +19,7 @@ MAXITER = 200
 _SMALLEST_STEP = 2e-9
 _FIRST_RADIUS = 4.0
 _NO_GAIN = 1e-11
-_NEARLY_THERE = 1e-6
+_NEARLY_THERE = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,9 +61,7 @@ def newton(
             break
         last_size = size
         # The instances' curvature is the costly part, and hardly changes in the last steps.
-        level = (
-            Level.EXPECTED if concave and gain < _NEARLY_THERE and size < 1e-4 else Level.OBSERVED
-        )
+        level = Level.EXPECTED if concave and size < _NEARLY_THERE else Level.OBSERVED
         longest = min(1.0, radius / size)
         found = _line_search(objective, theta, point, step, gain, longest, level)
         if found is None:

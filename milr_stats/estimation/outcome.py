@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, log_expit
+from scipy.special import log_expit
 
 from milr_stats._support import Array
 from milr_stats.pooling.rule import log_probabilities
@@ -58,8 +58,12 @@ class Outcome:
             return self._assay_terms(logits)
         if len(logits) == 1:
             margins = self._signs * logits
-            wrong = expit(-margins)
-            return LabelTerms(log_expit(margins[0]), self._signs * wrong, wrong * expit(margins))
+            odds = np.exp(-np.abs(margins))
+            likelier = 1 / (1 + odds)
+            rarer = odds * likelier
+            loglike = np.minimum(margins, 0) - np.log1p(odds)
+            wrong = np.where(margins > 0, rarer, likelier)
+            return LabelTerms(loglike[0], self._signs * wrong, rarer * likelier)
         log_p = log_probabilities(logits)
         observed = self.labels, np.arange(len(self.labels))
         residual = -np.exp(log_p)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from copy import copy
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -17,6 +18,13 @@ Matrix: TypeAlias = Any
 _CHUNK_ROWS = 2048
 
 
+class Copies(NamedTuple):
+    """A block-diagonal design that repeats one matrix. It serves for values and scores only."""
+
+    design: Matrix
+    n_copies: int
+
+
 def dense(matrix: Matrix) -> Array:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
@@ -25,11 +33,17 @@ def row_products(coefficients: Array, design: Matrix) -> Array:
     """Return coefficients @ designᵀ, shape (K, n_rows), without transposing a sparse design."""
     if isinstance(design, np.ndarray):
         return coefficients @ design.T
+    if isinstance(design, Copies):
+        apart = coefficients.reshape(len(coefficients) * design.n_copies, -1)
+        return row_products(apart, design.design).reshape(len(coefficients), -1)
     return np.ascontiguousarray((design @ coefficients.T).T)
 
 
 def column_products(weights: Array, design: Matrix) -> Array:
     """Return weights @ design, shape (K, n_columns)."""
+    if isinstance(design, Copies):
+        apart = weights.reshape(len(weights) * design.n_copies, -1)
+        return column_products(apart, design.design).reshape(len(weights), -1)
     return weights @ design if isinstance(design, np.ndarray) else (design.T @ weights.T).T
 
 
@@ -44,8 +58,10 @@ def bag_sums(design: Matrix, layout: Layout, weights: Array) -> Matrix:
     """Return each bag's weighted sum of rows, shape (n_bags, n_columns)."""
     if layout.singletons:
         return scale_rows(design, weights)
-    parts = (np.ascontiguousarray(weights), np.arange(layout.n_rows), layout.bounds)
-    return sparse.csr_array(parts, shape=(layout.n_bags, layout.n_rows)) @ design
+    # Building a sparse matrix anew takes longer than a small product does.
+    summing = copy(layout.membership)
+    summing.data = np.ascontiguousarray(weights, dtype=float)
+    return summing @ design
 
 
 def cross_product(left: Matrix, weights: Array, right: Matrix | None = None) -> Array:

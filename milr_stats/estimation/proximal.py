@@ -5,16 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
-from scipy import optimize
 from scipy.linalg import lapack
 
 from milr_stats._support import Array
-from milr_stats.estimation.basis import Basis
 from milr_stats.estimation.derivatives import Level
 from milr_stats.estimation.likelihood import Likelihood, Point
 from milr_stats.estimation.newton import Estimate, newton
 from milr_stats.estimation.objective import Objective
 from milr_stats.estimation.penalty import Penalty
+from milr_stats.estimation.quasi_newton import centring, quasi_newton
 from milr_stats.estimation.threads import serial_blas
 
 #: Tolerances on the optimality conditions, per bag: for a result, and for a cross-validation fit.
@@ -37,7 +36,7 @@ def solve(
     if len(start) <= NARROW:
         found = newton(objective, start, maxiter, tol=tol**2 * likelihood.moments.nobs)
     else:
-        found = _quasi_newton(likelihood, penalty, start, tol, maxiter)
+        found = quasi_newton(likelihood, centring(likelihood), penalty, start, tol, maxiter)
         if tol < ROUGH and len(start) <= _MOST_NEWTON_PARAMS:
             found = newton(objective, found.theta, maxiter)
     return replace(found, theta=np.where(penalty.idle, 0, found.theta))
@@ -51,7 +50,7 @@ def _worst_violation(penalty: Penalty, theta: Array, score: Array, nobs: float) 
 def _proximal_newton(
     likelihood: Likelihood, penalty: Penalty, theta: Array, tol: float, maxiter: int
 ) -> Estimate:
-    nobs, centred = likelihood.moments.nobs, _centring(likelihood)
+    nobs, centred = likelihood.moments.nobs, centring(likelihood)
     point = likelihood.evaluate(theta, Level.SCORE)
     value = point.value - penalty.value(theta)
     for iteration in range(maxiter + 1):
@@ -61,7 +60,7 @@ def _proximal_newton(
             break
         active = _active_set(penalty, theta, pull)
         if len(active) > _MOST_NEWTON_PARAMS:
-            return _quasi_newton(likelihood, penalty, theta, tol, maxiter)
+            return quasi_newton(likelihood, centring(likelihood), penalty, theta, tol, maxiter)
         curvature = _curvature(likelihood, penalty, theta, active)
         smooth_score = (point.score - penalty.l2 * theta)[active]
         step = np.zeros_like(theta)
@@ -130,47 +129,3 @@ def _lasso_quadratic(curvature: Array, score: Array, l1: Array, start: Array) ->
         entering = urge.argmax()
         inside[entering], signs[entering] = True, np.sign(pull[entering])
     return x
-
-
-def _centring(likelihood: Likelihood) -> Basis:
-    """Centre what the design leaves uncentred, so that its storage does not steer the climb."""
-    basis = likelihood.basis
-    means = (likelihood.moments.mean - basis.shift) / basis.scale
-    means *= likelihood.is_slope[: len(means)]
-    return Basis(np.ones_like(means), means, basis.intercept, np.sign(basis.level))
-
-
-def _quasi_newton(
-    likelihood: Likelihood, penalty: Penalty, start: Array, tol: float, maxiter: int
-) -> Estimate:
-    """L-BFGS-B. Under an L1 term each parameter is split in two, so that zeros stay exact."""
-    nobs, size = likelihood.moments.nobs, len(start)
-    unit = np.where(penalty.idle, 0, np.sqrt(nobs / (penalty.spread + penalty.l2)))
-    split, centred = bool(penalty.l1.any()), _centring(likelihood)
-
-    def to_theta(x: Array) -> Array:
-        return centred.to_params(unit * (x[:size] - x[size:] if split else x))
-
-    def loss(x: Array) -> tuple[float, Array]:
-        theta = to_theta(x)
-        point = likelihood.evaluate(theta, Level.SCORE)
-        value = penalty.l2 @ theta**2 / 2 - point.value
-        gradient = unit * centred.gradient_in_theta(penalty.l2 * theta - point.score)
-        if split:
-            cost = np.tile(unit * penalty.l1, 2)
-            value, gradient = value + cost @ x, cost + np.concatenate([gradient, -gradient])
-        return value / nobs, gradient / nobs
-
-    x = np.divide(centred.to_theta(start), unit, out=np.zeros(size), where=unit > 0)
-    found = optimize.minimize(
-        loss,
-        np.maximum(np.concatenate([x, -x]), 0) if split else x,
-        jac=True,
-        method="L-BFGS-B",
-        bounds=optimize.Bounds(0, np.inf) if split else None,
-        options={"gtol": tol, "ftol": 0, "maxiter": 10 * maxiter},
-    )
-    # Rounding in the value stops the line search at a gradient near 1e-8.
-    slack = np.where(found.x > 0, found.jac, np.minimum(found.jac, 0)) if split else found.jac
-    converged = bool(np.abs(slack).max() <= max(tol, 1e-6))
-    return Estimate(to_theta(found.x), Point(-found.fun * nobs), converged, found.nit)

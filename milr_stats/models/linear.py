@@ -222,7 +222,8 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         start_params : array_like, shape (n_params,), optional
         maxiter : int, optional
         n_jobs : int, optional
-            Processes for the folds, as in joblib.
+            Processes for the folds, as in joblib. A ridge fit of more than 50 parameters solves
+            all its folds together instead.
         progress : bool, optional
             Show a bar; by default only when the folds are slow.
         rng : int or Generator, optional

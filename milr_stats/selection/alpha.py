@@ -2,36 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from milr_stats._support import Array, run_tasks
+from milr_stats._support import Array, run_tasks, with_progress
 from milr_stats.estimation.derivatives import Level
 from milr_stats.estimation.outcome import Outcome
 from milr_stats.estimation.proximal import FINAL, ROUGH
 from milr_stats.estimation.threads import serial_blas
+from milr_stats.selection.held_out import folds_go_together, held_out_losses
 from milr_stats.selection.path import MOST_TRACED, Penalized
 
 
-def held_out_logits(
-    problem: Penalized, weights: Array, held_out: Array, alphas: Array, tol: float = ROUGH
-) -> Iterator[Array]:
-    """Yield, for each alpha, the logits of the held-out bags from a fit to the others."""
-    training = problem.reweighted(weights * ~held_out)
-    for found in training.follow(alphas, tol):
-        yield training.likelihood.bag_logits(found.theta)[:, held_out]
-
-
 @serial_blas()
-def _fold_losses(problem: Penalized, outcome: Outcome, alphas: Array, held_out: Array) -> Array:
-    test = outcome.take(held_out)
-    path = held_out_logits(problem, outcome.weights, held_out, alphas)
-    return np.array(
-        [-np.average(test.terms(logits).loglike, weights=test.weights) for logits in path]
-    )
+def _fold_losses(
+    problem: Penalized, outcome: Outcome, alphas: Array, progress: bool | None, masks: list[Array]
+) -> Array:
+    path = held_out_losses(problem, outcome, masks, alphas, ROUGH)
+    return np.transpose(list(with_progress(path, "Alphas", len(alphas), progress)))
 
 
 @serial_blas()
@@ -72,7 +62,11 @@ def cv_columns(
     """Add the mean held-out log loss for a bag, and its standard error over the folds."""
     masks = [folds == fold for fold in range(folds.max() + 1)]
     task = partial(_fold_losses, problem, outcome, table.index.to_numpy())
-    losses = np.array(run_tasks(task, masks, n_jobs=n_jobs, progress=progress, title="Folds"))
+    if folds_go_together(problem):
+        losses = task(progress, masks)
+    else:
+        apart, task = [[mask] for mask in masks], partial(task, False)
+        losses = np.vstack(run_tasks(task, apart, n_jobs=n_jobs, progress=progress, title="Folds"))
     mass = [outcome.weights[mask].sum() for mask in masks]
     mean = np.average(losses, axis=0, weights=mass)
     variance = np.average((losses - mean) ** 2, axis=0, weights=mass)

@@ -6,8 +6,8 @@ import numpy as np
 
 from milr_stats._support import Array
 from milr_stats.estimation.outcome import Outcome
-from milr_stats.selection.alpha import held_out_logits
 from milr_stats.selection.folds import weighted_folds
+from milr_stats.selection.held_out import held_out_losses
 from milr_stats.selection.path import Penalized
 
 #: Alphas for features whose variances sum to about one.
@@ -29,11 +29,10 @@ def tuning_folds(outcome: Outcome, rng: np.random.Generator) -> list[Array]:
 
 def ridge_losses(problem: Penalized, outcome: Outcome, masks: list[Array], alphas: Array) -> Array:
     """Return the mean held-out log loss at each alpha; infinite once it has clearly turned up."""
-    test = Outcome.joined([outcome.take(mask) for mask in masks])
-    paths = [held_out_logits(problem, outcome.weights, mask, alphas, TUNING_TOL) for mask in masks]
+    mass = [outcome.weights[mask].sum() for mask in masks]
     losses = np.full(len(alphas), np.inf)
-    for at, parts in enumerate(zip(*paths, strict=True)):
-        losses[at] = -np.average(test.terms(np.hstack(parts)).loglike, weights=test.weights)
+    for at, by_fold in enumerate(held_out_losses(problem, outcome, masks, alphas, TUNING_TOL)):
+        losses[at] = np.average(by_fold, weights=mass)
         if losses[at] > losses.min() + _TURNED:
             break
     return losses
