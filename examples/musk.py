@@ -22,6 +22,6 @@ print(instances[instances["key"]].nlargest(5, "logit").round(3))
 
 # The penalty is chosen inside each training fold.
 wide = MILogit.from_formula("label ~ .", musk, bags="bag")
-held_out = cross_validate(wide, alpha="cv", L1_wt=0, n_folds=10, progress=False)
+held_out = cross_validate(wide, alpha="cv", L1_wt=0, n_alphas=10, n_folds=10)
 print("\nRidge on all 166 features, 10-fold cross-validation:")
 print(held_out.scores.round(3).to_string(index=False))
