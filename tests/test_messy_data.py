@@ -240,3 +240,8 @@ def test_bad_arguments_are_named(binary, fit):
         fit_of(binary, freq_weights=-1)
     with pytest.raises(ValueError, match="conflicting freq_weights"):
         fit_of(binary, freq_weights="x1")
+
+
+def test_new_rows_without_bag_ids_are_pointed_to_instance_predictions(fit, binary):
+    with pytest.raises(ValueError, match=r"no column 'bag'.*which='instance'"):
+        fit.predict(binary.drop(columns="bag"))

@@ -170,3 +170,13 @@ def test_bad_input(multinomial):
         )
     with pytest.raises(ValueError, match="MIMNLogit"):
         MILogit.from_formula("y ~ x1", multinomial, bags="bag")
+
+
+def test_the_summary_says_when_the_baseline_changes_the_model(multinomial):
+    def says_so(**options):
+        fit = MIMNLogit.from_formula("y ~ x1", multinomial, **options).fit()
+        return "needs no key instance" in " ".join(str(fit.summary()).split())
+
+    assert says_so(bags="bag")
+    assert not says_so(bags="bag", pooling=Geometric())
+    assert not says_so()

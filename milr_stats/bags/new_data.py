@@ -96,6 +96,11 @@ class NewData:
         if spec.design is not None:
             frame = as_frame(self.exog)
             spec.design.check_usable(frame)
+            if isinstance(bags, str) and bags not in frame.columns:
+                raise ValueError(
+                    f"The data have no column {bags!r} for bags. Add it or pass bags=. For rows "
+                    "on their own, use get_prediction(data, which='instance')."
+                )
             rows = Rows.of(len(frame), frame.index, frame, bags)
             used = (
                 np.ones(len(frame), dtype=bool) if bags is None else ~empty_rows(frame, rows, False)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from milr_stats._support import counted
 from milr_stats.models.report import Content
+from milr_stats.pooling import Aggregate
 
 # Wald intervals reach their level at about 300 bags, and 10 of the rarest class a column.
 _ENOUGH_BAGS, _ENOUGH_A_COLUMN = 300, 10
@@ -47,6 +48,11 @@ def _describe(results: Any, method: str) -> tuple[dict[str, str], dict[str, str]
     }
     left["Rows dropped"] = f"{census.dropped_rows}"
     notes = [results._ending.trouble] if results._ending.trouble else []
+    if not classes.binary and isinstance(model.pooling, Aggregate) and census.largest_bag > 1:
+        notes.append(
+            f"The baseline, {classes.baseline}, is the one class that needs no key instance. "
+            "Another baseline= is a different model."
+        )
     if census.dropped_rows:
         notes.append(
             f"Missing values: {counted(census.dropped_rows, 'row')} dropped, and with them "

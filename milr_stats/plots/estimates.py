@@ -113,7 +113,11 @@ def profile_p(profile: Any, *, ax: Any = None) -> Any:
     ax, table = axes(ax), profile.table
     ax.semilogx(table.index, table["llf"], "o-", markersize=4)
     ax.plot(profile.best_p, profile.llf, "D", color="C3", label=f"best p = {profile.best_p:.3g}")
-    cutoff = profile.llf - stats.chi2.isf(profile.alpha, 1) / 2
+    drop = stats.chi2.isf(profile.alpha, 1) / 2
+    cutoff = profile.llf - drop
+    # Hopeless values of p would flatten the part that matters.
+    if table["llf"].min() < profile.llf - 8 * drop:
+        ax.set_ylim(profile.llf - 8 * drop, profile.llf + drop / 2)
     ax.axhline(cutoff, **GUIDE, label=f"{100 * (1 - profile.alpha):g}% interval: above this line")
     ax.set(xlabel="p", ylabel="Log-likelihood")
     ax.legend()
