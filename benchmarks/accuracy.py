@@ -1,6 +1,6 @@
 """Cross-validated accuracy on the field's benchmark sets, with fixed folds.
 
-Usage: python benchmarks/accuracy.py [--repeats N] [--methods TEXT ...] [--sets TEXT] [--table]
+Usage: python benchmarks/accuracy.py [--repeats N] [--methods TEXT...] [--sets TEXT...] [--table]
 
 MILR_STATS_DATA names the folder that holds benchmarks/; docs/benchmarks.md describes it. Each
 finished repeat is kept in benchmarks/results/, so a run can be stopped and resumed.
@@ -24,7 +24,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
-from milr_stats import Aggregate, Geometric, Mean, MILogit, MIMNLogit, NoisyOr, Softmax, io
+from milr_stats import Aggregate, Geometric, Mean, MILogit, NoisyOr, Softmax, io
+from milr_stats.estimation.objective import Objective
+from milr_stats.estimation.other_solvers import quasi_newton_simplex
 from milr_stats.sklearn import MILClassifier
 
 RESULTS = Path(__file__).parent / "results" / "accuracy"
@@ -41,9 +43,13 @@ def folder() -> Path:
 # and, if it has them, each test bag's key instance.
 
 
-def classifier(kernel, train, test):
-    fitted = MILClassifier(kernel).fit(*train)
+def classifier(kernel, train, test, rule=None):
+    fitted = MILClassifier(kernel, pooling=rule).fit(*train)
     return fitted.predict(test), [scores.argmax() for scores in fitted.instance_scores(test)]
+
+
+def ridge(rule):
+    return partial(classifier, "linear", rule=rule)
 
 
 def long_design(bags, make_sparse):
@@ -52,31 +58,17 @@ def long_design(bags, make_sparse):
     return sparse.csr_array(rows) if make_sparse else rows, ids
 
 
-def linear(rule, fit, train, test):
+def paper(train, test):
+    """The paper's solver, run directly: fit() refuses more parameters than bags."""
     bags, labels = train
     make_sparse = np.mean(np.vstack(bags) != 0) < 0.1
     exog, ids = long_design(bags, make_sparse)
-    model = (MILogit if labels.max() == 1 else MIMNLogit)(labels[ids], exog, ids, pooling=rule)
-    params, (exog, ids) = fit(model), long_design(test, make_sparse)
-    keys = None
-    if labels.max() == 1:
-        logits = pd.Series(exog @ np.asarray(params))
-        keys = logits.groupby(ids).agg(np.argmax).tolist()
-    return model.predict(params, exog, bags=ids, which="class").to_numpy(), keys
-
-
-def ridge(model):
-    return model.fit_regularized("cv", L1_wt=0, n_folds=3, n_alphas=8, progress=False).params
-
-
-def paper(model):
-    """The paper's solver, run directly: fit() refuses more parameters than bags."""
-    from milr_stats.estimation.objective import Objective
-    from milr_stats.estimation.other_solvers import quasi_newton_simplex
-
+    model = MILogit(labels[ids], exog, ids)
     likelihood = model._likelihood
     theta, _ = quasi_newton_simplex(Objective(likelihood), np.zeros(model.nparams), 100, 1e-4)
-    return likelihood.basis.to_params(theta)
+    params, (exog, ids) = likelihood.basis.to_params(theta), long_design(test, make_sparse)
+    keys = pd.Series(exog @ params).groupby(ids).agg(np.argmax).tolist()
+    return model.predict(params, exog, bags=ids, which="class").to_numpy(), keys
 
 
 def summaries(train_bags, test_bags, statistics):
@@ -115,12 +107,12 @@ def in_weka(name, train, test):
 METHODS = {
     "MILClassifier()": (partial(classifier, "auto"), 3, True),
     'MILClassifier(kernel="linear")': (partial(classifier, "linear"), 3, True),
-    "Aggregate(p=5), ridge": (partial(linear, Aggregate(), ridge), 3, True),
-    "Aggregate(p=5), paper's solver": (partial(linear, Aggregate(), paper), 3, False),
-    "Geometric, ridge": (partial(linear, Geometric(), ridge), 3, True),
-    "NoisyOr, ridge": (partial(linear, NoisyOr(), ridge), 3, False),
-    "Mean, ridge": (partial(linear, Mean(), ridge), 3, False),
-    "Softmax(3), ridge": (partial(linear, Softmax(3), ridge), 3, False),
+    "Aggregate(p=5), ridge": (ridge(Aggregate()), 3, True),
+    "Aggregate(p=5), paper's solver": (paper, 3, False),
+    "Geometric, ridge": (ridge(Geometric()), 3, True),
+    "NoisyOr, ridge": (ridge(NoisyOr()), 3, False),
+    "Mean, ridge": (ridge(Mean()), 3, False),
+    "Softmax(3), ridge": (ridge(Softmax(3)), 3, False),
     "Logit on bag means": (logit_on_means, 10, True),
     "RBF SVM on mean, min, max": (svm, 3, True),
 } | {
@@ -216,7 +208,7 @@ def main() -> None:
     parser.add_argument(
         "--methods", nargs="+", default=[""], help="those whose names have this text"
     )
-    parser.add_argument("--sets", default="", help="those whose names have this text")
+    parser.add_argument("--sets", nargs="+", default=[""], help="those whose names have this text")
     parser.add_argument("--jobs", type=int, default=-1)
     parser.add_argument("--table", action="store_true", help="only print what is finished")
     options = parser.parse_args()
@@ -232,7 +224,8 @@ def main() -> None:
         for method, (_, repeats, multiclass) in METHODS.items()
         for repeat in range(options.repeats or repeats)
         for name in [*CLASSIC, *news, *["corel20"] * multiclass]
-        if any(text in method for text in options.methods) and options.sets in name
+        if any(text in method for text in options.methods)
+        and any(text in name for text in options.sets)
     ]
     if not options.table:
         pending = [task for task in tasks if not task[-1].exists()]

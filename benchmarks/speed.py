@@ -80,7 +80,7 @@ def weka_milr(repeats):
     endog, exog, ids = arrays(10_000, np.r_[-3.5, SLOPES], pooling=NoisyOr())
     bags, labels = np.split(exog[:, 1:], 10_000), endog[::10]
     printed = [
-        weka.run("MILR", (bags, labels), (bags[:2], labels[:2]), ["-v"], 3600)
+        weka.run("MILR", (bags, labels), (bags[:2], labels[:2]), [], 3600)
         for _ in range(min(repeats, 3))
     ]
     other = np.median([float(re.search(r"build model: ([\d.]+)", p)[1]) for p in printed])
@@ -175,7 +175,7 @@ def sparse_ridge(_):
     labels = (rng.random(len(logits)) < expit(logits.max(axis=1))).repeat(10)
 
     def work():
-        assert MILogit(labels, exog, np.arange(n_rows) // 10).fit_regularized(0.1, 0).converged
+        assert MILogit(labels, exog, np.arange(n_rows) // 10).fit_regularized(10, 0).converged
 
     size = exog.data.nbytes + exog.indices.nbytes
     return (

@@ -169,6 +169,16 @@ def test_ridge_folds_solved_together_equal_separate_fits(kind):
         assert loss == pytest.approx(expected, abs=1e-5)
 
 
+def test_a_column_that_hardly_varies_in_a_fold_does_not_stall_the_solver():
+    data = datasets.make_bags(80, np.r_[-2, 1, np.zeros(55)], rng=2)
+    for bag in range(10):
+        data[f"x{bag + 2}"] = (data["bag"] == bag) + 1e-6 * data[f"x{bag + 2}"]
+    model = MILogit.from_formula("label ~ .", data, bags="bag", pooling=Aggregate(1))
+    fold = Penalized.of(model._likelihood, 0, True).reweighted(1.0 * (np.arange(80) >= 10))
+    (found,) = fold.follow([0.1], 1e-5)
+    assert found.converged and found.iterations < 100
+
+
 def test_choices_of_alpha_find_the_true_terms(model):
     least, sparing = (
         model.fit_regularized(cv_rule=r, n_folds=5, n_alphas=20) for r in ("min", "1se")

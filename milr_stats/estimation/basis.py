@@ -28,7 +28,7 @@ class Basis:
 
     def _move_intercept(self, values: Array, sign: int) -> Array:
         if self.intercept is not None:
-            values[..., self.intercept] += sign * (values @ self.shift) / self.level
+            values[..., self.intercept] += sign * (values * self.shift).sum(-1) / self.level
         return values
 
     def _move_slopes(self, values: Array, sign: int) -> Array:

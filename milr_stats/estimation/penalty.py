@@ -16,13 +16,15 @@ class Penalty:
     """Σ l1 |θ| + ½ Σ l2 θ², on the scale of the log-likelihood summed over bags.
 
     `spread` is a guess at the likelihood's curvature in each parameter. `idle` marks constant
-    columns beside an intercept, whose coefficients are zero.
+    columns beside an intercept, whose coefficients are zero. `means` are those of the slopes'
+    columns, over the bags that are fitted.
     """
 
     l1: Array
     l2: Array
     spread: Array
     idle: Array
+    means: Array
 
     def value(self, theta: Array) -> float:
         return float(self.l1 @ np.abs(theta) + self.l2 @ theta**2 / 2)
@@ -44,6 +46,7 @@ class ElasticNet:
     factors: Array
     spread: Array
     idle: Array
+    means: Array
     nobs: float
 
     @classmethod
@@ -60,14 +63,17 @@ class ElasticNet:
         is_slope = likelihood.is_slope
         factors = is_slope * (sd if standardize else 1) / likelihood.scale
         spread = 0.1 * moments.nobs * np.where(sd > 0, sd / likelihood.scale, 1) ** 2
-        return cls(l1_weight, standardize, factors, spread, is_slope & (sd == 0), moments.nobs)
+        means = np.tile(moments.mean - likelihood.basis.shift, likelihood.n_logits)
+        idle, means = is_slope & (sd == 0), is_slope * means / likelihood.scale
+        return cls(l1_weight, standardize, factors, spread, idle, means, moments.nobs)
 
     def at(self, alpha: float) -> Penalty:
         strength = alpha * self.nobs
         l2 = strength * (1 - self.l1_weight) * self.factors**2
         # Any penalty holds an idle coefficient at zero, and this one is well conditioned.
         l2 = np.where(self.idle, self.nobs, l2)
-        return Penalty(strength * self.l1_weight * self.factors, l2, self.spread, self.idle)
+        l1 = strength * self.l1_weight * self.factors
+        return Penalty(l1, l2, self.spread, self.idle, self.means)
 
     def entry_alpha(self, null_score: Array) -> float:
         """Return the alpha below which a pure lasso leaves the null model."""

@@ -36,7 +36,9 @@ def solve(
     if len(start) <= NARROW:
         found = newton(objective, start, maxiter, tol=tol**2 * likelihood.moments.nobs)
     else:
-        found = quasi_newton(likelihood, centring(likelihood), penalty, start, tol, maxiter)
+        found = quasi_newton(
+            likelihood, centring(likelihood.basis, penalty), penalty, start, tol, maxiter
+        )
         if tol < ROUGH and len(start) <= _MOST_NEWTON_PARAMS:
             found = newton(objective, found.theta, maxiter)
     return replace(found, theta=np.where(penalty.idle, 0, found.theta))
@@ -50,7 +52,7 @@ def _worst_violation(penalty: Penalty, theta: Array, score: Array, nobs: float) 
 def _proximal_newton(
     likelihood: Likelihood, penalty: Penalty, theta: Array, tol: float, maxiter: int
 ) -> Estimate:
-    nobs, centred = likelihood.moments.nobs, centring(likelihood)
+    nobs, centred = likelihood.moments.nobs, centring(likelihood.basis, penalty)
     point = likelihood.evaluate(theta, Level.SCORE)
     value = point.value - penalty.value(theta)
     for iteration in range(maxiter + 1):
@@ -60,7 +62,9 @@ def _proximal_newton(
             break
         active = _active_set(penalty, theta, pull)
         if len(active) > _MOST_NEWTON_PARAMS:
-            return quasi_newton(likelihood, centring(likelihood), penalty, theta, tol, maxiter)
+            return quasi_newton(
+                likelihood, centring(likelihood.basis, penalty), penalty, theta, tol, maxiter
+            )
         curvature = _curvature(likelihood, penalty, theta, active)
         smooth_score = (point.score - penalty.l2 * theta)[active]
         step = np.zeros_like(theta)

@@ -13,12 +13,10 @@ from milr_stats.estimation.newton import Estimate
 from milr_stats.estimation.penalty import Penalty
 
 
-def centring(likelihood: Likelihood) -> Basis:
-    """Centre what the design leaves uncentred, so that its storage does not steer the climb."""
-    basis = likelihood.basis
-    means = (likelihood.moments.mean - basis.shift) / basis.scale
-    means *= likelihood.is_slope[: len(means)]
-    return Basis(np.ones_like(means), means, basis.intercept, np.sign(basis.level))
+def centring(basis: Basis, penalty: Penalty) -> Basis:
+    """Centre the columns on the fitted bags, or one that is rare there mimics the intercept."""
+    means = penalty.means.reshape(-1, len(basis.scale))
+    return Basis(np.ones_like(basis.scale), means, basis.intercept, np.sign(basis.level))
 
 
 def quasi_newton(

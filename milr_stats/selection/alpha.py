@@ -28,7 +28,9 @@ def _fold_losses(
 def trace_path(problem: Penalized, alphas: Array) -> tuple[Array, pd.DataFrame]:
     """Return `theta` at each alpha, and a table of the fits."""
     likelihood = problem.likelihood
-    thetas = np.array([found.theta for found in problem.follow(alphas, 100 * FINAL)])
+    # More digits would double the time of a wide ridge; the chosen fit is refined in any case.
+    tol = ROUGH if folds_go_together(problem) else 100 * FINAL
+    thetas = np.array([found.theta for found in problem.follow(alphas, tol)])
     table = {
         "llf": [likelihood.evaluate(theta, Level.VALUE).value for theta in thetas],
         "n_nonzero": np.count_nonzero(thetas[:, likelihood.is_slope], axis=1),

@@ -42,7 +42,7 @@ def _joint_path(
     problem: Penalized, folds: list[Penalized], weights: Array, alphas: Array, tol: float
 ) -> Iterator[list[Array]]:
     likelihood = problem.likelihood
-    joint, centred = likelihood.copies(weights), centring(likelihood)
+    joint = likelihood.copies(weights)
 
     def interleaved(parts: Sequence[Array]) -> Array:
         return np.hstack([part.reshape(likelihood.n_logits, -1) for part in parts]).ravel()
@@ -51,6 +51,7 @@ def _joint_path(
     for alpha in alphas:
         parts = zip(*(astuple(fold.net.at(alpha)) for fold in folds), strict=True)
         penalty = Penalty(*map(interleaved, parts))
+        centred = centring(likelihood.basis, penalty)
         # Alphas fall by a constant factor, so the last move foretells the next.
         start, last = theta + (theta - last), theta
         theta = quasi_newton(joint, centred, penalty, start, tol, MAXITER).theta

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -38,6 +38,7 @@ class Penalized:
         """Return the problem on part of the bags. The columns' scales are learnt there afresh."""
         likelihood = self.likelihood.with_outcome(weights=weights)
         moments = measure(likelihood.blocks, likelihood.n_logits)
+        moments = replace(moments, mean=moments.mean + likelihood.basis.shift)
         net = ElasticNet.of(likelihood, self.net.l1_weight, self.net.standardize, moments)
         return Penalized(likelihood, net)
 
