@@ -175,14 +175,11 @@ def sparse_ridge(_):
     labels = (rng.random(len(logits)) < expit(logits.max(axis=1))).repeat(10)
 
     def work():
-        assert MILogit(labels, exog, np.arange(n_rows) // 10).fit_regularized(10, 0).converged
+        assert MILogit(labels, exog, np.arange(n_rows) // 10).fit_regularized(0.1, 0).converged
 
-    size = exog.data.nbytes + exog.indices.nbytes
-    return (
-        f"{(size + peak_bytes(work)) / 1e9:.2f} GB with the design, {seconds(work):.0f} s",
-        "",
-        "",
-    )
+    started = time.perf_counter()
+    peak = exog.data.nbytes + exog.indices.nbytes + peak_bytes(work)
+    return f"{peak / 1e9:.2f} GB with the design; {time.perf_counter() - started:.0f} s", "", ""
 
 
 def classifier(_):

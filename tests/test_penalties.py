@@ -179,6 +179,12 @@ def test_a_column_that_hardly_varies_in_a_fold_does_not_stall_the_solver():
     assert found.converged and found.iterations < 100
 
 
+def test_a_wide_ridge_climbs_higher_than_the_path_of_alphas_alone():
+    data = datasets.make_bags(300, np.r_[-2, np.full(150, 0.1)], bag_size=10, rng=0)
+    problem = Penalized.of(MILogit.from_formula("label ~ .", data, bags="bag")._likelihood, 0, True)
+    assert problem.fit(0.01, np.random.default_rng(0)).value > problem.approach(0.01).value + 1
+
+
 def test_choices_of_alpha_find_the_true_terms(model):
     least, sparing = (
         model.fit_regularized(cv_rule=r, n_folds=5, n_alphas=20) for r in ("min", "1se")

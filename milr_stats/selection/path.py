@@ -79,16 +79,27 @@ class Penalized:
         maxiter: int = MAXITER,
         start: Array | None = None,
     ) -> Estimate:
-        """Fit at one alpha: from `start` or down the path, and by restarts where they are cheap."""
+        """Fit at one alpha: from `start`, or else by as many routes as are cheap."""
         likelihood, penalty = self.likelihood, self.net.at(alpha)
         starts = [] if start is None else [start]
         if likelihood.n_params <= NARROW:
             smooth = Objective(likelihood, penalty.l2 + penalty.l1 / 10)
             starts.append(find_maximum(smooth, rng, maxiter=maxiter).theta)
+        elif start is None and not likelihood.is_linear and likelihood.rule.easier_rules():
+            starts.append(self._through_easier_rules(alpha))
         if start is None and (not starts or penalty.l1.any()):
             starts.insert(0, self.approach(alpha).theta)
         fits = [solve(likelihood, penalty, theta, FINAL, maxiter) for theta in starts]
         return max(fits, key=lambda fit: round(fit.value, 7))
+
+    def _through_easier_rules(self, alpha: float) -> Array:
+        """Under a sharp rule the path alone settles early on key instances, and ends lower."""
+        likelihood = self.likelihood
+        first, *later = (replace(likelihood, rule=rule) for rule in likelihood.rule.easier_rules())
+        theta = replace(self, likelihood=first).approach(alpha, 100 * ROUGH).theta
+        for stage in later:
+            theta = solve(stage, self.net.at(alpha), theta, 100 * ROUGH).theta
+        return theta
 
     def approach(self, alpha: float, tol: float = ROUGH) -> Estimate:
         """Return a rough fit at one alpha, reached in steps from the null model."""
