@@ -87,7 +87,7 @@ def weka_milr(repeats):
     ours = fitting(MILogit, endog, exog, ids, pooling=NoisyOr())
     mine = np.median([seconds(ours) for _ in range(repeats)])
     table = printed[0].partition("Coefficients")[2].partition("Odds Ratios")[0]
-    *slopes, intercept = map(float, re.findall(r"-?\d+\.?\d*(?:E-?\d+)?$", table, re.MULTILINE))
+    *slopes, intercept = (float(line.split()[-1]) for line in table.strip().splitlines()[2:])
     model = MILogit(endog, exog, ids, pooling=NoisyOr())
     lead = model.fit().llf - model.loglike([intercept, *slopes])
     return f"{mine:.3g} s", f"{other:.3g} s", f"{other / mine:.0f}× faster; llf {lead:+.1e}"
