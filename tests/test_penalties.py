@@ -185,6 +185,14 @@ def test_a_wide_ridge_climbs_higher_than_the_path_of_alphas_alone():
     assert problem.fit(0.01, np.random.default_rng(0)).value > problem.approach(0.01).value + 1
 
 
+def test_the_lasso_path_does_not_crawl_past_saddles():
+    model = MILogit.from_formula("label ~ .", datasets.load_musk2(), bags="bag")
+    folds = weighted_folds(model.endog, np.ones(102), 10, np.random.default_rng(0))
+    problem = Penalized.of(model._likelihood, 1, True)
+    path = problem.reweighted(1.0 * (folds != 1)).follow(problem.grid(50), 1e-5)
+    assert all(found.converged and found.iterations < 40 for found in path)
+
+
 def test_choices_of_alpha_find_the_true_terms(model):
     least, sparing = (
         model.fit_regularized(cv_rule=r, n_folds=5, n_alphas=20) for r in ("min", "1se")

@@ -22,6 +22,7 @@ FINAL, ROUGH = 1e-9, 1e-5
 NARROW = 50
 
 _MOST_NEWTON_PARAMS = 600
+_JITTER = 1e-9
 MAXITER = 300
 
 
@@ -97,14 +98,15 @@ def _active_set(penalty: Penalty, theta: Array, score: Array) -> Array:
 
 def _curvature(likelihood: Likelihood, penalty: Penalty, theta: Array, active: Array) -> Array:
     """Return a positive definite curvature on the active set: the true one where possible."""
-    expected, observed = likelihood.evaluate_some(theta, active, Level.OBSERVED)[2:]
+    observed = likelihood.evaluate_some(theta, active, Level.OBSERVED).observed
     # The jitter lets collinear columns share the active set.
-    ridge = np.diag(penalty.l2[active] + 1e-9 * penalty.spread[active])
-    for share in (0.0, 0.1, 0.3, 0.6, 1.0):
-        blend = observed + share * (expected - observed) + ridge
-        if not lapack.dpotrf(blend)[1]:
-            return blend
-    return blend + 1e-4 * np.diag(penalty.spread[active])
+    curvature = observed + np.diag(penalty.l2[active] + _JITTER * penalty.spread[active])
+    if not lapack.dpotrf(curvature)[1]:
+        return curvature
+    # Mirroring the negative curvatures leaves a saddle quickly, and keeps Newton's step elsewhere.
+    units = np.sqrt(np.outer(penalty.spread[active], penalty.spread[active]))
+    values, vectors = np.linalg.eigh(curvature / units)
+    return (vectors * np.maximum(np.abs(values), _JITTER)) @ vectors.T * units
 
 
 def _lasso_quadratic(curvature: Array, score: Array, l1: Array, start: Array) -> Array:
