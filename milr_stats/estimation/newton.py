@@ -37,9 +37,16 @@ class Estimate:
 
 
 def newton(
-    objective: Objective, start: Array, maxiter: int = MAXITER, tol: float = TIGHT
+    objective: Objective,
+    start: Array,
+    maxiter: int = MAXITER,
+    tol: float = TIGHT,
+    last_step: float = _SMALLEST_STEP,
 ) -> Estimate:
-    """Climb from `start`, with a step limit, a line search and a way off saddle points."""
+    """Climb from `start`, with a step limit, a line search and a way off saddle points.
+
+    A step no longer than `last_step` is taken unchecked, and ends the climb.
+    """
     theta = objective.feasible(start)
     point = objective.evaluate(theta, Level.OBSERVED)
     free = None if objective.constraint is None else objective.constraint.free
@@ -49,11 +56,11 @@ def newton(
     for iteration in range(maxiter + 1):
         step, concave = _direction(point, free)
         gain, size = float(point.score @ step), float(np.abs(step).max())
-        if gain <= tol or size <= _SMALLEST_STEP:
+        final = size <= (last_step if concave else _SMALLEST_STEP)
+        if gain <= tol or final:
             escape = None if concave else _escape(objective, theta, point, free)
             if escape is None:
-                polished = theta + step if size <= _SMALLEST_STEP else theta
-                return Estimate(polished, point, True, iteration)
+                return Estimate(theta + step if final else theta, point, True, iteration)
             step, gain, size = escape, 0.0, float(np.abs(escape).max())
         # Steps that gain nothing yet do not shrink are heading for infinity.
         stalls = stalls + 1 if gain < _NO_GAIN and size > max(0.9 * last_size, 1e-6) else 0

@@ -69,6 +69,10 @@ def cross_product(left: Matrix, weights: Array, right: Matrix | None = None) -> 
     right = left if right is None else right
     if not isinstance(left, np.ndarray):
         return dense(scale_rows(left, weights).T @ right)
+    if len(left) <= 2 * _CHUNK_ROWS:
+        # Scaling along the long axis is faster when there are few columns.
+        order: Any = "C" if left.shape[1] < 10 else "K"
+        return np.multiply(left.T, weights, order=order) @ right
     total = np.zeros((left.shape[1], right.shape[1]))
     # In chunks, so that the scaled copy stays in cache even for an enormous bag.
     for first in range(0, len(left), _CHUNK_ROWS):

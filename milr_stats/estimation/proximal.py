@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+from scipy import linalg
 from scipy.linalg import lapack
 
 from milr_stats._support import Array
@@ -104,9 +105,19 @@ def _curvature(likelihood: Likelihood, penalty: Penalty, theta: Array, active: A
     if not lapack.dpotrf(curvature)[1]:
         return curvature
     # Mirroring the negative curvatures leaves a saddle quickly, and keeps Newton's step elsewhere.
-    units = np.sqrt(np.outer(penalty.spread[active], penalty.spread[active]))
-    values, vectors = np.linalg.eigh(curvature / units)
-    return (vectors * np.maximum(np.abs(values), _JITTER)) @ vectors.T * units
+    metric = _metric(likelihood, penalty, active)
+    values, vectors = linalg.eigh(curvature, metric)
+    vectors = metric @ vectors
+    return (vectors * np.maximum(np.abs(values), _JITTER)) @ vectors.T
+
+
+def _metric(likelihood: Likelihood, penalty: Penalty, active: Array) -> Array:
+    """Measure steps on centred and scaled columns, so that dense and sparse designs climb alike."""
+    classes = active // len(likelihood.basis.scale)
+    absorbs = ~likelihood.is_slope[active, None] & (classes[:, None] == classes)
+    shifts = absorbs * penalty.means[active] * np.sign(likelihood.basis.level)
+    centred = np.eye(len(active)) + shifts
+    return (centred.T * penalty.spread[active]) @ centred
 
 
 def _lasso_quadratic(curvature: Array, score: Array, l1: Array, start: Array) -> Array:

@@ -129,7 +129,8 @@ def replicate(
 def _refit(fitted: Fitted, resampler: Resampler, n_starts: int, seed: int) -> Array:
     rng = np.random.default_rng(seed)
     objective = fitted.objective.on(resampler(rng))
-    found = newton(objective, fitted.theta, tol=1e-13)
+    # The error left is about the square of the last step, far below the Monte Carlo error.
+    found = newton(objective, fitted.theta, tol=1e-13, last_step=5e-4)
     found = restart(objective, found, n_starts - 1, rng, anchor=fitted.theta)
     return (
         found.theta if judged(objective, found)[0].converged else np.full_like(found.theta, np.nan)
