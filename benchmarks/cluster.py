@@ -10,6 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import psutil
@@ -39,6 +40,8 @@ def main() -> None:
     n_rows = parser.parse_args().rows
     workers = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "1GB"}
     with (
+        # Otherwise the scheduler now and then moves a partition to an idle worker.
+        dask.config.set({"distributed.scheduler.work-stealing": False}),
         tempfile.TemporaryDirectory() as folder,
         LocalCluster(**workers, host="127.0.0.1", dashboard_address=None) as cluster,
         Client(cluster) as client,
