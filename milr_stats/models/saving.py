@@ -16,7 +16,8 @@ from milr_stats.bags.factors import Unavailable
 from milr_stats.models import plain_data
 
 FORMAT_VERSION = 1
-_PROTOCOL = 5
+# Under protocol 5, NumPy 1.26 cannot read the arrays that NumPy 2 writes.
+_PROTOCOL = 4
 
 
 class Storable:

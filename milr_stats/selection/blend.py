@@ -26,7 +26,7 @@ from milr_stats.selection.views import View
 
 #: From all instances counting equally to one deciding. The first is by far the cheapest.
 RULES = (Geometric(), Aggregate(1, normalize=True), Aggregate(5, normalize=True))
-#: In text a telling word is rare, and a bag's mean drowns it.
+#: Where the telling features are rare, the mean row is a noisy guide to which fits are good.
 SPARSE_RULES = RULES[1:]
 
 # A fit's weight falls by e for each 0.3 / √n of mean log loss: about the noise in a comparison.
