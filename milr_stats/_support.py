@@ -56,7 +56,7 @@ def listing(values: Iterable[Any], most: int = 8) -> str:
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
 
 
-def counted(count: float, noun: str) -> str:
+def counted(count: float | np.number[Any], noun: str) -> str:
     """Write '1 bag' or '1,200 bags'."""
     return f"{count:,.10g} {noun}{'' if count == 1 else 's'}"
 
