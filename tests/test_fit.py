@@ -85,6 +85,16 @@ def test_large_data_reach_the_optimum_whatever_the_order_or_threads():
         assert_array_equal(model.fit().params, found.params)
 
 
+def test_large_data_with_several_maxima_are_restarted():
+    # The largest radius decides, so that every direction has something to offer.
+    rng = np.random.default_rng(37)
+    rows, bags = rng.normal(size=(40_000, 3)), np.arange(4000).repeat(10)
+    logits = (rows**2).sum(axis=1).reshape(-1, 10).max(axis=1) - 8
+    labels = rng.random(4000) < 1 / (1 + np.exp(-logits))
+    model = MILogit(labels[bags], np.c_[np.ones(len(rows)), rows], bags, pooling=Aggregate(50))
+    assert model.fit().llf >= model.fit([-1.6, 0.4, 0.3, 1.3]).llf - 1e-7
+
+
 def test_an_outsize_bag_stays_out_of_the_subsample_but_in_the_fit():
     data = datasets.make_bags(12_000, [-1, 1], bag_size=4)
     data.loc[data["bag"] >= 6000, ["bag", "label"]] = 6000, 1

@@ -20,6 +20,9 @@ _SMALLEST_STEP = 2e-9
 _FIRST_RADIUS = 4.0
 _NO_GAIN = 1e-11
 _NEARLY_THERE = 1e-4
+_APPROACH_STEPS = 8
+# A gain for each parameter, and a step, that the estimate from a subsample stays within.
+_NEAR_GAIN, _NEAR_STEP = 20, 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +82,27 @@ def newton(
         theta = theta + length * step
         point = reached if level == Level.OBSERVED else reached._replace(observed=point.observed)
     return Estimate(theta, point, False, iteration)
+
+
+def approach(objective: Objective, start: Array, maxiter: int = MAXITER) -> Array:
+    """Return a point near a maximum, by Fisher scoring.
+
+    Far from the top its steps are as good as Newton's, and on many rows they cost half as much.
+    """
+    theta = objective.feasible(start)
+    free = None if objective.constraint is None else objective.constraint.free
+    point = objective.evaluate(theta, Level.EXPECTED)
+    for _ in range(min(maxiter, _APPROACH_STEPS) if np.isfinite(point.value) else 0):
+        step, _ = _direction(point._replace(observed=point.expected), free)
+        gain, size = float(point.score @ step), float(np.abs(step).max())
+        if gain < _NEAR_GAIN * len(theta) and size < _NEAR_STEP:
+            return theta + step
+        longest = min(1.0, _FIRST_RADIUS / size)
+        found = _line_search(objective, theta, point, step, gain, longest, Level.EXPECTED)
+        if found is None:
+            break
+        theta, point = theta + found[0] * step, found[1]
+    return theta
 
 
 def _direction(point: Point, free: Array | None) -> tuple[Array, bool]:

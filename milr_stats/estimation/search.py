@@ -15,10 +15,11 @@ from scipy import linalg
 
 from milr_stats._support import Array
 from milr_stats.estimation.blocks import Block
-from milr_stats.estimation.newton import LOOSE, MAXITER, Estimate, newton
+from milr_stats.estimation.newton import LOOSE, MAXITER, TIGHT, Estimate, approach, newton
 from milr_stats.estimation.objective import Objective
 from milr_stats.estimation.threads import serial_blas
 
+_ROUGH = 0.1
 _RESTARTS = 16
 _SCOUTING_RESTARTS = 2
 _LARGE_ROWS = 30_000
@@ -42,11 +43,13 @@ def find_maximum(
     """Return the highest maximum found. `starts` are tried beside the solver's own."""
     moments = objective.likelihood.moments
     guides = _guides(objective, moments.n_bags, moments.n_rows, rng, maxiter)
-    climbs = [newton(objective, start, maxiter) for start in (*guides, *starts)]
-    best = max(climbs, key=_height)
+    climbs = [_climb(objective, guide, maxiter, TIGHT) for guide in guides]
+    best = max(climbs + [newton(objective, start, maxiter) for start in starts], key=_height)
     if n_starts is None:
-        smooth = _is_concave(objective) or (moments.n_rows > _LARGE_ROWS and _looks_smooth(best))
-        restarts = 0 if smooth else _default_restarts(objective)
+        # Where two maxima have turned up, there may well be a third.
+        alone = all(_distance(climb, best) < 1 for climb in climbs)
+        smooth = moments.n_rows > _LARGE_ROWS and alone and _looks_smooth(best)
+        restarts = 0 if smooth or _is_concave(objective) else _default_restarts(objective)
     else:
         restarts = n_starts - 1
     return restart(objective, best, restarts, rng, maxiter, anchor=guides[0])
@@ -59,7 +62,7 @@ def warm_start(objective: Objective, maxiter: int = MAXITER) -> Array:
     stages = [replace(likelihood, rule=rule) for rule in rules] or [likelihood]
     theta = stages[0].null_start()
     for stage in stages:
-        theta = newton(_steadied(objective).on(stage), theta, maxiter, tol=0.1).theta
+        theta = _climb(_steadied(objective).on(stage), theta, maxiter, _ROUGH).theta
     return theta
 
 
@@ -115,12 +118,12 @@ def _guides(
     thinned = replace(likelihood, blocks=likelihood.blocks.thinned(_STRIDE))
     sample = _steadied(replace(objective, likelihood=thinned, ridge=ridge))
     starts = _guides(sample, n_bags // _STRIDE, n_rows // _STRIDE, rng, maxiter)
-    climbs = [newton(sample, start, maxiter, tol=0.1) for start in starts]
+    climbs = [_climb(sample, start, maxiter, _ROUGH) for start in starts]
     if n_rows // _STRIDE <= _LARGE_ROWS and not _is_concave(objective):
         lead = climbs[0]
         for attempt in range(0, 4 * _SCOUTING_RESTARTS, 4):
             start = _perturbed(sample, lead.theta, lead.point.expected, attempt, rng)
-            climbs.append(newton(sample, start, maxiter, tol=0.1))
+            climbs.append(_climb(sample, start, maxiter, _ROUGH))
     climbs.sort(key=_height, reverse=True)
     contenders = climbs[:1]
     for climb in climbs[1:]:
@@ -128,6 +131,12 @@ def _guides(
         if distinct and climb.value > climbs[0].value - _CONTENDER_MARGIN:
             contenders.append(climb)
     return [climb.theta for climb in contenders]
+
+
+def _climb(objective: Objective, start: Array, maxiter: int, tol: float) -> Estimate:
+    if objective.likelihood.moments.n_rows > _LARGE_ROWS:
+        start = approach(objective, start, maxiter)
+    return newton(objective, start, maxiter, tol)
 
 
 def _distance(one: Estimate, other: Estimate) -> float:
@@ -166,7 +175,7 @@ def _looks_smooth(estimate: Estimate) -> bool:
         errors = np.sqrt(np.abs(np.diag(np.linalg.inv(expected))))
     except np.linalg.LinAlgError:
         return False
-    return bool(estimate.converged and 0.3 < ratios[0] <= ratios[-1] < 3 and errors.max() < 0.3)
+    return bool(estimate.converged and 0.5 < ratios[0] <= ratios[-1] < 2 and errors.max() < 0.3)
 
 
 def _default_restarts(objective: Objective) -> int:
