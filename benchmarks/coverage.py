@@ -28,6 +28,7 @@ BOOTSTRAP_DRAWS = 39
 
 CELLS = [("p = 5", n, "score") for n in (60, 100)]
 CELLS += [(setting, n, "wald") for setting in SETTINGS for n in (60, 100, 300, 1500)]
+CELLS += [("clustered", n, "t") for n in (60, 100, 300, 1500)]
 CELLS += [("p = 5", n, method) for n in (60, 100) for method in ("bootstrap LR", "profile")]
 
 
@@ -88,14 +89,15 @@ def one_set(setting: str, n_bags: int, method: str, seed: int) -> tuple[float, b
         data = make_bags(n_bags, truth, pooling=rule, rng=seed)
     with warnings.catch_warnings(action="ignore"):
         model = kind.from_formula("label ~ x1 + x2 + x3 + x4", data, bags="bag", pooling=rule)
-        fit = model.fit(**options)
+        fit = model.fit(use_t=method == "t", **options)
         # The two slowest methods take one slope in each data set, in turn.
         if method == "bootstrap LR":
             covers = bootstrap_covers(data, fit.llf, 1 + seed % 4, np.random.default_rng([3, seed]))
             return float(covers), not fit.converged, np.nan
         slopes = [name for name in fit.cov_params().index if name.startswith("x")]
         chosen = [seed % 4] if method == "profile" else range(len(slopes))
-        low, high = fit.conf_int(method=method, cols=[slopes[at] for at in chosen]).to_numpy().T
+        how = "wald" if method == "t" else method
+        low, high = fit.conf_int(method=how, cols=[slopes[at] for at in chosen]).to_numpy().T
     true = truth[1:].ravel(order="F")[chosen]
     return np.mean((low <= true) & (true <= high)), not fit.converged, np.median(high - low)
 

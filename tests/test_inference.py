@@ -1,5 +1,7 @@
 """Covariances, tests, intervals and the bootstrap."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -45,6 +47,27 @@ def test_clusters_by_name_row_or_bag(binary):
         assert_allclose(other, first)
     with pytest.raises(ValueError, match=r"Bag .* conflicting groups"):
         model.fit(cov_type="cluster", cov_kwds={"groups": "g"})
+
+
+@pytest.mark.parametrize("use_t", [False, True])
+@pytest.mark.parametrize("clustered", [False, True])
+def test_t_and_f_have_the_degrees_of_freedom_of_logit(clustered, use_t):
+    data = make_bags(120, (0, 1, 0.3), bag_size=1)
+    options = {"cov_type": "cluster", "cov_kwds": {"groups": data["bag"] // 15}}
+    options = options if clustered else {}
+    text, joint = "label ~ x1 + x2", "x1 = 1, x2 = 0"
+    expected = sm.Logit.from_formula(text, data).fit(disp=False, use_t=use_t, **options)
+    fitted = model_of(data, text).fit(use_t=use_t, **options)
+    for found in (fitted, pickle.loads(pickle.dumps(fitted))):
+        assert_allclose(found.pvalues, expected.pvalues, rtol=1e-6)
+        assert_allclose(found.conf_int(), expected.conf_int(), rtol=1e-6)
+        assert_allclose(found.f_test(joint).pvalue, expected.f_test(joint).pvalue, rtol=1e-6)
+        assert_allclose(
+            found.t_test("x2", use_t=True).pvalue, expected.t_test("x2", use_t=True).pvalue, 1e-6
+        )
+        terms = [fit.wald_test_terms(scalar=True).table["pvalue"] for fit in (found, expected)]
+        assert_allclose(*np.array(terms, float), rtol=1e-6)
+        assert ("P>|t|" in str(found.summary())) == use_t
 
 
 def test_likelihood_ratios_agree(binary, fit):

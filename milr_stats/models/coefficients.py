@@ -76,6 +76,12 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
         return self.nobs - self.df_modelwc
 
     @property
+    def df_resid_inference(self) -> float:
+        """The degrees of freedom of t and F: clusters less one, or else `df_resid`."""
+        n_clusters = getattr(self._details, "n_clusters", None)
+        return self.df_resid if n_clusters is None else n_clusters - 1
+
+    @property
     def aic(self) -> float:
         """Akaike's information criterion."""
         return 2 * self.df_modelwc - 2 * self.llf
@@ -98,7 +104,7 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
         flat = LikelihoodModelResults(
             self.model, params, self.normalized_cov_params, use_t=self.use_t
         )
-        flat.df_resid = self.df_resid if self.use_t or task else np.nan
+        flat.df_resid = self.df_resid_inference if self.use_t or task else np.nan
         return flat
 
     def _refuse(self, task: str) -> NoReturn:
@@ -226,7 +232,8 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
         -------
         DataFrame
             ``term``, ``class`` (for `MIMNLogit`), ``coef``, ``std_err``, ``z``, ``pvalue``,
-            ``ci_lower`` and ``ci_upper``; the last five are NaN after a penalised fit.
+            ``ci_lower`` and ``ci_upper``; the last five are NaN after a penalised fit. With
+            `use_t`, ``z`` is the t statistic.
         """
         spec, table = self._spec, _wald_table(self._flat(), alpha)
         if not spec.classes.binary:

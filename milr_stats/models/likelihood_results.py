@@ -63,6 +63,15 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
         return self._details.cov_type
 
     @property
+    def use_t(self) -> bool:
+        """Whether Wald tests and intervals of the coefficients use t and F, not z and χ²."""
+        return self._details.use_t
+
+    @use_t.setter
+    def use_t(self, value: bool) -> None:
+        self._details = replace(self._details, use_t=bool(value))
+
+    @property
     def _maximum(self) -> Fitted:
         objective = Objective(self.model._likelihood, firth=self._details.firth)
         return Fitted(objective, self._predictor.theta, self._details.value)

@@ -136,6 +136,7 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         *,
         cov_type: str = "nonrobust",
         cov_kwds: dict[str, Any] | None = None,
+        use_t: bool = False,
         information: str = "expected",
         n_starts: int | None = None,
         firth: bool = False,
@@ -158,6 +159,9 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         cov_type : {"nonrobust", "HC0", "HC1", "cluster"}
         cov_kwds : dict, optional
             For "cluster", ``{"groups": ...}``: a column name, or a value for each row or bag.
+        use_t : bool, default False
+            Refer the coefficients' Wald tests and intervals to t and F. With clusters, these have
+            one degree of freedom fewer than there are clusters.
         information : {"expected", "observed"}
             What the covariance inverts. The observed information understates errors at large p.
         n_starts : int, optional
@@ -181,6 +185,7 @@ class LinearModel(BagModel, GenericLikelihoodModel):
             self, start, method, maxiter, cov_type, cov_kwds, information, n_starts, firth,
             generator(rng), options,
         )  # fmt: skip
+        results.use_t = use_t
         if disp:
             print(f"Converged: {results.converged}. Log-likelihood: {results.llf:.6f}.")
         return results

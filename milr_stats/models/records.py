@@ -30,6 +30,7 @@ class Inference:
     value: float
     n_clusters: int | None = None
     clusters: Array | None = None
+    use_t: bool = False
 
 
 @dataclass(frozen=True, eq=False)
