@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
-from scipy.special import expit
+from scipy import special
 
 from milr_stats import Aggregate, MILogit, MIMNLogit, NoisyOr
 from milr_stats.datasets import make_bags
@@ -44,7 +44,7 @@ def clustered(n_bags: int, seed: int) -> pd.DataFrame:
     logits = TRUTH[0] + data[["x1", "x2", "x3", "x4"]] @ TRUTH[1:]
     shared = rng.random(n_bags) < 0.7
     noise = np.where(shared, rng.random(site[-1] + 1)[site], rng.random(n_bags))
-    labels = noise < expit(np.log(np.exp(5 * logits).groupby(data["bag"]).sum()) / 5)
+    labels = noise < special.expit(np.log(np.exp(5 * logits).groupby(data["bag"]).sum()) / 5)
     return data.assign(label=labels.to_numpy()[data["bag"]])
 
 

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -65,6 +68,23 @@ def test_processes_give_the_same_result(binary):
     model = MILogit.from_formula("y ~ doubled(center(x1))", binary, bags="bag")
     one, two = (cross_validate(model, n_folds=3, n_jobs=jobs).predictions for jobs in (1, 2))
     pd.testing.assert_frame_equal(one, two)
+
+
+SCRIPT = """
+import multiprocessing  # before SciPy, so that pickle credits expit to this script
+import pickle
+from scipy.special import expit
+from milr_stats import MILogit, cross_validate, datasets
+
+model = MILogit.from_formula("label ~ expit(x1)", datasets.make_bags(60), bags="bag")
+for each in (model, pickle.loads(pickle.dumps(model))):
+    one, two = (cross_validate(each, n_folds=2, n_jobs=jobs).predictions for jobs in (1, 2))
+    assert one.equals(two)
+"""
+
+
+def test_a_scipy_function_in_a_script_reaches_the_workers():
+    subprocess.run([sys.executable, "-c", SCRIPT], check=True)
 
 
 def test_failed_folds_are_counted():

@@ -11,7 +11,8 @@ import pandas as pd
 from statsmodels.tools.sm_exceptions import ValueWarning
 
 from milr_stats._support import MOST_CELLS, Array, listing, warn
-from milr_stats.bags.factors import Factor, Unavailable
+from milr_stats.bags.factors import Factor
+from milr_stats.bags.namespace import Namespace, Unavailable
 
 _CHUNK_ROWS = 8192
 
@@ -39,7 +40,7 @@ class Design:
     factors: list[Factor]
     terms: list[Term]
     names: list[str]
-    namespace: dict[str, Any]
+    namespace: Namespace
 
     @property
     def columns(self) -> list[Any]:

@@ -74,13 +74,6 @@ _OWN_NAMES = {
 }
 
 
-@dataclass(frozen=True)
-class Unavailable:
-    """Stands for something of the caller's that was not saved with a formula."""
-
-    reason: str
-
-
 @dataclass(frozen=True, eq=False)
 class Value:
     """A factor on some rows: `numbers` (n_rows, width), or `labels` to be coded."""

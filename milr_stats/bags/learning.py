@@ -17,6 +17,7 @@ from milr_stats.bags.factors import FACTOR_REMEDY, Factor, Value
 from milr_stats.bags.formula import TermCodes, column_of, names_in, parse_terms, split_response
 from milr_stats.bags.frames import refuse_numbers_as_text
 from milr_stats.bags.labels import distinct_values, warn_of_lookalikes
+from milr_stats.bags.namespace import Namespace
 
 #: Levels up to which text becomes dummy columns: unasked, and inside C() or as a categorical.
 MOST_LEVELS, MOST_DECLARED_LEVELS = 500, 10_000
@@ -61,7 +62,7 @@ class Draft:
     response: Factor
     factors: list[Factor]
     terms: list[TermCodes]
-    namespace: dict[str, Any]
+    namespace: Namespace
 
     @classmethod
     def parse(
@@ -74,7 +75,7 @@ class Draft:
         """`reserved` columns are left out of "."; `environment` holds the caller's names."""
         response, right = split_response(formula)
         terms = parse_terms(right, columns, [*reserved, *names_in(response)[0]])
-        namespace: dict[str, Any] = {}
+        namespace = Namespace()
 
         def factor(code: str) -> Factor:
             read, called = names_in(code)

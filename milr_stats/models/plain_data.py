@@ -18,11 +18,12 @@ import pandas as pd
 from scipy import sparse
 
 from milr_stats.bags.design import Design, Term
-from milr_stats.bags.factors import Factor, Unavailable
+from milr_stats.bags.factors import Factor
 from milr_stats.bags.frames import plain
 from milr_stats.bags.grouping import Grouping
 from milr_stats.bags.labels import Classes
 from milr_stats.bags.layout import Layout
+from milr_stats.bags.namespace import Namespace, Unavailable
 from milr_stats.bags.sample import Census, Given, Sample, Spec
 from milr_stats.estimation.basis import Basis
 from milr_stats.estimation.kernel import InducingPoints, KernelMap
@@ -53,6 +54,7 @@ def _imported(module: str, name: str | None) -> Any:
 #: What builds each tag's object from its fields. Models and results add themselves.
 BUILDERS: dict[str, Callable[..., Any]] = {
     **{record.__name__: record for record in _RECORDS},
+    "Design": lambda namespace, **fields: Design(namespace=Namespace(namespace), **fields),
     "dict": lambda items: dict(items),
     "import": _imported,
     "csr": lambda parts, shape: sparse.csr_array(parts, shape=shape),

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 
 from statsmodels.base.wrapper import ResultsWrapper
 
-from milr_stats.bags.factors import Unavailable
+from milr_stats.bags.namespace import Unavailable
 from milr_stats.models import plain_data
 
 FORMAT_VERSION = 1
