@@ -79,14 +79,13 @@ def weka_milr(repeats):
         return "", "Weka is not installed", ""
     endog, exog, ids = arrays(10_000, np.r_[-3.5, SLOPES], pooling=NoisyOr())
     bags, labels = np.split(exog[:, 1:], 10_000), endog[::10]
-    printed = [
-        weka.run("MILR", (bags, labels), (bags[:2], labels[:2]), [], 3600)
-        for _ in range(min(repeats, 3))
-    ]
-    other = np.median([float(re.search(r"build model: ([\d.]+)", p)[1]) for p in printed])
-    ours = fitting(MILogit, endog, exog, ids, pooling=NoisyOr())
-    mine = np.median([seconds(ours) for _ in range(repeats)])
-    table = printed[0].partition("Coefficients")[2].partition("Odds Ratios")[0]
+    ours, times = fitting(MILogit, endog, exog, ids, pooling=NoisyOr()), []
+    # In turns, so that a slow spell of the machine falls on both sides.
+    for _ in range(repeats):
+        printed = weka.run("MILR", (bags, labels), (bags[:2], labels[:2]), [], 3600)
+        times.append((seconds(ours), float(re.search(r"build model: ([\d.]+)", printed)[1])))
+    mine, other = np.median(times, axis=0)
+    table = printed.partition("Coefficients")[2].partition("Odds Ratios")[0]
     *slopes, intercept = (float(line.split()[-1]) for line in table.strip().splitlines()[2:])
     model = MILogit(endog, exog, ids, pooling=NoisyOr())
     lead = model.fit().llf - model.loglike([intercept, *slopes])
