@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import pairwise
@@ -20,6 +20,8 @@ _DENSE_ROWS = 16_384
 _SPARSE_ROWS = 65_536
 # A bag of this many times the median size would cost a subsample more than it tells.
 _OUTSIZE = 1000
+# A lighter pass is over before threads have repaid their start.
+_THREADED_WORK = 2e8
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,10 +129,19 @@ class LocalBlocks:
         return cls(blocks, n_logits)
 
     def sum(self, task: Callable[[Block], tuple[Any, ...]]) -> tuple[Any, ...]:
-        return add_tuples(map_in_order(task, self.blocks))
+        return add_tuples(self._results(task))
 
     def map(self, task: Callable[[Block], Any]) -> list[Any]:
-        return list(map_in_order(task, self.blocks))
+        return list(self._results(task))
+
+    def _results(self, task: Callable[[Block], Any]) -> Iterator[Any]:
+        return map_in_order(task, self.blocks, threaded=self._work > _THREADED_WORK)
+
+    @property
+    def _work(self) -> int:
+        """The cost of a pass: products of columns, plus about 400 a row for the pooling."""
+        shapes = (block.rows.shape for block in self.blocks)
+        return sum(rows * (400 + (columns * self.n_logits) ** 2) for rows, columns in shapes)
 
     def transform(self, task: Callable[[Block], Block], keep: bool = False) -> LocalBlocks:
         return replace(self, blocks=[task(block) for block in self.blocks])

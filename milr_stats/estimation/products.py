@@ -15,7 +15,7 @@ from milr_stats.bags.layout import Layout
 #: A dense 2-D array or a CSR array.
 Matrix: TypeAlias = Any
 
-_CHUNK_ROWS = 2048
+_CHUNK_ROWS = 4096
 
 
 class Copies(NamedTuple):
@@ -69,7 +69,7 @@ def cross_product(left: Matrix, weights: Array, right: Matrix | None = None) -> 
     right = left if right is None else right
     if not isinstance(left, np.ndarray):
         return dense(scale_rows(left, weights).T @ right)
-    if len(left) <= 2 * _CHUNK_ROWS:
+    if len(left) <= _CHUNK_ROWS:
         # Scaling along the long axis is faster when there are few columns.
         order: Any = "C" if left.shape[1] < 10 else "K"
         return np.multiply(left.T, weights, order=order) @ right
@@ -77,7 +77,8 @@ def cross_product(left: Matrix, weights: Array, right: Matrix | None = None) -> 
     # In chunks, so that the scaled copy stays in cache even for an enormous bag.
     for first in range(0, len(left), _CHUNK_ROWS):
         rows = slice(first, first + _CHUNK_ROWS)
-        total += (left[rows].T * weights[rows]) @ right[rows]
+        # Unlike @, dot lets other threads run even when the product is small.
+        total += np.dot(left[rows].T * weights[rows], right[rows])
     return total
 
 

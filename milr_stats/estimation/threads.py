@@ -43,13 +43,13 @@ def serial_blas() -> Iterator[int]:
                 _Hold.limiter.restore_original_limits()
 
 
-def map_in_order(task: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+def map_in_order(task: Callable[[Any], Any], items: Sequence[Any], threaded: bool) -> Iterator[Any]:
     """Yield task(item) in the items' order, so that sums do not depend on the thread count."""
     if len(items) == 1:
         yield task(items[0])
         return
     with serial_blas() as threads:
-        if threads == 1:
+        if threads == 1 or not threaded:
             yield from map(task, items)
         else:
             with ThreadPoolExecutor(threads) as pool:
