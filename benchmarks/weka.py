@@ -1,12 +1,10 @@
 """Running Weka's multiple-instance classifiers, from Debian's ``weka`` package."""
 
 import re
-import resource
 import shutil
 import signal
 import subprocess
 import tempfile
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -42,8 +40,8 @@ def run(name: str, train: tuple, test: tuple, options: list[str], cap: int) -> s
         files[1].write_text(arff(*test, n_train, n_ids))
         command = ["java", "-XX:+UseSerialGC", "-Xmx4g", "-cp", JAR, f"weka.classifiers.mi.{name}"]
         command += ["-t", files[0], "-T", files[1], *options]
-        limit = partial(resource.setrlimit, resource.RLIMIT_CPU, (cap, cap))
-        done = subprocess.run(command, capture_output=True, text=True, preexec_fn=limit)
+        # Not preexec_fn: that forks, and the page faults would slow the fit that is timed next.
+        done = subprocess.run(["prlimit", f"--cpu={cap}", *command], capture_output=True, text=True)
     if done.returncode == -signal.SIGKILL:
         raise TimeoutError(f"Weka's {name} needs more than {cap} s.")
     done.check_returncode()
