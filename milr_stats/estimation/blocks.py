@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import pairwise
 from typing import Any, Protocol
 
@@ -137,7 +137,7 @@ class LocalBlocks:
     def _results(self, task: Callable[[Block], Any]) -> Iterator[Any]:
         return map_in_order(task, self.blocks, threaded=self._work > _THREADED_WORK)
 
-    @property
+    @cached_property
     def _work(self) -> int:
         """The cost of a pass: products of columns, plus about 400 a row for the pooling."""
         shapes = (block.rows.shape for block in self.blocks)

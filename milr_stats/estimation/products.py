@@ -24,6 +24,11 @@ class Copies(NamedTuple):
     design: Matrix
     n_copies: int
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        rows, columns = self.design.shape
+        return self.n_copies * rows, self.n_copies * columns
+
 
 def dense(matrix: Matrix) -> Array:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
