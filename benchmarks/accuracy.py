@@ -170,8 +170,9 @@ def spread(rows: pd.DataFrame, column: str, n_sets: int) -> str:
     by_repeat = rows.groupby("repeat")[column].agg(["mean", "count"])
     if not by_repeat["count"].any():
         return "over cap" if column == "accuracy" and len(rows) else ""
-    means = by_repeat.loc[by_repeat["count"] == by_repeat["count"].max(), "mean"]
-    partly = f" ({by_repeat['count'].max()} sets)" if by_repeat["count"].max() < n_sets else ""
+    finished = by_repeat["count"].max()
+    means = by_repeat.loc[by_repeat["count"] == finished, "mean"]
+    partly = f" ({finished} of {n_sets} sets)" if finished < n_sets else ""
     return f"{means.mean():.1f}{f' ± {means.std():.1f}' if len(means) > 1 else ''}{partly}"
 
 
