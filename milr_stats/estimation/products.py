@@ -15,7 +15,8 @@ from milr_stats.bags.layout import Layout
 #: A dense 2-D array or a CSR array.
 Matrix: TypeAlias = Any
 
-_CHUNK_ROWS = 4096
+_CHUNK_CELLS = 40_000
+_MIN_CHUNK_ROWS = 1024
 
 
 class Copies(NamedTuple):
@@ -74,14 +75,15 @@ def cross_product(left: Matrix, weights: Array, right: Matrix | None = None) -> 
     right = left if right is None else right
     if not isinstance(left, np.ndarray):
         return dense(scale_rows(left, weights).T @ right)
-    if len(left) <= _CHUNK_ROWS:
+    chunk = max(_MIN_CHUNK_ROWS, _CHUNK_CELLS // max(1, left.shape[1]))
+    if len(left) <= chunk:
         # Scaling along the long axis is faster when there are few columns.
         order: Any = "C" if left.shape[1] < 10 else "K"
         return np.multiply(left.T, weights, order=order) @ right
     total = np.zeros((left.shape[1], right.shape[1]))
     # In chunks, so that the scaled copy stays in cache even for an enormous bag.
-    for first in range(0, len(left), _CHUNK_ROWS):
-        rows = slice(first, first + _CHUNK_ROWS)
+    for first in range(0, len(left), chunk):
+        rows = slice(first, first + chunk)
         # Unlike @, dot lets other threads run even when the product is small.
         total += np.dot(left[rows].T * weights[rows], right[rows])
     return total
