@@ -48,10 +48,6 @@ class Grouping:
         """The position of each row's bag, in the caller's order."""
         return self.ungrouped(self.layout.expand(np.arange(self.layout.n_bags)))
 
-    def first_rows(self) -> Array:
-        starts = self.layout.bounds[:-1]
-        return starts if self.order is None else self.order[starts]
-
     def one_per_bag(self, values: pd.Series, what: str) -> pd.Series:
         """Reduce a value given on a bag's rows, perhaps on only some of them, to one a bag."""
         codes, distinct = pd.factorize(values)

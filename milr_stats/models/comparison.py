@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import linalg
 
 from milr_stats._support import Array, listing
+from milr_stats.bags.arguments import ASSAY
 from milr_stats.bags.sample import Sample
 from milr_stats.estimation.products import dense
 from milr_stats.inference import hypotheses
@@ -115,7 +116,6 @@ def nested_test(full: Any, restricted: Any) -> ChiSquareTest:
 
 def _same_assay(big: Any, small: Any) -> bool:
     one, other = big._rows, small._rows
-    names = ("sensitivity", "specificity")
     if (
         isinstance(one, Sample)
         and isinstance(other, Sample)
@@ -123,9 +123,9 @@ def _same_assay(big: Any, small: Any) -> bool:
         and small._spec.sensitivity
     ):
         return all(
-            np.array_equal(np.sort(getattr(one, n)), np.sort(getattr(other, n))) for n in names
+            np.array_equal(np.sort(getattr(one, n)), np.sort(getattr(other, n))) for n in ASSAY
         )
-    return all(getattr(big._spec, name) == getattr(small._spec, name) for name in names)
+    return all(getattr(big._spec, name) == getattr(small._spec, name) for name in ASSAY)
 
 
 def _signatures(model: Any) -> Array:

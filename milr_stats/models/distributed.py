@@ -13,7 +13,7 @@ import pandas as pd
 from patsy.state import Center, Standardize
 
 from milr_stats._support import Array, listing, require
-from milr_stats.bags.arguments import Arguments, describe
+from milr_stats.bags.arguments import ASSAY, Arguments, describe
 from milr_stats.bags.factors import Value
 from milr_stats.bags.learning import Draft, Sighting
 from milr_stats.bags.new_data import NewData
@@ -132,7 +132,7 @@ def from_dask(
 ) -> tuple[Spec, Census, RemoteSample]:
     if subset is not None:
         raise NotImplementedError("subset is not available on Dask data; filter the frame instead.")
-    names = ("bags", "offset", "freq_weights", "sensitivity", "specificity")
+    names = ("bags", "offset", "freq_weights", *ASSAY)
     _check_arguments(frame, {name: getattr(arguments, name) for name in names})
     reserved = arguments.columns(frame.columns)
     draft = Draft.parse(formula, frame.columns, reserved, environment)
@@ -169,7 +169,7 @@ def predict_lazily(
     frame = new.exog
     if spec.design is None:
         raise NotImplementedError("Prediction on Dask data needs a model made by from_formula.")
-    names = ("bags", "offset", "sensitivity", "specificity")
+    names = ("bags", "offset", *ASSAY)
     _check_arguments(frame, {name: getattr(new, name) for name in names})
     run = partial(_predict, task, spec, replace(new, exog=None), with_labels)
     meta = run(frame._meta)

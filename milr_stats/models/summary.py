@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._support import counted
+from milr_stats.bags.arguments import ASSAY
 from milr_stats.models.report import Content
 from milr_stats.pooling import Aggregate
 
@@ -33,7 +34,7 @@ def _describe(results: Any, method: str) -> tuple[dict[str, str], dict[str, str]
     else:
         left["Baseline"] = str(classes.baseline)
     left |= {"Pooling": repr(model.pooling), "Method": method, "Converged": str(results.converged)}
-    for name in ("sensitivity", "specificity"):
+    for name in ASSAY:
         if (given := getattr(spec, name)) is not None:
             left[name.capitalize()] = "by bag" if given.number is None else f"{given.number:g}"
     right = {"No. Bags": f"{model._moments.n_bags}"}
