@@ -117,6 +117,20 @@ def test_residuals(fit, multi_fit):
     assert_allclose(multi_fit.resid_response.sum(axis=1), 0, atol=1e-12)
 
 
+def test_inherited_attributes_count_bags():
+    data = make_bags(200, rng=4).sample(frac=1, random_state=0)
+    results = MILogit.from_formula("label ~ x1 + x2", data, bags="bag").fit()
+    model, params = results.model, results.params
+    ids = data["bag"].unique()
+    assert list(model.bag_ids) == list(results.fittedvalues.index) == list(ids)
+    odds = np.exp(5 * (model.exog @ params.to_numpy()))
+    pooled = pd.Series(odds).groupby(data["bag"].to_numpy()).sum()[ids] ** (1 / 5)
+    assert_allclose(results.fittedvalues, pooled / (1 + pooled))
+    scores, bread = model.score_obs(params), np.linalg.inv(model.hessian(params))
+    assert_allclose(results.covjac, np.linalg.inv(scores.T @ scores))
+    assert_allclose(results.covjhj, bread @ scores.T @ scores @ bread)
+
+
 def test_the_calibration_test_finds_a_wrong_shape():
     data = make_bags(3000, (-1, 2), bag_size=3, rng=2)
     right, wrong = (
