@@ -70,22 +70,21 @@ def bag_sums(design: Matrix, layout: Layout, weights: Array) -> Matrix:
     return summing @ design
 
 
-def cross_product(left: Matrix, weights: Array, right: Matrix | None = None) -> Array:
-    """Return leftᵀ diag(weights) right as a dense array; `right` defaults to `left`."""
-    right = left if right is None else right
-    if not isinstance(left, np.ndarray):
-        return dense(scale_rows(left, weights).T @ right)
-    chunk = max(_MIN_CHUNK_ROWS, _CHUNK_CELLS // max(1, left.shape[1]))
-    if len(left) <= chunk:
+def cross_product(matrix: Matrix, weights: Array) -> Array:
+    """Return matrixᵀ diag(weights) matrix as a dense array."""
+    if not isinstance(matrix, np.ndarray):
+        return dense(scale_rows(matrix, weights).T @ matrix)
+    chunk = max(_MIN_CHUNK_ROWS, _CHUNK_CELLS // max(1, matrix.shape[1]))
+    if len(matrix) <= chunk:
         # Scaling along the long axis is faster when there are few columns.
-        order: Any = "C" if left.shape[1] < 10 else "K"
-        return np.multiply(left.T, weights, order=order) @ right
-    total = np.zeros((left.shape[1], right.shape[1]))
+        order: Any = "C" if matrix.shape[1] < 10 else "K"
+        return np.multiply(matrix.T, weights, order=order) @ matrix
+    total = np.zeros((matrix.shape[1],) * 2)
     # In chunks, so that the scaled copy stays in cache even for an enormous bag.
-    for first in range(0, len(left), chunk):
+    for first in range(0, len(matrix), chunk):
         rows = slice(first, first + chunk)
         # Unlike @, dot lets other threads run even when the product is small.
-        total += np.dot(left[rows].T * weights[rows], right[rows])
+        total += np.dot(matrix[rows].T * weights[rows], matrix[rows])
     return total
 
 
