@@ -4,10 +4,10 @@ from milr_stats import datasets, io, plots
 from milr_stats.models.comparison import compare
 from milr_stats.models.gaussian_process import MIGaussianProcess
 from milr_stats.models.logit import MILogit, MIMNLogit
-from milr_stats.models.saving import _rebuild as _rebuild
-from milr_stats.models.saving import load
 from milr_stats.models.validation import cross_validate
 from milr_stats.pooling import Aggregate, Geometric, Mean, NoisyOr, Softmax
+from milr_stats.saving.files import _rebuild as _rebuild
+from milr_stats.saving.files import load
 
 __version__ = "0.1.0"
 

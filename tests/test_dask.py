@@ -10,7 +10,7 @@ from distributed import Client, LocalCluster
 from statsmodels.tools.sm_exceptions import ValueWarning
 
 from milr_stats import Geometric, MILogit, MIMNLogit, NoisyOr, compare, datasets
-from milr_stats.estimation import remote
+from milr_stats.engine import dask_blocks as remote
 
 # distributed leaves sockets for the garbage collector when a worker dies.
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")

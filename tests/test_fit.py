@@ -74,7 +74,7 @@ def test_fits_repeat_and_leave_global_state_alone(fit):
 
 
 def test_large_data_reach_the_optimum_whatever_the_order_or_threads(monkeypatch):
-    monkeypatch.setattr("milr_stats.estimation.blocks._THREADED_WORK", 0)
+    monkeypatch.setattr("milr_stats.engine.blocks._THREADED_WORK", 0)
     data = datasets.make_bags(9000, rng=3).sort_values("label", kind="stable")
     rare = data["bag"].drop_duplicates().iloc[[10, 20, 30, -10, -20, -30]]
     data["rare"] = np.where(data["bag"].isin(rare), "yes", "no")

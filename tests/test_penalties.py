@@ -5,10 +5,10 @@ from scipy import optimize, sparse
 from sklearn.linear_model import LogisticRegression
 
 from milr_stats import Aggregate, Geometric, Mean, MILogit, MIMNLogit, NoisyOr, Softmax, datasets
-from milr_stats.estimation.blocks import Block
-from milr_stats.selection.folds import weighted_folds
-from milr_stats.selection.held_out import folds_go_together, held_out_losses
-from milr_stats.selection.path import Penalized
+from milr_stats.engine.blocks import Block
+from milr_stats.tuning.folds import weighted_folds
+from milr_stats.tuning.held_out import folds_go_together, held_out_losses
+from milr_stats.tuning.path import Penalized
 
 TRUTH = np.r_[-2.5, 1.5, -1.5, np.zeros(10)]
 

@@ -10,7 +10,7 @@ from scipy import sparse
 from statsmodels.tools.numdiff import approx_fprime
 
 from milr_stats import Aggregate, Geometric, Mean, MILogit, MIMNLogit, NoisyOr, Softmax
-from milr_stats.estimation import blocks
+from milr_stats.engine import blocks
 from milr_stats.pooling import Rule
 
 RULES = [Aggregate(), Aggregate(0.5, normalize=True), NoisyOr(), Mean(), Geometric(), Softmax(3)]

@@ -14,7 +14,7 @@ from scipy.special import expit
 
 import milr_stats
 from milr_stats import MILogit, datasets, load
-from milr_stats.models import saving
+from milr_stats.saving import files as saving
 
 SAVED = Path(__file__).parent / "saved"
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from milr_stats._frames import numeric, to_pandas
 from milr_stats._support import Array, check_choice, listing
-from milr_stats.bags.frames import numeric, to_pandas
 from milr_stats.bags.labels import ClassChoice, Classes
 from milr_stats.bags.rows import Rows
 from milr_stats.bags.sample import Given

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from milr_stats._frames import as_frame, numeric, to_pandas
 from milr_stats._support import Array, listing
-from milr_stats.bags.frames import as_frame, numeric, to_pandas
 
 # A larger design is used in place, as statsmodels uses any.
 _COPY_BYTES = 8_000_000

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from milr_stats._frames import lookalikes
 from milr_stats._support import Array, counted, listing
-from milr_stats.bags.frames import lookalikes
 from milr_stats.bags.layout import Layout
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from statsmodels.tools.sm_exceptions import ValueWarning
 
+from milr_stats._frames import distinct_values, warn_of_lookalikes
 from milr_stats._support import Array, listing, warn
-from milr_stats.bags.frames import lookalikes
 
 MOST_CLASSES = 200
 
@@ -115,26 +115,6 @@ class ClassChoice:
             )
         warn_of_lookalikes(labels, f"labels of {name!r}")
         return Classes(tuple(labels), at, False)
-
-
-def distinct_values(values: pd.Series) -> list[Any]:
-    """Return the values that occur: in category order if there is one, else sorted."""
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        return values.cat.remove_unused_categories().cat.categories.tolist()
-    found = [
-        v.item() if isinstance(v, np.generic) else v
-        for v in pd.Index(values.dropna().unique()).tolist()
-    ]
-    return sorted(found, key=lambda value: (isinstance(value, str), value))
-
-
-def warn_of_lookalikes(values: list[Any], what: str) -> None:
-    if alike := lookalikes(values):
-        warn(
-            f"The {what} include {listing(alike)}, which differ only in case or outer spaces but "
-            "count as different. If they are the same, clean them with .str.strip().str.lower().",
-            ValueWarning,
-        )
 
 
 def _position(labels: list[Any], label: Any, role: str) -> int:

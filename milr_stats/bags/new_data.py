@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from milr_stats._frames import as_frame, to_pandas
 from milr_stats._support import Array, listing
 from milr_stats.bags.arguments import (
     ASSAY,
@@ -17,7 +18,6 @@ from milr_stats.bags.arguments import (
     offset_columns,
 )
 from milr_stats.bags.arrays import as_matrix, missing_rows
-from milr_stats.bags.frames import as_frame, to_pandas
 from milr_stats.bags.rows import Rows
 from milr_stats.bags.sample import Given, Sample, Spec
 from milr_stats.bags.selection import group, take_rows

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from milr_stats._frames import column, to_pandas
 from milr_stats._support import Array, counted, listing
-from milr_stats.bags.frames import column, to_pandas
 from milr_stats.bags.grouping import factorize_ids
 
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from milr_stats._frames import plain
 from milr_stats._support import Array, listing
-from milr_stats.bags.design import Design
-from milr_stats.bags.frames import plain
 from milr_stats.bags.grouping import Grouping
 from milr_stats.bags.labels import Classes
 from milr_stats.bags.rows import Rows
+from milr_stats.formula.design import Design
 
 
 @dataclass(frozen=True)

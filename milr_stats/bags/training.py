@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from milr_stats._frames import as_frame, plain
 from milr_stats._support import Array
 from milr_stats.bags.arguments import Arguments
 from milr_stats.bags.arrays import as_matrix, default_names, missing_rows
-from milr_stats.bags.design import Design
-from milr_stats.bags.factors import Value
-from milr_stats.bags.frames import as_frame, plain
 from milr_stats.bags.labels import Classes
-from milr_stats.bags.learning import Draft
 from milr_stats.bags.rows import Rows
 from milr_stats.bags.sample import Census, Sample, Spec
 from milr_stats.bags.selection import Selection, check_any_left, select, take_rows
+from milr_stats.formula.design import Design
+from milr_stats.formula.factors import Value
+from milr_stats.formula.learning import Draft
 
 
 class Training(NamedTuple):

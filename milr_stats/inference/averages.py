@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from milr_stats._support import Array
-from milr_stats.estimation.derivatives import BlockState
-from milr_stats.estimation.likelihood import Likelihood
+from milr_stats.engine.derivatives import BlockState
+from milr_stats.engine.likelihood import Likelihood
 from milr_stats.pooling.rule import log_probabilities
 
 

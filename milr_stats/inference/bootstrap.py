@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._support import Array, check_level, run_tasks
-from milr_stats.estimation.blocks import Block
-from milr_stats.estimation.likelihood import Likelihood
-from milr_stats.estimation.maximum import judged
-from milr_stats.estimation.newton import newton
-from milr_stats.estimation.outcome import Outcome
-from milr_stats.estimation.search import restart
-from milr_stats.estimation.threads import serial_blas
+from milr_stats.engine.blocks import Block
+from milr_stats.engine.likelihood import Likelihood
+from milr_stats.engine.threads import serial_blas
+from milr_stats.families.outcome import Outcome
 from milr_stats.inference.refit import Fitted
+from milr_stats.solvers.maximum import judged
+from milr_stats.solvers.newton import newton
+from milr_stats.solvers.search import restart
 
 #: Draws one replicate's likelihood.
 Resampler = Callable[[np.random.Generator], Likelihood]

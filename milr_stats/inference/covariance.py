@@ -8,9 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from milr_stats._support import Array, check_choice
-from milr_stats.estimation.derivatives import BlockState
-from milr_stats.estimation.likelihood import Likelihood
-from milr_stats.estimation.products import cross_product, dense
+from milr_stats.engine.derivatives import BlockState
+from milr_stats.engine.likelihood import Likelihood
+from milr_stats.engine.products import cross_product, dense
 
 COV_TYPES = ("nonrobust", "HC0", "HC1", "cluster")
 

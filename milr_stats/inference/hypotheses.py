@@ -8,10 +8,10 @@ import numpy as np
 from scipy import stats
 
 from milr_stats._support import Array
-from milr_stats.estimation.identification import invert_information
-from milr_stats.estimation.newton import Estimate, newton
-from milr_stats.estimation.objective import Constraint
+from milr_stats.engine.identification import invert_information
 from milr_stats.inference.refit import BEATEN, Fitted, refit, warn_of_local_optimum
+from milr_stats.solvers.newton import Estimate, newton
+from milr_stats.solvers.objective import Constraint
 
 
 @dataclass(frozen=True)

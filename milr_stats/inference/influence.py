@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._support import Array
-from milr_stats.estimation.derivatives import BlockState
-from milr_stats.estimation.likelihood import Likelihood
-from milr_stats.estimation.products import dense
+from milr_stats.engine.derivatives import BlockState
+from milr_stats.engine.likelihood import Likelihood
+from milr_stats.engine.products import dense
 
 
 @dataclass(frozen=True, eq=False, repr=False)

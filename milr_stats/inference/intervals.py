@@ -9,13 +9,13 @@ import numpy as np
 from scipy import optimize, stats
 
 from milr_stats._support import Array, generator
-from milr_stats.estimation.identification import invert_information
-from milr_stats.estimation.newton import Estimate, newton
-from milr_stats.estimation.objective import Constraint, Objective
-from milr_stats.estimation.search import find_maximum
-from milr_stats.estimation.threads import serial_blas
+from milr_stats.engine.identification import invert_information
+from milr_stats.engine.threads import serial_blas
 from milr_stats.inference.hypotheses import score_statistic
 from milr_stats.inference.refit import BEATEN, Fitted, unit_rows, warn_of_local_optimum
+from milr_stats.solvers.newton import Estimate, newton
+from milr_stats.solvers.objective import Constraint, Objective
+from milr_stats.solvers.search import find_maximum
 
 # Distances are in theta, whose unit moves an influential instance's logit by one.
 _FIRST_STEP, _HORIZON, _GROWTH = 2.0, 60.0, 1.5

@@ -9,9 +9,9 @@ import numpy as np
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from milr_stats._support import Array, generator, warn
-from milr_stats.estimation.newton import Estimate
-from milr_stats.estimation.objective import Constraint, Objective
-from milr_stats.estimation.search import find_maximum
+from milr_stats.solvers.newton import Estimate
+from milr_stats.solvers.objective import Constraint, Objective
+from milr_stats.solvers.search import find_maximum
 
 #: A log-likelihood that exceeds the fit's by more than this is a better maximum, not rounding.
 BEATEN = 1e-5

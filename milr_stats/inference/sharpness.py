@@ -9,13 +9,13 @@ import pandas as pd
 from scipy import optimize, stats
 
 from milr_stats._support import Array
-from milr_stats.estimation.likelihood import Likelihood
-from milr_stats.estimation.maximum import judged
-from milr_stats.estimation.newton import Estimate, newton
-from milr_stats.estimation.objective import Objective
-from milr_stats.estimation.search import find_maximum
-from milr_stats.estimation.threads import serial_blas
+from milr_stats.engine.likelihood import Likelihood
+from milr_stats.engine.threads import serial_blas
 from milr_stats.pooling import Aggregate
+from milr_stats.solvers.maximum import judged
+from milr_stats.solvers.newton import Estimate, newton
+from milr_stats.solvers.objective import Objective
+from milr_stats.solvers.search import find_maximum
 
 DEFAULT_GRID = (0.1, 0.2, 0.5, 1, 2, 3, 5, 10, 20, 50, 100, 500)
 

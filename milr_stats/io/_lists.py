@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from milr_stats._frames import as_frame, column, numeric, plain, to_pandas
 from milr_stats._support import Array, counted, listing
-from milr_stats.bags.frames import as_frame, column, numeric, plain, to_pandas
 from milr_stats.io._long import group, long_frame, numbered
 
 

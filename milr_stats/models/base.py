@@ -12,17 +12,17 @@ import numpy as np
 import pandas as pd
 from statsmodels.base.model import Model
 
+from milr_stats._frames import is_dask
 from milr_stats.bags import training
 from milr_stats.bags.arguments import Arguments
-from milr_stats.bags.frames import is_dask
+from milr_stats.bags.partitions import RemoteSample, from_dask
 from milr_stats.bags.sample import Census, Sample, Spec
-from milr_stats.estimation.basis import Basis
-from milr_stats.estimation.blocks import Block, LocalBlocks
-from milr_stats.estimation.likelihood import Likelihood
-from milr_stats.estimation.moments import Moments
-from milr_stats.models.distributed import RemoteSample, from_dask
-from milr_stats.models.saving import Storable
+from milr_stats.engine.basis import Basis
+from milr_stats.engine.blocks import Block, LocalBlocks
+from milr_stats.engine.likelihood import Likelihood
+from milr_stats.engine.moments import Moments
 from milr_stats.pooling import Aggregate, Rule
+from milr_stats.saving.files import Storable
 
 DEFAULT_RULE = Aggregate()
 

@@ -11,7 +11,7 @@ from scipy import linalg
 from milr_stats._support import Array, listing
 from milr_stats.bags.arguments import ASSAY
 from milr_stats.bags.sample import Sample
-from milr_stats.estimation.products import dense
+from milr_stats.engine.products import dense
 from milr_stats.inference import hypotheses
 from milr_stats.inference.hypotheses import ChiSquareTest
 from milr_stats.inference.refit import BEATEN, warn_of_local_optimum

@@ -7,25 +7,25 @@ from typing import Any
 import numpy as np
 
 from milr_stats._support import Array, check_choice, check_count
-from milr_stats.estimation import proximal
-from milr_stats.estimation.blocks import Block
-from milr_stats.estimation.derivatives import Level
-from milr_stats.estimation.identification import check_identified, invert_information
-from milr_stats.estimation.maximum import check_method, maximize
-from milr_stats.estimation.newton import Estimate
-from milr_stats.estimation.objective import Objective
+from milr_stats.bags.partitions import RemoteSample
+from milr_stats.engine.blocks import Block
+from milr_stats.engine.derivatives import Level
+from milr_stats.engine.identification import check_identified, invert_information
 from milr_stats.inference import covariance
+from milr_stats.inference.records import Inference, Shrinkage
 from milr_stats.models.base import BagModel
-from milr_stats.models.distributed import RemoteSample
 from milr_stats.models.likelihood_results import LikelihoodResults
 from milr_stats.models.penalized_results import PenalizedResults
-from milr_stats.models.predictor import Predictor
-from milr_stats.models.records import Inference, Shrinkage
 from milr_stats.models.trouble import ending
 from milr_stats.pooling.rule import is_finite_number
-from milr_stats.selection import alpha as choice
-from milr_stats.selection.folds import weighted_folds
-from milr_stats.selection.path import Penalized
+from milr_stats.prediction.predictor import Predictor
+from milr_stats.solvers import proximal
+from milr_stats.solvers.maximum import check_method, maximize
+from milr_stats.solvers.newton import Estimate
+from milr_stats.solvers.objective import Objective
+from milr_stats.tuning import alpha as choice
+from milr_stats.tuning.folds import weighted_folds
+from milr_stats.tuning.path import Penalized
 
 
 def fit_likelihood(

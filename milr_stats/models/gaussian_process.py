@@ -10,20 +10,20 @@ import pandas as pd
 from milr_stats._support import Seed, generator
 from milr_stats.bags.arguments import Arguments
 from milr_stats.bags.labels import ClassChoice
-from milr_stats.estimation.blocks import Block
-from milr_stats.estimation.derivatives import Level
-from milr_stats.estimation.identification import check_dense_size, invert_information
-from milr_stats.estimation.kernel import InducingPoints, KernelMap, check_inducing
-from milr_stats.models import summary
+from milr_stats.engine.blocks import Block
+from milr_stats.engine.derivatives import Level
+from milr_stats.engine.identification import check_dense_size, invert_information
+from milr_stats.engine.kernel import InducingPoints, KernelMap, check_inducing
+from milr_stats.inference.records import Smoothing
 from milr_stats.models.base import DEFAULT_RULE, BagModel
-from milr_stats.models.predictor import Predictor
-from milr_stats.models.records import Smoothing
-from milr_stats.models.report import Summary
 from milr_stats.models.results import BagResults
 from milr_stats.models.trouble import ending
 from milr_stats.pooling import Rule
 from milr_stats.pooling.rule import is_finite_number
-from milr_stats.selection.length_scale import kernel_problem, tune_kernel
+from milr_stats.prediction.predictor import Predictor
+from milr_stats.report import summary
+from milr_stats.report.tables import Summary
+from milr_stats.tuning.length_scale import kernel_problem, tune_kernel
 
 
 class GaussianProcessResults(BagResults, stored_as="GaussianProcessResults"):

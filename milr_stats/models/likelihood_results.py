@@ -22,10 +22,9 @@ from milr_stats._support import (
     listing,
     warn,
 )
-from milr_stats.estimation.blocks import Block
-from milr_stats.estimation.derivatives import Level
-from milr_stats.estimation.identification import constant_direction, invert_information
-from milr_stats.estimation.objective import Constraint, Objective
+from milr_stats.engine.blocks import Block
+from milr_stats.engine.derivatives import Level
+from milr_stats.engine.identification import constant_direction, invert_information
 from milr_stats.inference import bootstrap, hypotheses
 from milr_stats.inference.averages import delta_errors, mean_probabilities
 from milr_stats.inference.covariance import score_products
@@ -33,11 +32,12 @@ from milr_stats.inference.hypotheses import ChiSquareTest
 from milr_stats.inference.influence import Influence, influence
 from milr_stats.inference.intervals import inverted_intervals
 from milr_stats.inference.refit import Fitted
-from milr_stats.models import summary
 from milr_stats.models.coefficients import CoefficientResults
 from milr_stats.models.comparison import nested_test
 from milr_stats.models.margins import MarginalEffects, marginal_effects
-from milr_stats.models.report import Summary, Summary2
+from milr_stats.report import summary
+from milr_stats.report.tables import Summary, Summary2
+from milr_stats.solvers.objective import Constraint, Objective
 
 
 class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):

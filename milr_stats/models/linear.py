@@ -11,8 +11,8 @@ from statsmodels.base.model import GenericLikelihoodModel
 
 from milr_stats._support import Array, Seed, check_level, generator, listing
 from milr_stats.bags.new_data import NewData
-from milr_stats.estimation.derivatives import Level
-from milr_stats.estimation.identification import (
+from milr_stats.engine.derivatives import Level
+from milr_stats.engine.identification import (
     check_dense_size,
     check_identified,
     constant_direction,
@@ -22,9 +22,9 @@ from milr_stats.models.base import BagModel
 from milr_stats.models.fitting import fit_likelihood, fit_penalized
 from milr_stats.models.likelihood_results import LikelihoodResults
 from milr_stats.models.penalized_results import PenalizedResults
-from milr_stats.models.predictor import Predictor
 from milr_stats.models.reference import fit_reference
 from milr_stats.pooling import Aggregate
+from milr_stats.prediction.predictor import Predictor
 
 # Up to this many columns, a design without an intercept is searched for a hidden constant.
 _MOST_SEARCHED = 2_000

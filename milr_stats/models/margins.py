@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from milr_stats._frames import plain
 from milr_stats._support import MOST_CELLS, Array, check_level, listing
-from milr_stats.bags.design import Design
-from milr_stats.bags.frames import plain
 from milr_stats.bags.sample import Sample
-from milr_stats.estimation.likelihood import Likelihood
-from milr_stats.estimation.moments import Moments
-from milr_stats.estimation.products import dense
+from milr_stats.engine.likelihood import Likelihood
+from milr_stats.engine.moments import Moments
+from milr_stats.engine.products import dense
+from milr_stats.formula.design import Design
 from milr_stats.inference.averages import delta_errors, mean_probabilities
-from milr_stats.models.predictor import Predictor
-from milr_stats.models.report import Content, Summary
+from milr_stats.prediction.predictor import Predictor
+from milr_stats.report.tables import Content, Summary
 
 # Central differences move a column by this share of its spread.
 _STEP = 1e-5

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._support import Seed, check_count, generator
-from milr_stats.estimation.blocks import Block
-from milr_stats.models import summary
+from milr_stats.engine.blocks import Block
 from milr_stats.models.coefficients import CoefficientResults
-from milr_stats.models.report import Summary, Summary2
-from milr_stats.selection.path import Penalized
-from milr_stats.selection.stability import nonzero_in_halves
+from milr_stats.report import summary
+from milr_stats.report.tables import Summary, Summary2
+from milr_stats.tuning.path import Penalized
+from milr_stats.tuning.stability import nonzero_in_halves
 
 
 def _refused(name: str) -> Any:

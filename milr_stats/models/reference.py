@@ -10,10 +10,10 @@ from statsmodels.discrete.discrete_model import Logit, MNLogit
 
 from milr_stats._support import MOST_CELLS
 from milr_stats.bags.sample import Sample, Spec
-from milr_stats.estimation.blocks import Block
-from milr_stats.estimation.identification import check_identified
-from milr_stats.estimation.likelihood import Likelihood
-from milr_stats.estimation.products import dense
+from milr_stats.engine.blocks import Block
+from milr_stats.engine.identification import check_identified
+from milr_stats.engine.likelihood import Likelihood
+from milr_stats.engine.products import dense
 from milr_stats.pooling import Geometric
 
 

@@ -12,14 +12,14 @@ from statsmodels.base.model import Results
 
 from milr_stats._support import Array, Seed, generator
 from milr_stats.bags.new_data import NewData
-from milr_stats.estimation.newton import newton
-from milr_stats.estimation.objective import Objective
 from milr_stats.inference import calibration
-from milr_stats.models import saving
+from milr_stats.inference.records import Ending
 from milr_stats.models.base import BagModel
-from milr_stats.models.prediction import Prediction
-from milr_stats.models.predictor import Predictor
-from milr_stats.models.records import Ending
+from milr_stats.prediction.intervals import Prediction
+from milr_stats.prediction.predictor import Predictor
+from milr_stats.saving import files as saving
+from milr_stats.solvers.newton import newton
+from milr_stats.solvers.objective import Objective
 
 
 class BagResults(saving.Storable, Results):

@@ -7,9 +7,9 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning, PerfectSeparatio
 
 from milr_stats._support import Array, listing, warn
 from milr_stats.bags.sample import Sample
-from milr_stats.estimation.newton import Estimate
+from milr_stats.inference.records import Ending
 from milr_stats.models.base import BagModel
-from milr_stats.models.records import Ending
+from milr_stats.solvers.newton import Estimate
 
 
 def ending(

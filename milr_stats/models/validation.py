@@ -11,12 +11,12 @@ import pandas as pd
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from milr_stats._support import Array, Seed, check_count, generator, run_tasks, warn
-from milr_stats.bags.factors import extrapolating
-from milr_stats.bags.learning import relearnt
 from milr_stats.bags.sample import Sample
+from milr_stats.formula.factors import extrapolating
+from milr_stats.formula.learning import relearnt
 from milr_stats.models.base import BagModel
-from milr_stats.selection.folds import stratified_folds
-from milr_stats.selection.scoring import scores
+from milr_stats.tuning.folds import stratified_folds
+from milr_stats.tuning.scoring import scores
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,7 +8,7 @@ import numpy as np
 
 from milr_stats.inference.calibration import reliability
 from milr_stats.plots.canvas import GUIDE, axes, classes_shown, literal
-from milr_stats.selection.scoring import area_under, roc_curve
+from milr_stats.tuning.scoring import area_under, roc_curve
 
 
 def calibration(results: Any, n_groups: int = 10, *, ax: Any = None) -> Any:

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from milr_stats import Aggregate, Mean, MIGaussianProcess, MILogit, MIMNLogit, NoisyOr, Softmax
-from milr_stats.models.saving import FORMAT_VERSION
+from milr_stats.saving.files import FORMAT_VERSION
 
 FORMULA = "y ~ bs(x1, df=3, degree=2) + center(x2) + C(g)"
 

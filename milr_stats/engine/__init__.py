@@ -1,0 +1,1 @@
+"""The likelihood, summed over blocks of whole bags."""

@@ -1,0 +1,177 @@
+"""Cache-sized blocks of whole bags. Everything that the engine computes adds over them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from itertools import pairwise
+from typing import Any, Protocol
+
+import numpy as np
+
+from milr_stats._support import Array
+from milr_stats.bags.layout import Layout
+from milr_stats.engine.products import Matrix, bag_sums, dense, row_products, stacked
+from milr_stats.engine.threads import map_in_order
+from milr_stats.families.outcome import Outcome
+
+_DENSE_ROWS = 16_384
+_SPARSE_ROWS = 65_536
+# A bag of this many times the median size would cost a subsample more than it tells.
+_OUTSIZE = 1000
+# A lighter pass is over before threads have repaid their start.
+_THREADED_WORK = 2e8
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Adjacent bags with their rows.
+
+    `offset` is (1 or K, n_rows). `shift` is subtracted from the rows on use, so that a large
+    design is centred without a copy. `first` is the position of the first bag among all.
+    """
+
+    rows: Matrix
+    layout: Layout
+    outcome: Outcome
+    offset: Array | None = None
+    shift: Array | None = None
+    first: int = 0
+
+    @classmethod
+    def of(cls, sample: Any) -> Block:
+        """Return all the bags of a `Sample`."""
+        outcome = Outcome(sample.labels, sample.weights, sample.sensitivity, sample.specificity)
+        return cls(sample.exog, sample.grouping.layout, outcome, sample.offset)
+
+    @property
+    def bags(self) -> slice:
+        return slice(self.first, self.first + self.layout.n_bags)
+
+    def design(self) -> Matrix:
+        return (
+            self.rows
+            if self.shift is None
+            else np.subtract(dense(self.rows), self.shift, order="C")
+        )
+
+    def logits(self, design: Matrix, coefficients: Array) -> Array:
+        """Return instance logits (K, n_rows) for coefficients (K, n_columns)."""
+        logits = row_products(coefficients, design)
+        return logits if self.offset is None else logits + self.offset
+
+    def take(self, bags: Array) -> Block:
+        layout, rows = self.layout.take(bags)
+        offset = None if self.offset is None else self.offset[:, rows]
+        return Block(self.rows[rows], layout, self.outcome.take(bags), offset, self.shift)
+
+    def singly(self) -> Block:
+        """Make each instance a bag, with its bag's weight and no assay."""
+        layout, outcome = self.layout, self.outcome
+        alone = Outcome(layout.expand(outcome.labels), layout.expand(outcome.weights))
+        return replace(self, layout=Layout(np.ones(layout.n_rows, dtype=np.intp)), outcome=alone)
+
+    def mean_rows(self) -> Block:
+        """Replace each bag with its mean row."""
+        layout = self.layout
+        if layout.singletons:
+            return self
+        rows = bag_sums(self.design(), layout, layout.expand(1 / layout.sizes))
+        offset = None if self.offset is None else layout.sum(self.offset) / layout.sizes
+        return Block(
+            rows, Layout(np.ones_like(layout.sizes)), self.outcome, offset, None, self.first
+        )
+
+
+class Blocks(Protocol):
+    """Blocks in memory or on a cluster."""
+
+    def sum(self, task: Callable[[Block], tuple[Any, ...]]) -> tuple[Any, ...]:
+        """Add the task's tuples over the blocks, in a fixed order."""
+
+    def map(self, task: Callable[[Block], Any]) -> list[Any]:
+        """Return the task's result for each block."""
+
+    def transform(self, task: Callable[[Block], Block], keep: bool = False) -> Blocks:
+        """Return new blocks. `keep` says that they are small, and worth storing."""
+
+    def thinned(self, stride: int) -> Blocks:
+        """Return about one bag in `stride`."""
+
+
+@dataclass(frozen=True, eq=False)
+class LocalBlocks:
+    """Blocks in this process."""
+
+    blocks: list[Block]
+    n_logits: int
+
+    def __sizeof__(self) -> int:
+        # Dask reads this to decide what to spill to disk.
+        return sum(8 * b.layout.n_rows * (b.rows.shape[1] + 1) for b in self.blocks)
+
+    @classmethod
+    def split(cls, whole: Block, n_logits: int) -> LocalBlocks:
+        """Cut between bags. Dense rows are viewed, not copied."""
+        size = _DENSE_ROWS if isinstance(whole.rows, np.ndarray) else _SPARSE_ROWS
+        size //= max(1, n_logits // 3)
+        bounds, n_rows = whole.layout.bounds, whole.layout.n_rows
+        if 0 < n_rows <= size:
+            return cls([whole], n_logits)
+        cuts = np.searchsorted(bounds, np.linspace(0, n_rows, -(-n_rows // size) + 1))
+        blocks = []
+        for first, last in pairwise(np.unique(cuts)):
+            bags, rows = slice(first, last), slice(bounds[first], bounds[last])
+            offset = None if whole.offset is None else whole.offset[:, rows]
+            layout, outcome = Layout(whole.layout.sizes[bags]), whole.outcome.take(bags)
+            blocks.append(Block(whole.rows[rows], layout, outcome, offset, whole.shift, int(first)))
+        return cls(blocks, n_logits)
+
+    def sum(self, task: Callable[[Block], tuple[Any, ...]]) -> tuple[Any, ...]:
+        return add_tuples(self._results(task))
+
+    def map(self, task: Callable[[Block], Any]) -> list[Any]:
+        return list(self._results(task))
+
+    def _results(self, task: Callable[[Block], Any]) -> Iterator[Any]:
+        return map_in_order(task, self.blocks, threaded=self._work > _THREADED_WORK)
+
+    @cached_property
+    def _work(self) -> int:
+        """The cost of a pass: products of columns, plus about 400 a row for the pooling."""
+        shapes = (block.rows.shape for block in self.blocks)
+        return sum(rows * (400 + (columns * self.n_logits) ** 2) for rows, columns in shapes)
+
+    def transform(self, task: Callable[[Block], Block], keep: bool = False) -> LocalBlocks:
+        return replace(self, blocks=[task(block) for block in self.blocks])
+
+    def thinned(self, stride: int) -> LocalBlocks:
+        if not self.blocks:
+            return self
+        sizes = np.concatenate([block.layout.sizes for block in self.blocks])
+        # Random rather than every stride-th bag, which could fall in step with the data's order.
+        order = np.random.default_rng(0).permutation(len(sizes))
+        chosen = np.zeros(len(sizes), dtype=bool)
+        chosen[order[sizes[order] <= _OUTSIZE * np.median(sizes)][::stride]] = True
+        parts = [block.take(np.flatnonzero(chosen[block.bags])) for block in self.blocks]
+        offsets = [part.offset for part in parts if part.offset is not None]
+        whole = Block(
+            stacked([part.rows for part in parts]),
+            Layout(np.concatenate([part.layout.sizes for part in parts])),
+            Outcome.joined([part.outcome for part in parts]),
+            np.hstack(offsets) if offsets else None,
+            parts[0].shift,
+        )
+        return LocalBlocks.split(whole, self.n_logits)
+
+
+def add_tuples(parts: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
+    """Add tuples item by item. None, and the empty tuple, count as nothing."""
+
+    def add(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]:
+        if not left or not right:
+            return left or right
+        return tuple(None if a is None else a + b for a, b in zip(left, right, strict=True))
+
+    return reduce(add, parts, ())

@@ -1,1 +1,0 @@
-"""One likelihood engine that sums blocks of whole bags, and its solvers."""

@@ -1,0 +1,1 @@
+"""Predictions for bags and instances, with their intervals."""

@@ -1,0 +1,1 @@
+"""Summaries and tables, and their exports."""

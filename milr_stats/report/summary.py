@@ -1,0 +1,149 @@
+"""What a summary says."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from milr_stats._support import counted
+from milr_stats.bags.arguments import ASSAY
+from milr_stats.pooling import Aggregate
+from milr_stats.report.tables import Content
+
+# Wald intervals reach their level at about 300 bags, and 10 of the rarest class a column.
+_ENOUGH_BAGS, _ENOUGH_A_COLUMN = 300, 10
+_ENOUGH_CLUSTERS = 30
+_MOST_SHOWN = 200
+_CHOSEN_BY = {
+    "min": "cross-validation",
+    "1se": "cross-validation, 1 SE",
+    "bic": "BIC",
+    None: "given",
+}
+
+
+def _describe(results: Any, method: str) -> tuple[dict[str, str], dict[str, str], list[str]]:
+    """Return the left and right columns and the notes that every summary has."""
+    model, spec = results.model, results._spec
+    census, classes = model._census, spec.classes
+    left = {"Dep. Variable": spec.response, "Model": type(model).__name__}
+    if classes.binary:
+        left["Positive label"] = str(classes.others[0])
+    else:
+        left["Baseline"] = str(classes.baseline)
+    left |= {"Pooling": repr(model.pooling), "Method": method, "Converged": str(results.converged)}
+    for name in ASSAY:
+        if (given := getattr(spec, name)) is not None:
+            left[name.capitalize()] = "by bag" if given.number is None else f"{given.number:g}"
+    right = {"No. Bags": f"{model._moments.n_bags}"}
+    if model.nobs != model._moments.n_bags:
+        right["Sum of weights"] = f"{model.nobs:.10g}"
+    right |= {
+        "No. Instances": f"{model._moments.n_rows}",
+        "Bag sizes": f"{census.smallest_bag} to {census.largest_bag}",
+        "Log-Likelihood": f"{results.llf:.3f}",
+        "LL-Null": f"{results.llnull:.3f}",
+        "Pseudo R-squ.": f"{results.prsquared:.4f}",
+    }
+    left["Rows dropped"] = f"{census.dropped_rows}"
+    notes = [results._ending.trouble] if results._ending.trouble else []
+    if not classes.binary and isinstance(model.pooling, Aggregate) and census.largest_bag > 1:
+        notes.append(
+            f"The baseline, {classes.baseline}, is the one class that needs no key instance. "
+            "Another baseline= is a different model."
+        )
+    if census.dropped_rows:
+        notes.append(
+            f"Missing values: {counted(census.dropped_rows, 'row')} dropped, and with them "
+            f"{counted(census.dropped_bags, 'whole bag')}."
+        )
+    return left, right, notes
+
+
+def _by_class(results: Any, table: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Split a table of flat parameters. Each part is indexed by the columns' positions."""
+    spec, width = results._spec, len(results._spec.names)
+    headings = (
+        [""] if spec.classes.binary else [f"{spec.response}={c}" for c in spec.classes.others]
+    )
+    parts = (table[table.index // width == at] for at in range(len(headings)))
+    return {
+        name: part.set_axis(part.index % width) for name, part in zip(headings, parts, strict=True)
+    }
+
+
+def of_likelihood(results: Any, alpha: float) -> Content:
+    details, method = results._details, results._ending.method
+    estimator = "Firth" if details.firth else "MLE"
+    left, right, notes = _describe(
+        results, estimator if method == "newton" else f"{estimator} ({method})"
+    )
+    left |= {"Covariance Type": details.cov_type, "Information": details.information}
+    if details.n_clusters is not None:
+        left["No. Clusters"] = f"{details.n_clusters}"
+    right |= {
+        "LLR p-value": f"{results.llr_pvalue:.4g}",
+        "AIC": f"{results.aic:.2f}",
+        "BIC": f"{results.bic:.2f}",
+    }
+    rarest = results.model._moments.class_totals.min()
+    few = results.nobs < _ENOUGH_BAGS or rarest < _ENOUGH_A_COLUMN * len(results._spec.names)
+    if details.n_clusters is not None and details.n_clusters < _ENOUGH_CLUSTERS:
+        notes.append(f"With {details.n_clusters} clusters, these errors tend to be too small.")
+    if few and results.converged and details.n_clusters is None:
+        notes.append(
+            "With so few bags these Wald intervals can miss too often; report "
+            'conf_int(method="score") and score_test() instead.'
+        )
+    letter = "t" if results.use_t else "z"
+    columns = ["coef", "std err", letter, f"P>|{letter}|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
+    tables = _by_class(results, results.tidy(alpha).iloc[:, -6:].set_axis(columns, axis=1))
+    return Content(
+        "Multiple-Instance Logit Results", left, right, notes, results._spec.names, tables
+    )
+
+
+def of_penalized(results: Any) -> Content:
+    details = results._details
+    kind = {0: "ridge", 1: "lasso"}.get(
+        details.l1_weight, f"elastic net, L1_wt={details.l1_weight:g}"
+    )
+    left, right, notes = _describe(results, kind)
+    left |= {"alpha": f"{details.alpha:.4g}", "Choice of alpha": _CHOSEN_BY[details.chosen_by]}
+    table = results.tidy()[["coef"]]
+    shown = table[table["coef"] != 0]
+    right |= {"Non-zero": f"{len(shown)} of {len(table)}", "Standardized": str(details.standardize)}
+    notes.append(
+        "No standard errors or p-values: the penalty biases the estimates towards zero, so the "
+        "usual ones would be wrong."
+    )
+    if len(shown) > _MOST_SHOWN:
+        sizes = np.abs(table["coef"] * np.tile(results.model._moments.sd, results._spec.n_logits))
+        shown = table.loc[np.sort(sizes.nlargest(_MOST_SHOWN).index)]
+        notes.append(f"Shown are the {_MOST_SHOWN} largest standardised coefficients; see params.")
+    elif len(shown) < len(table):
+        notes.append("Coefficients that are zero are not shown.")
+    if details.table is not None and details.alpha == details.table.index[-1]:
+        notes.append(
+            "The chosen alpha is the smallest that was tried; a smaller one may do better."
+        )
+    title = "Penalised Multiple-Instance Logit Results"
+    return Content(title, left, right, notes, results._spec.names, _by_class(results, shown))
+
+
+def of_gaussian_process(results: Any) -> Content:
+    left, right, notes = _describe(results, "Laplace")
+    left |= {"Length scale": f"{results.length_scale:.4g}", "alpha": f"{results.alpha:.4g}"}
+    right |= {
+        "Inducing points": f"{len(results._predictor.kernel.inducing.points)}",
+        "Effective Df": f"{results._details.effective_df:.1f}",
+    }
+    if results.tuning is not None:
+        right["CV log loss"] = f"{results.tuning['cv_loss'].min():.4f}"
+    notes.append(
+        "The kernel is a squared exponential on standardised columns. There are no coefficients "
+        "to test; see get_prediction() and instances()."
+    )
+    return Content("Multiple-Instance Gaussian Process Results", left, right, notes, [], {})

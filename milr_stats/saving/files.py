@@ -1,0 +1,135 @@
+"""Saved models and results: versioned plain data, rebuilt through one stable function."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import pickle
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from statsmodels.base.wrapper import ResultsWrapper
+
+from milr_stats.formula.namespace import Unavailable
+from milr_stats.saving import old_names, plain_data
+
+FORMAT_VERSION = 1
+# Under protocol 5, NumPy 1.26 cannot read the arrays that NumPy 2 writes.
+_PROTOCOL = 4
+
+
+class Storable:
+    """A model or results. `_parts` returns the keywords from which `_hold` sets it up again."""
+
+    _stored_as: ClassVar[str]
+
+    def __init_subclass__(cls, stored_as: str | None = None, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if stored_as is not None:
+            cls._stored_as = stored_as
+            plain_data.BUILDERS[stored_as] = cls._restore
+
+    def _parts(self, with_rows: bool = True) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _hold(self, *args: Any, **kwargs: Any) -> None:
+        raise NotImplementedError
+
+    @classmethod
+    def _restore(cls, **parts: Any) -> Self:
+        restored = cls.__new__(cls)
+        restored._hold(**parts)
+        return restored
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        payload = pickle.dumps(plain_data.encode(self), _PROTOCOL)
+        return _rebuild, (FORMAT_VERSION, hashlib.sha256(payload).digest(), payload)
+
+    def __deepcopy__(self, memo: Any = None) -> Self:
+        # The parts are never changed, so a copy can share them.
+        return self._restore(**self._parts())
+
+    __copy__ = __deepcopy__
+
+
+class _Refused(ValueError):
+    """Saved data that this release must not read."""
+
+
+def _rebuild(version: int, digest: bytes, payload: bytes) -> Any:
+    """The one name that saved files refer to, as ``milr_stats._rebuild``. It must never move."""
+    if version > FORMAT_VERSION:
+        raise _Refused(
+            f"It was saved in format version {version}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade milr_stats."
+        )
+    if version < 1 or hashlib.sha256(payload).digest() != digest:
+        raise _Refused("It is damaged: its checksum does not match. Restore it from a copy.")
+    return plain_data.decode(pickle.loads(payload))
+
+
+_rebuild.__module__ = "milr_stats"
+old_names.install()
+
+
+def save(stored: Storable, target: Any) -> None:
+    """Write beside the target, then swap, so that an interruption leaves the old file whole."""
+    if hasattr(target, "write"):
+        pickle.dump(stored, target, _PROTOCOL)
+        return
+    path = Path(os.path.realpath(target))
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save {os.fspath(target)!r}: its folder does not exist.")
+    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        with draft.open("xb") as file:
+            if path.exists():
+                draft.chmod(path.stat().st_mode)
+            pickle.dump(stored, file, _PROTOCOL)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def load(path: Any, eval_env: Mapping[str, Any] | None = None) -> Any:
+    """Read results written by their ``save`` method or by `pickle`.
+
+    The file is a pickle, and loading a pickle can run any code. Load only files that you trust.
+
+    Parameters
+    ----------
+    path : path or binary file
+    eval_env : dict, optional
+        The caller's own functions that the formula uses, by name. They are needed to predict on
+        new data if they cannot be imported, as when they were defined in a script or notebook.
+
+    Returns
+    -------
+    results
+    """
+    data = path.read() if hasattr(path, "read") else Path(path).read_bytes()
+    try:
+        stored = pickle.loads(data)
+    except _Refused as error:
+        raise ValueError(f"Cannot load {path}. {error}") from None
+    except Exception as error:
+        raise ValueError(
+            f"Cannot load {path}. It is damaged, cut off or not a saved fit ({error!r})."
+        ) from error
+    # What fit_reference() returns is statsmodels' own, and so is its format.
+    if isinstance(stored, ResultsWrapper):
+        return stored
+    if not isinstance(stored, Storable):
+        raise ValueError(
+            f"Cannot load {path}. It holds a {type(stored).__name__}, not a saved fit."
+        )
+    for holder in (stored, getattr(stored, "model", stored)):
+        namespace = getattr(holder._spec.design, "namespace", {})  # type: ignore[union-attr]
+        for name, value in (eval_env or {}).items():
+            if isinstance(namespace.get(name), Unavailable) or callable(namespace.get(name)):
+                namespace[name] = value
+    return stored

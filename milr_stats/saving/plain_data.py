@@ -1,0 +1,167 @@
+"""The saved form: built-in containers and NumPy arrays, with records tagged by a stable name.
+
+Tags and field names are the file format. To change one, raise the format version and migrate.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+import numbers
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from milr_stats._frames import plain
+from milr_stats.bags.grouping import Grouping
+from milr_stats.bags.labels import Classes
+from milr_stats.bags.layout import Layout
+from milr_stats.bags.sample import Census, Given, Sample, Spec
+from milr_stats.engine.basis import Basis
+from milr_stats.engine.kernel import InducingPoints, KernelMap
+from milr_stats.engine.moments import Moments
+from milr_stats.formula.design import Design, Term
+from milr_stats.formula.factors import Factor
+from milr_stats.formula.namespace import Namespace, Unavailable
+from milr_stats.inference.records import Ending, Inference, Shrinkage, Smoothing
+from milr_stats.pooling import Rule
+from milr_stats.prediction.predictor import Predictor
+
+_TAG = "@"
+_RECORDS = (
+    *(Design, Term, Factor, Unavailable, Grouping, Classes, Layout, Census, Given, Sample, Spec),
+    *(Basis, InducingPoints, KernelMap, Moments, Predictor),
+    *(Ending, Inference, Shrinkage, Smoothing),
+    *Rule.__subclasses__(),
+)
+# Views of the caller's whole frame, most of which the model does not use.
+_UNSAVED = ("source", "kept", "owner")
+
+
+def _imported(module: str, name: str | None) -> Any:
+    try:
+        found = importlib.import_module(module)
+        return found if name is None else getattr(found, name)
+    except (ImportError, AttributeError):
+        return Unavailable(f"from the module {module!r}")
+
+
+#: What builds each tag's object from its fields. Models and results add themselves.
+BUILDERS: dict[str, Callable[..., Any]] = {
+    **{record.__name__: record for record in _RECORDS},
+    "Design": lambda namespace, **fields: Design(namespace=Namespace(namespace), **fields),
+    "dict": lambda items: dict(items),
+    "import": _imported,
+    "csr": lambda parts, shape: sparse.csr_array(parts, shape=shape),
+    "column": lambda values, dtype: pd.Series(values, dtype=dtype).array,
+    "categorical": pd.Categorical.from_codes,
+    "range": pd.RangeIndex,
+    "index": lambda values, name: pd.Index(values, values.dtype, name=name, tupleize_cols=False),
+    "multi_index": pd.MultiIndex.from_arrays,
+    "series": lambda values, index: pd.Series(values, index, values.dtype),
+    "frame": lambda columns, index: pd.DataFrame(columns, range(len(index))).set_axis(index),
+}
+
+
+def _tagged(tag: str, **fields: Any) -> dict[str, Any]:
+    return {_TAG: tag, **{name: encode(value) for name, value in fields.items()}}
+
+
+def encode(value: Any) -> Any:
+    if hasattr(value, "_stored_as"):
+        return _tagged(value._stored_as, **value._parts())
+    if type(value) in _RECORDS:
+        return _record(value)
+    if type(value) in (list, tuple):
+        return type(value)(map(encode, value))
+    if isinstance(value, dict):
+        return _tagged("dict", items=list(value.items()))
+    if isinstance(value, _Import):
+        return _tagged("import", **dataclasses.asdict(value))
+    if sparse.issparse(value):
+        return _tagged("csr", parts=(value.data, value.indices, value.indptr), shape=value.shape)
+    if isinstance(value, Rule):
+        raise TypeError(f"Only the library's own rules can be saved, not {value!r}.")
+    return _pandas(value)
+
+
+def decode(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(decode, value))
+    if isinstance(value, dict):
+        return BUILDERS[value[_TAG]](**{k: decode(v) for k, v in value.items() if k != _TAG})
+    return value
+
+
+def _record(record: Any) -> dict[str, Any]:
+    names = [field.name for field in dataclasses.fields(record) if field.name not in _UNSAVED]
+    fields = {name: getattr(record, name) for name in names}
+    if isinstance(record, Design):
+        fields["namespace"] = {name: _portable(value) for name, value in record.namespace.items()}
+    if isinstance(record, Sample) and (frame := record.frame) is not None:
+        columns = {name: plain(frame[name]) for name in frame}
+        fields["frame"] = pd.DataFrame(columns, range(len(frame))).set_axis(frame.index)
+    return _tagged(type(record).__name__, **fields)
+
+
+def _pandas(value: Any) -> Any:
+    """Take pandas objects apart, since their own pickles change between versions."""
+    if isinstance(value, pd.DataFrame):
+        return _tagged("frame", columns={k: v.array for k, v in value.items()}, index=value.index)
+    if isinstance(value, pd.Series):
+        return _tagged("series", values=value.array, index=value.index)
+    if isinstance(value, pd.RangeIndex):
+        return _tagged(
+            "range", start=value.start, stop=value.stop, step=value.step, name=value.name
+        )
+    if isinstance(value, pd.MultiIndex):
+        return _tagged(
+            "multi_index", arrays=list(map(value.get_level_values, range(value.nlevels)))
+        )
+    if isinstance(value, pd.Index):
+        return _tagged("index", values=value.array, name=value.name)
+    if isinstance(value, pd.Categorical):
+        return _tagged(
+            "categorical", codes=value.codes, categories=value.categories, ordered=value.ordered
+        )
+    if isinstance(value, pd.api.extensions.ExtensionArray):
+        if type(value) is pd.arrays.NumpyExtensionArray or isinstance(value.dtype, np.dtype):
+            return np.asarray(value)
+        objects = value.to_numpy(dtype=object, na_value=None)
+        return _tagged("column", values=objects, dtype=str(value.dtype))
+    return value
+
+
+@dataclasses.dataclass
+class _Import:
+    module: str
+    name: str | None
+
+
+def _portable(value: Any) -> Any:
+    """Keep a name of the caller's as data, as an import, or as a note of what is missing."""
+    if isinstance(value, ModuleType):
+        return _Import(value.__name__, None)
+    if isinstance(value, Unavailable) or _is_data(value):
+        return value
+    name = getattr(value, "__name__", "")
+    # A ufunc does not know its module.
+    for module in ("numpy", "scipy.special", getattr(value, "__module__", "")):
+        # Another script's function of the same name could give other numbers without a word.
+        if module != "__main__" and vars(sys.modules.get(module, object)).get(name) is value:
+            return _Import(module, name)
+    return Unavailable("your own function" if callable(value) else "your own object")
+
+
+def _is_data(value: Any) -> bool:
+    if type(value) in (list, tuple, set, frozenset):
+        return all(map(_is_data, value))
+    if type(value) is dict:
+        return _is_data(list(value.items()))
+    kinds = (str, numbers.Number, range, np.generic, np.ndarray, pd.Series, pd.Index, pd.Timestamp)
+    return value is None or isinstance(value, kinds)

@@ -1,0 +1,1 @@
+"""Ways to climb a likelihood that is not concave."""

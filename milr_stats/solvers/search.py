@@ -1,0 +1,186 @@
+"""The default solver. The likelihood is not concave, so one climb is not enough.
+
+Continuation leads from smoother rules to the model's own, and seeded restarts look for higher
+maxima. On large data both happen on a subsample, and the full data are restarted only where the
+surface looks rough.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import linalg
+
+from milr_stats._support import Array
+from milr_stats.engine.blocks import Block
+from milr_stats.engine.threads import serial_blas
+from milr_stats.solvers.newton import LOOSE, MAXITER, TIGHT, Estimate, approach, newton
+from milr_stats.solvers.objective import Objective
+
+_ROUGH = 0.1
+_RESTARTS = 16
+_SCOUTING_RESTARTS = 2
+_LARGE_ROWS = 30_000
+_STRIDE = 8
+_BAGS_PER_PARAM = 40
+# A weak prior (standard deviation 3 in theta) keeps preliminary fits from running away.
+_STEADYING = 0.1
+# Maxima whose log-likelihoods on a subsample are this close might swap places on more data.
+_CONTENDER_MARGIN = 25.0
+
+
+@serial_blas()
+def find_maximum(
+    objective: Objective,
+    rng: np.random.Generator,
+    *,
+    starts: Sequence[Array] = (),
+    n_starts: int | None = None,
+    maxiter: int = MAXITER,
+) -> Estimate:
+    """Return the highest maximum found. `starts` are tried beside the solver's own."""
+    moments = objective.likelihood.moments
+    guides = _guides(objective, moments.n_bags, moments.n_rows, rng, maxiter)
+    climbs = [_climb(objective, guide, maxiter, TIGHT) for guide in guides]
+    best = max(climbs + [newton(objective, start, maxiter) for start in starts], key=_height)
+    if n_starts is None:
+        # Where two maxima have turned up, there may well be a third.
+        alone = all(_distance(climb, best) < 1 for climb in climbs)
+        smooth = moments.n_rows > _LARGE_ROWS and alone and _looks_smooth(best)
+        restarts = 0 if smooth or _is_concave(objective) else _default_restarts(objective)
+    else:
+        restarts = n_starts - 1
+    return restart(objective, best, restarts, rng, maxiter, anchor=guides[0])
+
+
+def warm_start(objective: Objective, maxiter: int = MAXITER) -> Array:
+    """Follow the rule's easier relatives from the null model, and return where they lead."""
+    likelihood = objective.likelihood
+    rules = [] if likelihood.is_linear else likelihood.rule.easier_rules()
+    stages = [replace(likelihood, rule=rule) for rule in rules] or [likelihood]
+    theta = stages[0].null_start()
+    for stage in stages:
+        theta = _climb(_steadied(objective).on(stage), theta, maxiter, _ROUGH).theta
+    return theta
+
+
+def restart(
+    objective: Objective,
+    best: Estimate,
+    count: int,
+    rng: np.random.Generator,
+    maxiter: int = MAXITER,
+    anchor: Array | None = None,
+) -> Estimate:
+    """Climb from `count` perturbations of the best point so far.
+
+    A runaway estimate is a poor place to look around, so `anchor` then stands in for it.
+    """
+    explorer = replace(objective, firth=False) if objective.firth else objective
+    explorer = _steadied(explorer) if objective.firth else explorer
+    seen: list[float] = []
+    for attempt in range(count):
+        centre = best.theta if best.converged or anchor is None else anchor
+        start = _perturbed(objective, centre, best.point.expected, attempt, rng)
+        found = newton(explorer, start, maxiter, LOOSE)
+        # Firth's objective is costly, so it is climbed only from basins that are new.
+        promising = _is_new(found, seen) if objective.firth else _height(found) > _height(best)
+        seen.append(found.value)
+        if promising:
+            found = newton(objective, found.theta, maxiter)
+            best = found if _height(found) > _height(best) + 1e-7 else best
+    return best
+
+
+def _perturbed(
+    objective: Objective, theta: Array, information: Array, attempt: int, rng: np.random.Generator
+) -> Array:
+    """Draw near `theta`, at two spreads; every fourth draw flips the signs of some slopes."""
+    precision = np.nan_to_num(information) + 4 * _STEADYING * np.eye(len(theta))
+    noise = linalg.solve_triangular(linalg.cholesky(precision), rng.standard_normal(len(theta)))
+    if attempt % 4:
+        return theta + (2 if attempt % 2 else 4) * noise
+    # A covariate that matters at both extremes has a maximum on each side of zero.
+    flipped = objective.likelihood.is_slope & (rng.random(len(theta)) < (0.5 if attempt else 1))
+    return np.where(flipped, -theta, theta) + noise
+
+
+def _guides(
+    objective: Objective, n_bags: int, n_rows: int, rng: np.random.Generator, maxiter: int
+) -> list[Array]:
+    """Return start values: from continuation, or the contending maxima of a subsample."""
+    likelihood = objective.likelihood
+    if n_rows <= _LARGE_ROWS or n_bags < _STRIDE * _BAGS_PER_PARAM * likelihood.n_params:
+        return [warm_start(objective, maxiter)]
+    ridge = None if objective.ridge is None else objective.ridge / _STRIDE
+    thinned = replace(likelihood, blocks=likelihood.blocks.thinned(_STRIDE))
+    sample = _steadied(replace(objective, likelihood=thinned, ridge=ridge))
+    starts = _guides(sample, n_bags // _STRIDE, n_rows // _STRIDE, rng, maxiter)
+    climbs = [_climb(sample, start, maxiter, _ROUGH) for start in starts]
+    if n_rows // _STRIDE <= _LARGE_ROWS and not _is_concave(objective):
+        lead = climbs[0]
+        for attempt in range(0, 4 * _SCOUTING_RESTARTS, 4):
+            start = _perturbed(sample, lead.theta, lead.point.expected, attempt, rng)
+            climbs.append(_climb(sample, start, maxiter, _ROUGH))
+    climbs.sort(key=_height, reverse=True)
+    contenders = climbs[:1]
+    for climb in climbs[1:]:
+        distinct = all(_distance(climb, other) > 10 for other in contenders)
+        if distinct and climb.value > climbs[0].value - _CONTENDER_MARGIN:
+            contenders.append(climb)
+    return [climb.theta for climb in contenders]
+
+
+def _climb(objective: Objective, start: Array, maxiter: int, tol: float) -> Estimate:
+    if objective.likelihood.moments.n_rows > _LARGE_ROWS:
+        start = approach(objective, start, maxiter)
+    return newton(objective, start, maxiter, tol)
+
+
+def _distance(one: Estimate, other: Estimate) -> float:
+    gap = one.theta - other.theta
+    return float(gap @ other.point.expected @ gap)
+
+
+def _is_new(found: Estimate, seen: list[float]) -> bool:
+    return all(abs(found.value - value) > 10 * LOOSE for value in seen)
+
+
+def _height(estimate: Estimate) -> float:
+    return estimate.value if np.isfinite(estimate.value) else -np.inf
+
+
+def _steadied(objective: Objective) -> Objective:
+    floor = np.full(objective.likelihood.n_params, _STEADYING)
+    ridge = floor if objective.ridge is None else np.maximum(objective.ridge, floor)
+    return replace(objective, ridge=ridge, firth=False)
+
+
+def _has_assay(block: Block) -> tuple[bool]:
+    return (block.outcome.sensitivity is not None,)
+
+
+def _is_concave(objective: Objective) -> bool:
+    likelihood = objective.likelihood
+    return likelihood.is_linear and not likelihood.blocks.sum(_has_assay)[0]
+
+
+def _looks_smooth(estimate: Estimate) -> bool:
+    """Whether every coefficient is pinned down, by a surface close to its expected shape."""
+    expected, observed = estimate.point[2:]
+    try:
+        ratios = linalg.eigvalsh(observed, expected)
+        errors = np.sqrt(np.abs(np.diag(np.linalg.inv(expected))))
+    except np.linalg.LinAlgError:
+        return False
+    return bool(estimate.converged and 0.5 < ratios[0] <= ratios[-1] < 2 and errors.max() < 0.3)
+
+
+def _default_restarts(objective: Objective) -> int:
+    """Sharper rules have more maxima, and costly passes buy fewer restarts."""
+    likelihood = objective.likelihood
+    sharpness = max(1, len(likelihood.rule.easier_rules()) - 1)
+    work = likelihood.moments.n_rows * likelihood.n_params**2
+    return int(np.clip(2e9 // work, 4, _RESTARTS * sharpness))

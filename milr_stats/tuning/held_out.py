@@ -1,0 +1,59 @@
+"""The loss of held-out bags along a path of penalties."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple
+
+import numpy as np
+
+from milr_stats._support import Array
+from milr_stats.families.outcome import Outcome
+from milr_stats.penalties.elastic_net import Penalty
+from milr_stats.solvers.proximal import MAXITER, NARROW
+from milr_stats.solvers.quasi_newton import centring, quasi_newton
+from milr_stats.tuning.path import Penalized
+
+
+def folds_go_together(problem: Penalized) -> bool:
+    """Whether to solve all folds as one problem, which reads the design once for them all."""
+    return problem.net.l1_weight == 0 and problem.likelihood.n_params > NARROW
+
+
+def held_out_losses(
+    problem: Penalized, outcome: Outcome, masks: Sequence[Array], alphas: Array, tol: float
+) -> Iterator[Array]:
+    """Yield, for each alpha, the mean log loss of each mask's bags under a fit to the others."""
+    weights = outcome.weights * ~np.array(masks)
+    folds = [problem.reweighted(row) for row in weights]
+    path: Iterator[Sequence[Array]]
+    if folds_go_together(problem):
+        path = _joint_path(problem, folds, weights, alphas, tol)
+    else:
+        steps = zip(*(fold.follow(alphas, tol) for fold in folds), strict=True)
+        path = ([found.theta for found in step] for step in steps)
+    for thetas in path:
+        loglikes = [problem.likelihood.loglikes(theta) for theta in thetas]
+        held_out = outcome.weights - weights
+        yield -np.average(np.where(held_out > 0, loglikes, 0), axis=1, weights=held_out)
+
+
+def _joint_path(
+    problem: Penalized, folds: list[Penalized], weights: Array, alphas: Array, tol: float
+) -> Iterator[list[Array]]:
+    likelihood = problem.likelihood
+    joint = likelihood.copies(weights)
+
+    def interleaved(parts: Sequence[Array]) -> Array:
+        return np.hstack([part.reshape(likelihood.n_logits, -1) for part in parts]).ravel()
+
+    theta = last = interleaved([fold.null() for fold in folds])
+    for alpha in alphas:
+        parts = zip(*(astuple(fold.net.at(alpha)) for fold in folds), strict=True)
+        penalty = Penalty(*map(interleaved, parts))
+        centred = centring(likelihood.basis, penalty)
+        # Alphas fall by a constant factor, so the last move foretells the next.
+        start, last = theta + (theta - last), theta
+        theta = quasi_newton(joint, centred, penalty, start, tol, MAXITER).theta
+        by_fold = theta.reshape(likelihood.n_logits, len(folds), -1).swapaxes(0, 1)
+        yield [part.ravel() for part in by_fold]

@@ -1,0 +1,125 @@
+"""Penalised fits along a falling sequence of alphas, each started from the last."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from milr_stats._support import Array
+from milr_stats.engine.derivatives import Level
+from milr_stats.engine.identification import invert_information
+from milr_stats.engine.likelihood import Likelihood
+from milr_stats.engine.moments import measure
+from milr_stats.engine.threads import serial_blas
+from milr_stats.penalties.elastic_net import ElasticNet
+from milr_stats.solvers.newton import Estimate, newton
+from milr_stats.solvers.objective import Objective
+from milr_stats.solvers.proximal import FINAL, MAXITER, NARROW, ROUGH, solve
+from milr_stats.solvers.search import find_maximum
+
+#: Non-zero coefficients up to which the effective degrees of freedom of a ridge term are found.
+MOST_TRACED = 3_000
+
+
+@dataclass(frozen=True, eq=False)
+class Penalized:
+    """A likelihood with a family of penalties."""
+
+    likelihood: Likelihood
+    net: ElasticNet
+
+    @classmethod
+    def of(cls, likelihood: Likelihood, l1_weight: float, standardize: bool) -> Penalized:
+        return cls(likelihood, ElasticNet.of(likelihood, l1_weight, standardize))
+
+    def reweighted(self, weights: Array) -> Penalized:
+        """Return the problem on part of the bags. The columns' scales are learnt there afresh."""
+        likelihood = self.likelihood.with_outcome(weights=weights)
+        moments = measure(likelihood.blocks, likelihood.n_logits)
+        moments = replace(moments, mean=moments.mean + likelihood.basis.shift)
+        net = ElasticNet.of(likelihood, self.net.l1_weight, self.net.standardize, moments)
+        return Penalized(likelihood, net)
+
+    def null(self) -> Array:
+        """Return the fit with intercepts alone."""
+        likelihood, intercept = self.likelihood, self.likelihood.basis.intercept
+        theta = likelihood.null_start()
+        if intercept is not None:
+            alone = Objective(likelihood.with_columns(np.array([intercept])))
+            theta[~likelihood.is_slope] = newton(alone, theta[~likelihood.is_slope], 20).theta
+        return theta
+
+    def entry_alpha(self, null: Array) -> float:
+        return self.net.entry_alpha(self.likelihood.evaluate(null, Level.SCORE).score)
+
+    def grid(self, count: int) -> Array:
+        """Return alphas that run from the null model to a nearly free one."""
+        likelihood, l1_weight = self.likelihood, self.net.l1_weight
+        entry = self.entry_alpha(self.null())
+        wide = likelihood.n_params > likelihood.moments.n_bags / 2
+        depth = 1e-4 if not wide else 1e-2 if l1_weight >= 0.5 else 1e-3
+        return np.geomspace(entry / max(l1_weight, 1e-3) * (1 + 1e-6), entry * depth, count)
+
+    def follow(
+        self, alphas: Iterable[float], tol: float, start: Array | None = None
+    ) -> Iterator[Estimate]:
+        theta = self.null() if start is None else start
+        for alpha in alphas:
+            found = solve(self.likelihood, self.net.at(alpha), theta, tol)
+            theta = found.theta
+            yield found
+
+    @serial_blas()
+    def fit(
+        self,
+        alpha: float,
+        rng: np.random.Generator,
+        maxiter: int = MAXITER,
+        start: Array | None = None,
+    ) -> Estimate:
+        """Fit at one alpha: from `start`, or else by as many routes as are cheap."""
+        likelihood, penalty = self.likelihood, self.net.at(alpha)
+        starts = [] if start is None else [start]
+        if likelihood.n_params <= NARROW:
+            smooth = Objective(likelihood, penalty.l2 + penalty.l1 / 10)
+            starts.append(find_maximum(smooth, rng, maxiter=maxiter).theta)
+        elif start is None and not likelihood.is_linear and likelihood.rule.easier_rules():
+            starts.append(self._through_easier_rules(alpha))
+        if start is None and (not starts or penalty.l1.any()):
+            starts.insert(0, self.approach(alpha).theta)
+        fits = [solve(likelihood, penalty, theta, FINAL, maxiter) for theta in starts]
+        return max(fits, key=lambda fit: round(fit.value, 7))
+
+    def _through_easier_rules(self, alpha: float) -> Array:
+        """Under a sharp rule the path alone settles early on key instances, and ends lower."""
+        likelihood = self.likelihood
+        first, *later = (replace(likelihood, rule=rule) for rule in likelihood.rule.easier_rules())
+        theta = replace(self, likelihood=first).approach(alpha, 100 * ROUGH).theta
+        for stage in later:
+            theta = solve(stage, self.net.at(alpha), theta, 100 * ROUGH).theta
+        return theta
+
+    def approach(self, alpha: float, tol: float = ROUGH) -> Estimate:
+        """Return a rough fit at one alpha, reached in steps from the null model."""
+        theta = self.null()
+        top = self.entry_alpha(theta) / max(self.net.l1_weight, 0.1)
+        steps = top * (0.6 if self.net.l1_weight else 0.2) ** np.arange(1, 25)
+        for found in self.follow(steps[steps > alpha], 10 * ROUGH, theta):
+            theta = found.theta
+        return solve(self.likelihood, self.net.at(alpha), theta, tol)
+
+    def degrees_of_freedom(self, alpha: float, theta: Array) -> float:
+        """Count the non-zero coefficients, each discounted for any ridge term's shrinkage."""
+        likelihood = self.likelihood
+        active = np.flatnonzero((theta != 0) | ~likelihood.is_slope)
+        ridge = self.net.at(alpha).l2[active]
+        if not ridge.any():
+            return float(len(active))
+        if len(active) > MOST_TRACED:
+            return np.nan
+        information = likelihood.evaluate_some(theta, active, Level.EXPECTED).expected
+        lengths = np.sqrt(np.diag(information) + ridge + 1e-300)
+        total = (information + np.diag(ridge)) / lengths / lengths[:, None]
+        return float(len(active) - np.diag(invert_information(total)) @ (ridge / lengths**2))
