@@ -14,8 +14,9 @@ from statsmodels.base.wrapper import ResultsWrapper
 
 from milr_stats.formula.namespace import Unavailable
 from milr_stats.saving import old_names, plain_data
+from milr_stats.saving.upgrades import upgraded
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # Under protocol 5, NumPy 1.26 cannot read the arrays that NumPy 2 writes.
 _PROTOCOL = 4
 
@@ -67,7 +68,8 @@ def _rebuild(version: int, digest: bytes, payload: bytes) -> Any:
         )
     if version < 1 or hashlib.sha256(payload).digest() != digest:
         raise _Refused("It is damaged: its checksum does not match. Restore it from a copy.")
-    return plain_data.decode(pickle.loads(payload))
+    saved = pickle.loads(payload)
+    return plain_data.decode(upgraded(saved) if version == 1 else saved)
 
 
 _rebuild.__module__ = "milr_stats"

@@ -1,6 +1,6 @@
 """The saved form: built-in containers and NumPy arrays, with records tagged by a stable name.
 
-Tags and field names are the file format. To change one, raise the format version and migrate.
+Tags and field names are the file format. To change one, add a step to `upgrades/`.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ import pandas as pd
 from scipy import sparse
 
 from milr_stats._frames import plain
+from milr_stats._records import RECORDS, Record, taken_apart
 from milr_stats.bags.grouping import Grouping
 from milr_stats.bags.labels import Classes
 from milr_stats.bags.layout import Layout
@@ -31,8 +32,9 @@ from milr_stats.formula.namespace import Namespace, Unavailable
 from milr_stats.inference.records import Ending, Inference, Shrinkage, Smoothing
 from milr_stats.pooling import Rule
 from milr_stats.prediction.predictor import Predictor
+from milr_stats.saving.upgrades import TAG
 
-_TAG = "@"
+# These have yet to subclass Record.
 _RECORDS = (
     *(Design, Term, Factor, Unavailable, Grouping, Classes, Layout, Census, Given, Sample, Spec),
     *(Basis, InducingPoints, KernelMap, Moments, Predictor),
@@ -51,7 +53,7 @@ def _imported(module: str, name: str | None) -> Any:
         return Unavailable(f"from the module {module!r}")
 
 
-#: What builds each tag's object from its fields. Models and results add themselves.
+#: What builds the object of a tag that is no Record's. Models and results add themselves.
 BUILDERS: dict[str, Callable[..., Any]] = {
     **{record.__name__: record for record in _RECORDS},
     "Design": lambda namespace, **fields: Design(namespace=Namespace(namespace), **fields),
@@ -68,14 +70,14 @@ BUILDERS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _tagged(tag: str, **fields: Any) -> dict[str, Any]:
-    return {_TAG: tag, **{name: encode(value) for name, value in fields.items()}}
+def _tagged(tag: str, /, **fields: Any) -> dict[str, Any]:
+    return {TAG: tag, **{name: encode(value) for name, value in fields.items()}}
 
 
 def encode(value: Any) -> Any:
     if hasattr(value, "_stored_as"):
         return _tagged(value._stored_as, **value._parts())
-    if type(value) in _RECORDS:
+    if isinstance(value, Record) or type(value) in _RECORDS:
         return _record(value)
     if type(value) in (list, tuple):
         return type(value)(map(encode, value))
@@ -94,19 +96,23 @@ def decode(value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(map(decode, value))
     if isinstance(value, dict):
-        return BUILDERS[value[_TAG]](**{k: decode(v) for k, v in value.items() if k != _TAG})
+        build = BUILDERS.get(value[TAG]) or RECORDS[value[TAG]]
+        return build(**{k: decode(v) for k, v in value.items() if k != TAG})
     return value
 
 
 def _record(record: Any) -> dict[str, Any]:
-    names = [field.name for field in dataclasses.fields(record) if field.name not in _UNSAVED]
-    fields = {name: getattr(record, name) for name in names}
+    if isinstance(record, Record):
+        tag, fields = taken_apart(record)
+    else:
+        names = [field.name for field in dataclasses.fields(record) if field.name not in _UNSAVED]
+        tag, fields = type(record).__name__, {name: getattr(record, name) for name in names}
     if isinstance(record, Design):
         fields["namespace"] = {name: _portable(value) for name, value in record.namespace.items()}
     if isinstance(record, Sample) and (frame := record.frame) is not None:
         columns = {name: plain(frame[name]) for name in frame}
         fields["frame"] = pd.DataFrame(columns, range(len(frame))).set_axis(frame.index)
-    return _tagged(type(record).__name__, **fields)
+    return _tagged(tag, **fields)
 
 
 def _pandas(value: Any) -> Any:
