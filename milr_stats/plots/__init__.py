@@ -7,6 +7,7 @@ the results' own methods.
 from milr_stats.plots.checks import calibration, influence, roc
 from milr_stats.plots.estimates import coefficients, instances, profile_p
 from milr_stats.plots.penalty import cv_curve, path
+from milr_stats.plots.surveillance import prevalence
 
 __all__ = [
     "calibration",
@@ -15,6 +16,7 @@ __all__ = [
     "influence",
     "instances",
     "path",
+    "prevalence",
     "profile_p",
     "roc",
 ]

@@ -1,0 +1,1 @@
+"""Prevalence by stratum from pooled tests, without a regression."""
