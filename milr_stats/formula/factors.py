@@ -21,6 +21,8 @@ from milr_stats.formula.parsing import column_of
 
 FACTOR_REMEDY = " If it is meant as a factor, write C({})."
 
+#: The column in which the reader supplies each row's bag size.
+BAG_SIZE = "bag_size()"
 
 _EXTRAPOLATING = ContextVar("extrapolating", default=False)
 

@@ -268,7 +268,7 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
         return found
 
     def get_margeff(
-        self, at: str = "overall", method: str = "dydx", *, dummy: bool = False
+        self, at: str = "overall", method: str = "dydx", atexog: Any = None, *, dummy: bool = False
     ) -> MarginalEffects:
         """Return the average effects on the bag probability of changing all a bag's instances.
 
@@ -277,8 +277,12 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
 
         Parameters
         ----------
-        at : "overall"
+        at : {"overall", "mean"}
+            "mean" puts every instance at the design's mean row. Bags keep their sizes.
         method : "dydx"
+        atexog : dict, optional
+            Values to hold on all rows, as in ``{"age": 60}``. A variable's name sets it in every
+            term; a position sets that column of the design alone, as in statsmodels.
         dummy : bool, default False
             Also move numeric columns that hold only 0 and 1 from the one to the other.
 
@@ -286,10 +290,9 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
         -------
         MarginalEffects
         """
-        check_choice("at", at, ("overall",))
         check_choice("method", method, ("dydx",))
         sample = self.model._sample("get_margeff()")
-        return marginal_effects(self._predictor, sample, self.model._moments, dummy)
+        return marginal_effects(self._predictor, sample, self.model._moments, dummy, at, atexog)
 
     def prevalence(self, alpha: float = 0.05) -> Any:
         """Estimate the share of the fitted instances that are positive.
