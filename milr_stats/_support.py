@@ -17,16 +17,22 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 Array: TypeAlias = NDArray[Any]
-Seed: TypeAlias = int | np.random.Generator | None
+Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 
 #: Cells up to which the library builds a dense design: 16 GB.
 MOST_CELLS = 2_000_000_000
+
+# The limits of the options that repeat a fit: far more than precision needs, and days of work.
+_MOST_REPEATS = {"nrep": 1_000_000, "n_starts": 100_000, "n_alphas": 10_000, "n_repeats": 10_000}
 
 _PACKAGE = str(Path(__file__).parent)
 
 
 def generator(rng: Seed) -> np.random.Generator:
     """Return a generator; None is a fixed seed, so the same call gives the same result."""
+    if isinstance(rng, np.random.RandomState):
+        # Its bits cannot spawn streams, and NumPy 1.26 cannot wrap them at all.
+        return np.random.default_rng(rng.randint(2**32, size=4, dtype=np.uint32))
     return np.random.default_rng(0 if rng is None else rng)
 
 
@@ -68,9 +74,13 @@ def check_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
 
 
 def check_count(name: str, value: Any, least: int = 1) -> None:
-    """Refuse an option that is not a whole number of at least `least`."""
+    """Refuse an option that is not a whole number from `least` up to the limit for its name."""
     if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if int(value) > _MOST_REPEATS.get(name, value):
+        raise ValueError(
+            f"{name}={value:,} is past the limit of {_MOST_REPEATS[name]:,}. Lower it."
+        )
 
 
 def check_level(alpha: float) -> None:
@@ -88,7 +98,11 @@ def run_tasks(
     title: str,
 ) -> list[Any]:
     """Run `task` on each input, in order."""
-    jobs = joblib.Parallel(n_jobs=n_jobs, return_as="generator")
+    try:
+        jobs = joblib.Parallel(n_jobs=n_jobs, return_as="generator")
+    except ValueError:
+        # The multiprocessing backend returns all its results at once, and cannot send a closure.
+        jobs, task = joblib.Parallel(n_jobs=n_jobs), joblib.wrap_non_picklable_objects(task)
     outputs = jobs(joblib.delayed(task)(item) for item in inputs)
     return list(with_progress(outputs, title, len(inputs), progress))
 

@@ -1,11 +1,20 @@
 """Records, and the upgrades from one format to the next."""
 
+import pickle
+import sys
 from dataclasses import dataclass
+from datetime import timedelta, timezone
+from decimal import Decimal
 
+import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 
+from milr_stats import Aggregate, MILogit, load
 from milr_stats._records import RECORDS, Record
-from milr_stats.saving import plain_data, upgrades
+from milr_stats.pooling import mean
+from milr_stats.saving import old_names, plain_data, upgrades
 from milr_stats.saving.upgrades import mapping, record
 
 
@@ -50,3 +59,63 @@ def test_upgrades_run_from_the_inside_out(monkeypatch):
     monkeypatch.setattr(upgrades, "_all_steps", lambda: {"Inner": [renamed], "Outer": [lifted]})
     saved = record("Outer", parts=[record("Inner", old=7)])
     assert upgrades.upgraded(saved) == record("Outer", first=7)
+
+
+@pytest.fixture
+def table(monkeypatch):
+    """The table of old names, for a test to add rows to."""
+    monkeypatch.setattr(old_names, "OLD_NAMES", dict(old_names.OLD_NAMES))
+    monkeypatch.setattr(old_names, "CONVERSIONS", {})
+    monkeypatch.setattr(mean, "__getattr__", None, raising=False)
+    monkeypatch.setattr(Aggregate, "__setstate__", None, raising=False)
+    return old_names
+
+
+@pytest.mark.parametrize("module", ["pooling.mean", "gone.altogether"])
+def test_a_class_that_moved_and_changed_is_unpickled(table, module):
+    old = pickle.dumps(Aggregate(3), 0).replace(b"pooling.aggregate", module.encode())
+    old = old.replace(b"Vp\n", b"Vpower\n")
+    table.OLD_NAMES[f"{module}.Aggregate"] = "pooling.aggregate.Aggregate"
+    table.CONVERSIONS["pooling.aggregate.Aggregate"] = lambda s: s.update(p=s.pop("power"))
+    table.install()
+    assert pickle.loads(old) == Aggregate(3)
+    assert not hasattr(sys.modules[f"milr_stats.{module}"], "Other")
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        lambda n: pd.Index(
+            list(map(str, n)), pd.ArrowDtype(pa.dictionary(pa.int32(), pa.string()))
+        ),
+        lambda n: pd.Index([Decimal(int(i)) for i in n], pd.ArrowDtype(pa.decimal128(9, 2))),
+        lambda n: pd.Index(n.astype(str), pd.ArrowDtype(pa.string())),
+        lambda n: pd.to_datetime(n, unit="D", utc=True).tz_convert("dateutil/Europe/Paris"),
+        lambda n: pd.to_datetime(n, unit="h", utc=True).tz_convert("America/New_York"),
+        lambda n: pd.to_datetime(n, unit="h", utc=True).tz_convert(timezone(timedelta(hours=2))),
+        lambda n: pd.to_timedelta(n, unit="s"),
+        lambda n: pd.period_range("2020", periods=len(n), freq="D"),
+        lambda n: pd.interval_range(0, periods=len(n), closed="left"),
+        lambda n: pd.Index([(i, "a") for i in n.tolist()], tupleize_cols=False),
+    ],
+)
+def test_any_index_is_loaded_as_it_was_saved(index):
+    series = pd.Series(1.0, index(np.arange(5)).rename("when"))
+    frame = series.to_frame("x").assign(copy=series.index)
+    loaded = plain_data.decode(pickle.loads(pickle.dumps(plain_data.encode(frame))))
+    pd.testing.assert_frame_equal(loaded, frame, check_freq=False)
+
+
+def test_a_fit_with_an_arrow_index_opens(binary, tmp_path):
+    kind = pd.ArrowDtype(pa.decimal128(9, 2))
+    data = binary.set_axis(pd.Index(list(map(Decimal, range(len(binary)))), kind))
+    fit = MILogit.from_formula("y ~ x1", data, bags="bag").fit(n_starts=1)
+    fit.save(tmp_path / "fit")
+    pd.testing.assert_frame_equal(load(tmp_path / "fit").instances(), fit.instances())
+
+
+def test_what_could_not_be_loaded_is_not_saved(fit, tmp_path, monkeypatch):
+    monkeypatch.delitem(plain_data.BUILDERS, "dict")
+    with pytest.raises(ValueError, match="could not be loaded"):
+        fit.save(tmp_path / "fit")
+    assert not list(tmp_path.iterdir())

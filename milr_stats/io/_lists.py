@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
+from milr_stats._bag_lists import read_bags
 from milr_stats._frames import as_frame, column, numeric, plain, to_pandas
-from milr_stats._support import Array, counted, listing
+from milr_stats._support import Array, counted
 from milr_stats.io._long import group, long_frame, numbered
 
 
@@ -43,56 +43,10 @@ def from_bags(bags: Iterable[Any], labels: Any) -> pd.DataFrame:
     1    0      1  3.0  4.0
     2    1      0  5.0  6.0
     """
-    if isinstance(bags, pd.DataFrame | Mapping | str) or not isinstance(bags, Iterable):
-        raise TypeError(
-            f"bags must be a list with a 2-D array for each bag, not {type(bags).__name__}."
-        )
-    given = [to_pandas(bag) for bag in bags]
-    if not given:
-        raise ValueError("bags is empty. Give at least one bag.")
-    matrices = [_matrix(bag, at) for at, bag in enumerate(given)]
-    _check_columns(given, matrices)
-    owner = np.repeat(np.arange(len(matrices)), [len(matrix) for matrix in matrices])
-    return long_frame(owner, _labels(labels, len(given)).iloc[owner], numbered(np.vstack(matrices)))
-
-
-def _matrix(bag: Any, at: int) -> Array:
-    try:
-        if isinstance(bag, pd.DataFrame):
-            bag = bag.astype("Float64").to_numpy(dtype=float, na_value=np.nan)
-        if np.iscomplexobj(bag):
-            raise TypeError("it is complex")
-        dense = bag.toarray() if sparse.issparse(bag) else bag
-        matrix: Array = np.ma.asarray(dense, dtype=float).filled(np.nan)
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"Bag {at} is not a table of real numbers ({error}). Convert its values, and give "
-            "every instance the same features."
-        ) from error
-    if matrix.ndim != 2 or matrix.size == 0:
-        raise ValueError(
-            f"Bag {at} has the shape {matrix.shape}, not (instances, features) with at least one "
-            "of each. Drop an empty bag; use reshape(1, -1) for one instance, or reshape(-1, 1) "
-            "for one feature."
-        )
-    return np.asarray(matrix)
-
-
-def _check_columns(bags: list[Any], matrices: list[Array]) -> None:
-    names = None
-    for at, (bag, matrix) in enumerate(zip(bags, matrices, strict=True)):
-        if matrix.shape[1] != matrices[0].shape[1]:
-            raise ValueError(
-                f"Bag {at} has {counted(matrix.shape[1], 'feature')} where bag 0 has "
-                f"{matrices[0].shape[1]}. Give every bag the same features."
-            )
-        if isinstance(bag, pd.DataFrame):
-            names = names or list(bag.columns)
-            if list(bag.columns) != names:
-                raise ValueError(
-                    f"Bag {at} has the columns {listing(bag.columns)} where earlier bags have "
-                    f"{listing(names)}. Give every bag the same columns in the same order."
-                )
+    listed = read_bags(bags)
+    layout = listed.layout
+    owner = layout.expand(np.arange(layout.n_bags))
+    return long_frame(owner, _labels(labels, layout.n_bags).iloc[owner], numbered(listed.stacked()))
 
 
 def _labels(labels: Any, n_bags: int) -> pd.Series:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from milr_stats._support import Seed, generator
+from milr_stats._support import Seed, generator, warn
 from milr_stats.bags.arguments import Arguments
 from milr_stats.bags.labels import ClassChoice
 from milr_stats.engine.blocks import Block
@@ -52,6 +52,15 @@ class GaussianProcessResults(BagResults, stored_as="GaussianProcessResults"):
     @property
     def tuning(self) -> pd.DataFrame | None:
         return self._details.table
+
+    def _parts(self, with_rows: bool = True) -> dict[str, Any]:
+        if not with_rows:
+            warn(
+                "The data are removed, but some training rows remain: the inducing points that a "
+                "Gaussian process predicts from. If the rows are confidential, so is this fit.",
+                UserWarning,
+            )
+        return super()._parts(with_rows)
 
     def summary(self) -> Summary:
         """Summarise the fit, as text, HTML, LaTeX or CSV."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import html
 import io
+import numbers
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -79,17 +80,46 @@ class Table(SimpleTable):
         self._aligns, self._header = aligns, header
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, float_format: str | None = None) -> Table:
-        def text(value: float, column: str) -> str:
+    def of(
+        cls,
+        frame: pd.DataFrame,
+        float_format: str | None = None,
+        index: bool = True,
+        header: bool = True,
+        align: str = "r",
+    ) -> Table:
+        """Format a frame. The options are those of statsmodels' ``add_df``."""
+
+        def text(value: Any, column: str) -> str:
+            if isinstance(value, numbers.Integral) or not isinstance(value, numbers.Real):
+                return str(value)
             if float_format is not None:
                 return float_format % value
-            if "P>" in column or value == 0 or 1e-3 <= abs(value) < 1e4:
+            if "P>" in column or value == 0 or 1e-3 <= abs(float(value)) < 1e4:
                 return f"{value:.{4 if column in ('coef', 'dy/dx') else 3}f}"
             return f"{value:.3g}"
 
-        rows = [[str(frame.index.name or ""), *frame.columns]]
-        rows += [[str(name), *map(text, row, frame.columns)] for name, *row in frame.itertuples()]
-        return cls(rows, "l" + "r" * frame.shape[1], header=True)
+        columns = list(map(str, frame.columns))
+        rows = [[str(frame.index.name or ""), *columns]] if header else []
+        rows += [[str(name), *map(text, row, columns)] for name, *row in frame.itertuples()]
+        if index:
+            return cls(rows, "l" + align * len(columns), header=header)
+        # Pairs of a name and its value, as ``add_dict`` writes them.
+        paired = align == "l" and len(columns) % 2 == 0
+        aligns = "lr" * (len(columns) // 2) if paired else align * len(columns)
+        return cls([row[1:] for row in rows], aligns, header=header)
+
+    @classmethod
+    def like(cls, table: SimpleTable) -> Table:
+        """Return a table that statsmodels or the user has added, as one of these."""
+        if isinstance(table, Table):
+            return table
+        width = max(map(len, table))
+        rows = [
+            [str(cell).strip() for cell in row] + [""] * (width - len(row)) for row in table.data
+        ]
+        aligns = "".join("l" if cell.datatype == "stub" else "r" for cell in table[-1])
+        return cls(rows, aligns.ljust(width, "r"), table.title or "", table[0].datatype == "header")
 
     def natural_widths(self) -> list[int]:
         return [max(map(len, column)) + 2 for column in zip(*self.data, strict=True)]
@@ -153,10 +183,18 @@ class _Exports:
             [*(t.as_html() for t in tables), *(f"<p>{html.escape(n)}</p>" for n in notes)]
         )
 
-    def as_latex(self) -> str:
-        """Return LaTeX that needs no packages."""
+    def as_latex(self, label: str = "") -> str:
+        """Return LaTeX that needs no packages. With a `label` it is a numbered, floating table."""
         tables, notes = self._sections()
-        return "\n\n".join([*(table.as_latex_tabular() for table in tables), *map(_latex, notes)])
+        parts = [table.as_latex_tabular() for table in tables]
+        if not label:
+            return "\n\n".join([*parts, *map(_latex, notes)])
+        if re.search(r"[\\{}%#~\n]", label):
+            raise ValueError(f"label={label!r} is no LaTeX label; use one such as 'tab:fit'.")
+        title = _latex(tables[0].title)
+        parts[0] = parts[0].replace(f"\n{title}\n\n", "\n", 1)
+        head = rf"\begin{{table}}\caption{{{title}}}\label{{{label}}}"
+        return "\n\n".join([head, *parts, *map(_latex, notes), r"\end{table}"])
 
     def as_csv(self) -> str:
         """Return CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
@@ -176,14 +214,15 @@ class Summary(_Exports, summary.Summary):
         self.extra_txt = "\n".join(content.notes) or None
 
     def _sections(self) -> tuple[list[Table], list[str]]:
-        return self.tables, (self.extra_txt or "").splitlines()
+        return list(map(Table.like, self.tables)), (self.extra_txt or "").splitlines()
 
     def as_text(self) -> str:
         """Return plain text."""
         tables, notes = self._sections()
         width = max(_WIDTH, *(sum(table.natural_widths()) for table in tables))
         first, *others = (table.as_text(width) for table in tables)
-        joined = [first, *(text.partition("\n")[2] for text in others)]
+        # A table shares its top line with the one above, unless a title comes between.
+        joined = [first, *(text.removeprefix("=" * width + "\n") for text in others)]
         return "\n".join([*joined, *(textwrap.fill(note, width) for note in notes)])
 
 
@@ -198,10 +237,10 @@ class Summary2(_Exports, summary2.Summary):
             names = {"coef": "Coef.", "std err": "Std.Err."}
             self.add_df(frame.rename(columns=names), float_format=float_format)
         self.extra_txt = list(content.notes)
-        self._float_format = float_format
 
     def _sections(self) -> tuple[list[Table], list[str]]:
-        facts = Table(self.tables[0].to_numpy().tolist(), "lrlr", self.title)
-        return [facts, *(Table.of(t, self._float_format) for t in self.tables[1:])], self.extra_txt
+        tables = [Table.of(t, **how) for t, how in zip(self.tables, self.settings, strict=True)]
+        tables[0].title = self.title or ""
+        return tables, self.extra_txt
 
     as_text = Summary.as_text

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import importlib
+import inspect
 import os
 import pickle
 import uuid
@@ -13,8 +15,8 @@ from typing import Any, ClassVar, Self
 from statsmodels.base.wrapper import ResultsWrapper
 
 from milr_stats.formula.namespace import Unavailable
-from milr_stats.saving import old_names, plain_data
-from milr_stats.saving.upgrades import upgraded
+from milr_stats.saving import plain_data
+from milr_stats.saving.upgrades import TAG, upgraded
 
 FORMAT_VERSION = 2
 # Under protocol 5, NumPy 1.26 cannot read the arrays that NumPy 2 writes.
@@ -45,14 +47,62 @@ class Storable:
         return restored
 
     def __reduce__(self) -> tuple[Any, ...]:
-        payload = pickle.dumps(plain_data.encode(self), _PROTOCOL)
-        return _rebuild, (FORMAT_VERSION, hashlib.sha256(payload).digest(), payload)
+        return sealed(self)
 
     def __deepcopy__(self, memo: Any = None) -> Self:
         # The parts are never changed, so a copy can share them.
         return self._restore(**self._parts())
 
     __copy__ = __deepcopy__
+
+
+class Estimator:
+    """A scikit-learn estimator, whose options and fitted attributes are saved as plain data.
+
+    A user's subclass is pickled by name as usual; what it has learnt seals itself.
+    """
+
+    _stored_as: ClassVar[str]
+    _FITTED = ("_learnt", "classes_", "n_features_in_")
+
+    def __init_subclass__(cls, stored_as: str | None = None, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if stored_as is not None:
+            cls._stored_as = f"sklearn.{stored_as}"
+            plain_data.BUILDERS[cls._stored_as] = cls._restore
+
+    def _parts(self) -> dict[str, Any]:
+        ours = (*inspect.signature(type(self)).parameters, *self._FITTED)
+        return {name: value for name, value in vars(self).items() if name in ours}
+
+    @classmethod
+    def _restore(cls, **parts: Any) -> Self:
+        # Through the constructor, so that an option added since has its default.
+        restored = cls()
+        vars(restored).update(parts)
+        return restored
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if "_stored_as" not in vars(type(self)):
+            return super().__reduce_ex__(protocol)
+        ours = self._parts()
+        # Such as metadata requests, which are scikit-learn's to pickle.
+        others = {name: value for name, value in vars(self).items() if name not in ours}
+        return (*sealed(self), others or None)
+
+
+def sealed(value: Any) -> tuple[Any, ...]:
+    """Return what `__reduce__` should, for `value` to be pickled as versioned plain data."""
+    saved = plain_data.encode(value)
+    try:
+        plain_data.decode(saved)
+    except Exception as error:
+        raise ValueError(
+            f"This cannot be saved, because it could not be loaded again ({error!r}). Give the "
+            "data's index, ids and columns plain types, or save with remove_data=True."
+        ) from error
+    payload = pickle.dumps(saved, _PROTOCOL)
+    return _rebuild, (FORMAT_VERSION, hashlib.sha256(payload).digest(), payload)
 
 
 class _Refused(ValueError):
@@ -69,11 +119,13 @@ def _rebuild(version: int, digest: bytes, payload: bytes) -> Any:
     if version < 1 or hashlib.sha256(payload).digest() != digest:
         raise _Refused("It is damaged: its checksum does not match. Restore it from a copy.")
     saved = pickle.loads(payload)
+    if saved[TAG].startswith("sklearn."):
+        # An optional extra, whose classes register only when it is imported.
+        importlib.import_module("milr_stats.sklearn")
     return plain_data.decode(upgraded(saved) if version == 1 else saved)
 
 
 _rebuild.__module__ = "milr_stats"
-old_names.install()
 
 
 def save(stored: Storable, target: Any) -> None:
@@ -98,7 +150,7 @@ def save(stored: Storable, target: Any) -> None:
 
 
 def load(path: Any, eval_env: Mapping[str, Any] | None = None) -> Any:
-    """Read results written by their ``save`` method or by `pickle`.
+    """Read results written by their ``save`` method, or pickled results or estimators.
 
     The file is a pickle, and loading a pickle can run any code. Load only files that you trust.
 
@@ -111,7 +163,7 @@ def load(path: Any, eval_env: Mapping[str, Any] | None = None) -> Any:
 
     Returns
     -------
-    results
+    results or estimator
     """
     data = path.read() if hasattr(path, "read") else Path(path).read_bytes()
     try:
@@ -123,7 +175,7 @@ def load(path: Any, eval_env: Mapping[str, Any] | None = None) -> Any:
             f"Cannot load {path}. It is damaged, cut off or not a saved fit ({error!r})."
         ) from error
     # What fit_reference() returns is statsmodels' own, and so is its format.
-    if isinstance(stored, ResultsWrapper):
+    if isinstance(stored, ResultsWrapper | Estimator):
         return stored
     if not isinstance(stored, Storable):
         raise ValueError(

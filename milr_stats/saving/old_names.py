@@ -1,41 +1,66 @@
-"""Where the classes that release 0.1.0 pickled by name live now."""
+"""The classes that release 0.1.0 pickled by name, and what serves those pickles now."""
 
 from __future__ import annotations
 
 import importlib
 import sys
+from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
-#: The modules that have gone, with the present home of each class that a pickle may ask them for.
-OLD_NAMES: dict[str, dict[str, str]] = {
-    "estimation": {},
-    "estimation.kernel": {
-        "InducingPoints": "engine.kernel.InducingPoints",
-        "KernelMap": "engine.kernel.KernelMap",
-    },
-    "models.prediction": {"Prediction": "prediction.intervals.Prediction"},
-    "selection": {},
-    "selection.blend": {"Blend": "sklearn.blend.Blend", "Member": "sklearn.blend.Member"},
-    "selection.views": {
-        "Compression": "sklearn.views.Compression",
-        "View": "sklearn.views.View",
-    },
+_BLEND_PART = "sklearn.released.Part"
+
+#: The present home of each class that has moved, whether or not its old module is still there.
+OLD_NAMES: dict[str, str] = {
+    "estimation.kernel.InducingPoints": _BLEND_PART,
+    "estimation.kernel.KernelMap": _BLEND_PART,
+    "models.prediction.Prediction": "prediction.intervals.Prediction",
+    "models.report.Summary": "report.tables.Summary",
+    "models.report.Summary2": "report.tables.Summary2",
+    "models.report.Table": "report.tables.Table",
+    "selection.blend.Blend": _BLEND_PART,
+    "selection.blend.Member": "sklearn.released.Member",
+    "selection.views.Compression": _BLEND_PART,
+    "selection.views.View": _BLEND_PART,
 }
 
-
-class _Forwarder(ModuleType):
-    """Stands in for a module that has gone. It imports nothing until a pickle asks."""
-
-    def __getattr__(self, name: str) -> Any:
-        homes = OLD_NAMES[self.__name__.removeprefix("milr_stats.")]
-        if name not in homes:
-            raise AttributeError(name)
-        module, _, attribute = homes[name].rpartition(".")
-        return getattr(importlib.import_module(f"milr_stats.{module}"), attribute)
+#: By present name, the classes whose attributes have changed, each with a function that edits an
+#: unpickled ``__dict__`` in place. It meets new pickles too, and must leave those alone.
+CONVERSIONS: dict[str, Callable[[dict[str, Any]], None]] = {}
 
 
 def install() -> None:
-    """Let plain `pickle.load` find the old modules."""
-    for old in OLD_NAMES:
-        sys.modules[f"milr_stats.{old}"] = _Forwarder(f"milr_stats.{old}")
+    """Let plain `pickle.load` find the old names. Call it once the package is imported."""
+    for old in {name.rpartition(".")[0] for name in OLD_NAMES}:
+        vars(_module(f"milr_stats.{old}"))["__getattr__"] = partial(_moved, old)
+    for name, convert in CONVERSIONS.items():
+        _located(name).__setstate__ = _converting(convert)
+
+
+def _module(name: str) -> ModuleType:
+    """Return the module, or an empty one in its place if it has gone."""
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError:
+        _module(name.rpartition(".")[0])
+        return sys.modules.setdefault(name, ModuleType(name))
+
+
+def _moved(module: str, name: str) -> Any:
+    if f"{module}.{name}" not in OLD_NAMES:
+        raise AttributeError(f"module 'milr_stats.{module}' has no attribute {name!r}")
+    return _located(OLD_NAMES[f"{module}.{name}"])
+
+
+def _located(name: str) -> Any:
+    module, _, attribute = name.rpartition(".")
+    return getattr(importlib.import_module(f"milr_stats.{module}"), attribute)
+
+
+def _converting(convert: Callable[[dict[str, Any]], None]) -> Callable[..., None]:
+    def set_state(self: Any, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        convert(vars(self))
+
+    return set_state

@@ -32,6 +32,7 @@ from milr_stats.formula.namespace import Namespace, Unavailable
 from milr_stats.inference.records import Ending, Inference, Shrinkage, Smoothing
 from milr_stats.pooling import Rule
 from milr_stats.prediction.predictor import Predictor
+from milr_stats.saving import pandas_data
 from milr_stats.saving.upgrades import TAG
 
 # These have yet to subclass Record.
@@ -60,13 +61,7 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "dict": lambda items: dict(items),
     "import": _imported,
     "csr": lambda parts, shape: sparse.csr_array(parts, shape=shape),
-    "column": lambda values, dtype: pd.Series(values, dtype=dtype).array,
-    "categorical": pd.Categorical.from_codes,
-    "range": pd.RangeIndex,
-    "index": lambda values, name: pd.Index(values, values.dtype, name=name, tupleize_cols=False),
-    "multi_index": pd.MultiIndex.from_arrays,
-    "series": lambda values, index: pd.Series(values, index, values.dtype),
-    "frame": lambda columns, index: pd.DataFrame(columns, range(len(index))).set_axis(index),
+    **pandas_data.BUILDERS,
 }
 
 
@@ -89,7 +84,9 @@ def encode(value: Any) -> Any:
         return _tagged("csr", parts=(value.data, value.indices, value.indptr), shape=value.shape)
     if isinstance(value, Rule):
         raise TypeError(f"Only the library's own rules can be saved, not {value!r}.")
-    return _pandas(value)
+    if (parts := pandas_data.taken_apart(value)) is not None:
+        return _tagged(parts[0], **parts[1])
+    return value
 
 
 def decode(value: Any) -> Any:
@@ -113,34 +110,6 @@ def _record(record: Any) -> dict[str, Any]:
         columns = {name: plain(frame[name]) for name in frame}
         fields["frame"] = pd.DataFrame(columns, range(len(frame))).set_axis(frame.index)
     return _tagged(tag, **fields)
-
-
-def _pandas(value: Any) -> Any:
-    """Take pandas objects apart, since their own pickles change between versions."""
-    if isinstance(value, pd.DataFrame):
-        return _tagged("frame", columns={k: v.array for k, v in value.items()}, index=value.index)
-    if isinstance(value, pd.Series):
-        return _tagged("series", values=value.array, index=value.index)
-    if isinstance(value, pd.RangeIndex):
-        return _tagged(
-            "range", start=value.start, stop=value.stop, step=value.step, name=value.name
-        )
-    if isinstance(value, pd.MultiIndex):
-        return _tagged(
-            "multi_index", arrays=list(map(value.get_level_values, range(value.nlevels)))
-        )
-    if isinstance(value, pd.Index):
-        return _tagged("index", values=value.array, name=value.name)
-    if isinstance(value, pd.Categorical):
-        return _tagged(
-            "categorical", codes=value.codes, categories=value.categories, ordered=value.ordered
-        )
-    if isinstance(value, pd.api.extensions.ExtensionArray):
-        if type(value) is pd.arrays.NumpyExtensionArray or isinstance(value.dtype, np.dtype):
-            return np.asarray(value)
-        objects = value.to_numpy(dtype=object, na_value=None)
-        return _tagged("column", values=objects, dtype=str(value.dtype))
-    return value
 
 
 @dataclasses.dataclass

@@ -1,5 +1,9 @@
 """scikit-learn estimators of bags (the ``sklearn`` extra)."""
 
-from milr_stats.sklearn.classifier import MILClassifier
+from milr_stats._support import require
+
+require("sklearn", "sklearn")
+
+from milr_stats.sklearn.classifier import MILClassifier  # noqa: E402
 
 __all__ = ["MILClassifier"]

@@ -1,42 +1,29 @@
-"""A blend of ridge fits over views, rules and penalties, weighted by held-out likelihood.
-
-With a hundred bags cross-validation cannot tell the best few fits apart, and averaging them
-predicts better than picking one.
-"""
+"""A fitted blend: a weighted mean of pooled predictors, with only what prediction needs."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
+from milr_stats._records import Record
 from milr_stats._support import Array
 from milr_stats.bags.layout import Layout
-from milr_stats.engine.blocks import Block
-from milr_stats.engine.likelihood import Likelihood
-from milr_stats.engine.products import Matrix, row_products
-from milr_stats.engine.threads import serial_blas
-from milr_stats.pooling import Aggregate, Geometric, Rule
-from milr_stats.sklearn.views import View
-from milr_stats.tuning.path import Penalized
-from milr_stats.tuning.ridge import ALPHAS, TUNING_TOL, ridge_losses, tuning_folds
+from milr_stats.engine.kernel import InducingPoints
+from milr_stats.engine.products import Matrix, dense, row_products
+from milr_stats.pooling import Rule
+from milr_stats.sklearn.views import Compression, View
 
-#: From all instances counting equally to one deciding. The first is by far the cheapest.
-RULES = (Geometric(), Aggregate(1, normalize=True), Aggregate(5, normalize=True))
-#: Where the telling features are rare, the mean row is a noisy guide to which fits are good.
-SPARSE_RULES = RULES[1:]
-
-# A fit's weight falls by e for each 0.3 / √n of mean log loss: about the noise in a comparison.
-_NOISE = 0.3
-# A view that trails by this many such units under the first rule is not tried with the others.
-_HOPELESS = 5
-_NEGLIGIBLE = 0.05
+# Rows whose distances to the inducing points are held at once.
+_CHUNK_ROWS = 4096
 
 
 class Member(NamedTuple):
+    """One ridge fit. `coefficients` is (K, n_features of the view)."""
+
     view: View
     rule: Rule
     alpha: float
@@ -46,58 +33,78 @@ class Member(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Blend:
-    members: list[Member]
+class Group(Record, tag="sklearn.Group"):
+    """The members that share a view and a rule.
 
-    def logits(self, rows: Matrix, layout: Layout | None) -> Array:
-        """Return the weighted mean of the bag logits; without a layout, of the instance logits."""
+    `coefficients` is (n_members, K, 1 + n_inputs), intercept first. The inputs are the columns,
+    perhaps `compressed`, or with a `length_scale` the kernel's value at each inducing point.
+    """
+
+    compressed: bool
+    length_scale: float | None
+    rule: Rule
+    weights: Array
+    coefficients: Array
+
+    @classmethod
+    def of(cls, members: Sequence[Member]) -> Group:
+        view, rule = members[0].view, members[0].rule
+        weights = np.array([member.weight for member in members])
+        coefficients = view.on_inputs(np.array([member.coefficients for member in members]))
+        if rule.linear:
+            # Pooling commutes with the mean, so one set of coefficients does for all.
+            coefficients = np.average(coefficients, axis=0, weights=weights)[None]
+            weights = weights.sum(keepdims=True)
+        length_scale = None if view.kernel is None else float(view.kernel.length_scale)
+        return cls(view.compression is not None, length_scale, rule, weights, coefficients)
+
+    def predictors(self, inputs: Matrix) -> Array:
+        """Return each member's instance predictors, shape (n_members, K, n_rows)."""
+        flat = self.coefficients.reshape(-1, self.coefficients.shape[-1])
+        found = flat[:, :1] + row_products(flat[:, 1:], inputs)
+        return found.reshape(*self.coefficients.shape[:2], -1)
+
+
+@dataclass(frozen=True, eq=False)
+class Blend(Record, tag="sklearn.Blend"):
+    """Groups of members, with the `compression` and `inducing` points that any of them use."""
+
+    groups: list[Group]
+    compression: Compression | None
+    inducing: InducingPoints | None
+
+    @classmethod
+    def of(cls, members: Sequence[Member]) -> Blend:
+        alike = defaultdict(list)
+        for member in members:
+            alike[member.view, member.rule].append(member)
+        views = [view for view, _ in alike]
+        return cls(
+            [Group.of(group) for group in alike.values()],
+            next((view.compression for view in views if view.compression), None),
+            next((view.kernel.inducing for view in views if view.kernel), None),
+        )
+
+    def predict(self, rows: Matrix, layout: Layout | None) -> Array:
+        """Return the bags' predictors, shape (K, n_bags); without a layout, the instances'."""
+        chunks = [
+            list(self._predictors(rows[first : first + _CHUNK_ROWS]))
+            for first in range(0, rows.shape[0], _CHUNK_ROWS)
+        ]
         total = np.zeros(())
-        for view in dict.fromkeys(member.view for member in self.members):
-            features = view.features(rows)
-            for member in (member for member in self.members if member.view is view):
-                logits = row_products(member.coefficients, features)
-                logits = logits if layout is None else member.rule.pool(logits, layout).logits
-                total = total + member.weight * logits
+        for group, parts in zip(self.groups, zip(*chunks, strict=True), strict=True):
+            for weight, found in zip(group.weights, np.concatenate(parts, axis=-1), strict=True):
+                pooled = found if layout is None else group.rule.pool(found, layout).logits
+                total = total + weight * pooled
         return total
 
-
-@serial_blas()
-def fit_blend(
-    whole: Block,
-    n_logits: int,
-    views: Sequence[View],
-    rules: Sequence[Rule],
-    rng: np.random.Generator,
-) -> Blend:
-    masks = tuning_folds(whole.outcome, rng)
-    noise = _NOISE / np.sqrt(np.sum(masks))
-    likelihoods = {
-        view: Likelihood.in_memory(
-            replace(whole, rows=view.features(whole.rows)), rules[0], n_logits
-        )
-        for view in views
-    }
-
-    def problem(view: View, rule: Rule) -> Penalized:
-        return Penalized.of(replace(likelihoods[view], rule=rule), 0, standardize=False)
-
-    losses: dict[tuple[View, Rule], Array] = {}
-    for rule in rules:
-        for view in views:
-            losses[view, rule] = ridge_losses(problem(view, rule), whole.outcome, masks, ALPHAS)
-        bar = np.min([losses[view, rule] for view in views]) + _HOPELESS * noise
-        views = [view for view in views if losses[view, rule].min() <= bar]
-
-    weights = softmax(-np.array(list(losses.values())) / noise)
-    weights[weights < _NEGLIGIBLE * weights.max()] = 0
-    members = []
-    for (view, rule), shares in zip(losses, weights / weights.sum(), strict=True):
-        if shares.any():
-            refit = problem(view, rule)
-            path = refit.follow(ALPHAS[: len(np.trim_zeros(shares, "b"))], TUNING_TOL)
-            for alpha, loss, share, found in zip(
-                ALPHAS, losses[view, rule], shares, path, strict=False
-            ):
-                params = refit.likelihood.basis.to_params(found.theta).reshape(n_logits, -1)
-                members += [Member(view, rule, alpha, loss, share, params)] if share else []
-    return Blend(members)
+    def _predictors(self, rows: Matrix) -> Iterator[Array]:
+        compressed = rows if self.compression is None else self.compression(rows)
+        if (inducing := self.inducing) is not None:
+            scaled = (dense(compressed) - inducing.centre) * inducing.inverse_sd
+            distances = inducing.squared_distances(scaled)
+        for group in self.groups:
+            if group.length_scale is None:
+                yield group.predictors(compressed if group.compressed else rows)
+            else:
+                yield group.predictors(np.exp(distances / (-2 * group.length_scale**2)))

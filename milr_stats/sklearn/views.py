@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from milr_stats._records import Record
 from milr_stats._support import Array
 from milr_stats.bags.layout import Layout
 from milr_stats.engine.kernel import InducingPoints, KernelMap
@@ -17,7 +18,7 @@ _LENGTH_SCALES = (0.5, 0.25)
 
 
 @dataclass(frozen=True, eq=False)
-class Compression:
+class Compression(Record, tag="sklearn.Compression"):
     """Tames long tails: square roots of sparse features, which keep zeros, and else asinh(z)."""
 
     mean: Array
@@ -46,6 +47,12 @@ class View:
         return side_by_side(
             [sparse.csr_array(ones) if sparse.issparse(rows) else ones, rows * self.scale]
         )
+
+    def on_inputs(self, coefficients: Array) -> Array:
+        """Fold the scale, or the kernel's projection, into coefficients of the features."""
+        slopes = coefficients[..., 1:]
+        slopes = slopes * self.scale if self.kernel is None else slopes @ self.kernel.projection.T
+        return np.concatenate([coefficients[..., :1], slopes], axis=-1)
 
 
 def learn_views(
