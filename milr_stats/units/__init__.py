@@ -1,0 +1,1 @@
+"""What a likelihood adds over, where that is more than a bag."""
