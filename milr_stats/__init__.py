@@ -7,7 +7,6 @@ from milr_stats.models.logit import MILogit, MIMNLogit
 from milr_stats.models.validation import cross_validate
 from milr_stats.pooling import Aggregate, Geometric, Mean, NoisyOr, Softmax
 from milr_stats.prevalence.table import pooled_prevalence
-from milr_stats.prevalence.table import pooled_prevalence
 from milr_stats.saving import old_names as _old_names
 from milr_stats.saving.files import _rebuild as _rebuild
 from milr_stats.saving.files import load
@@ -31,6 +30,5 @@ __all__ = [
     "io",
     "load",
     "plots",
-    "pooled_prevalence",
     "pooled_prevalence",
 ]
