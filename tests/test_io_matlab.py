@@ -1,4 +1,4 @@
-"""PRTools data sets and cell arrays."""
+"""PRTools data sets, cell arrays, and features with bag_ids and labels."""
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,10 @@ def prtools(**changes):
     return {"data": X, "nlab": np.array([[1], [2], [1]]), "ident": ident, **changes}
 
 
+def arrays(**changes):
+    return {"features": X, "bag_ids": [4.0, 4, 9], "labels": [-1, 1, -1], **changes}
+
+
 def expected(ids, labels):
     return pd.DataFrame({"bag": ids, "label": labels, "x1": X[:, 0], "x2": X[:, 1]})
 
@@ -45,6 +49,27 @@ def read(tmp_path):
 @pytest.mark.parametrize("last", [None, [1, 1, 0], [0, 1, 0], [-1, 1, -1], [0, 0, 0]])
 def test_cells_lose_their_last_column_only_if_it_holds_labels(read, last):
     assert_frame_equal(read(data=cells(last), note="x"), expected([1, 1, 2], [1, 1, 0]))
+
+
+@pytest.mark.parametrize("negative", [0, -1])
+def test_cells_may_have_a_few_positive_bags_with_no_positive_instance(read, negative):
+    def bags(marks):
+        return cell_array([[np.column_stack([X, [0, 0, mark]]), y] for mark, y in marks])
+
+    frame = read(data=bags([(1, 1), (1, 1), (0, 1), (0, negative)]))
+    assert list(frame) == ["bag", "label", "x1", "x2"]
+    assert frame["label"][::3].tolist() == [1, 1, 1, negative]
+    with pytest.raises(ValueError, match="may be a feature"):
+        read(data=bags([(1, 1), (0, 1), (0, 1), (0, negative)]))
+
+
+@pytest.mark.parametrize("store", [np.asarray, sparse.csc_matrix])
+@pytest.mark.parametrize("shape", [(1, 3), (3, 1)])
+@pytest.mark.parametrize("labels", [[-1, 1, -1], [0, 1, 0]])
+def test_three_arrays(read, store, shape, labels):
+    ids, labels = (store(np.reshape(vector, shape)) for vector in ([4.0, 4, 9], labels))
+    frame = read(features=store(X), bag_ids=ids, labels=labels, comment="x")
+    assert_frame_equal(frame, expected([4, 4, 9], [1, 1, 0]))
 
 
 @pytest.mark.parametrize(("last", "labels"), [([7, 7, 3], (7, 3)), (None, ("ill", "well"))])
@@ -89,6 +114,11 @@ def test_prtools_current_labelling_feature_names_and_numeric_ids(read):
     [
         ({"X": X}, "holds 'X', but no PRTools"),
         ({"train": cells(), "test": cells()}, "several data sets, 'train', 'test'"),
+        (arrays(x=cells()), "several data sets, 'x', 'features'"),
+        (arrays(features=X.T), "bag_ids has 3 values for 2 instances"),
+        (arrays(labels=[1, 0]), "labels has 2 values for 3 instances"),
+        (arrays(bag_ids=[4, np.nan, 9]), "has no bag id"),
+        (arrays(features=sparse.csc_matrix((10**6, 10**4))), "past the limit"),
         ({"x": cells([0, 0, 1])}, "may be a feature"),
         ({"x": cells(labels=([1, 0], 0))}, "bag 1 has 2 labels"),
         ({"x": cell_array([[X, 1], [X.T, 0]])}, "bag 2 has 3 columns"),

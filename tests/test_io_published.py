@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 from scipy.io.arff import loadarff
+from statsmodels.tools.sm_exceptions import ValueWarning
 
 from milr_stats import MILogit, datasets, io
 
 UNSCALED = ["musk1.arff", "musk1_prtools.mat", "clean1.data"]
-RESCALED = ["musk1_cells.mat", "musk1norm.svm"]
+RESCALED = ["musk1_cells.mat", "musk1norm.svm", "musk1norm_matlab.mat"]
 
 
 @pytest.fixture
@@ -46,6 +47,27 @@ def test_unscaled_files_give_the_same_fit(formats, musk, name):
         for data in (musk, io.read_bags(formats / name))
     ]
     np.testing.assert_allclose(*(m.fit_regularized(0.1, L1_wt=0).params for m in models), atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("name", "counts"),
+    [("mill_example2.data", (35, 239, 166, 20)), ("elephant_cells.mat", (200, 1391, 230, 100))],
+)
+def test_bags_instances_features_and_positives(formats, name, counts):
+    bags, labels = io.to_bags(io.read_bags(formats / name))
+    assert (len(bags), *np.vstack(bags).shape, (labels == 1).sum()) == counts
+
+
+def test_the_standardised_musks_agree(formats):
+    text, matlab = (io.read_bags(formats / name) for name in RESCALED[1:])
+    np.testing.assert_allclose(text.iloc[:, 1:], matlab.iloc[:, 1:], atol=1e-6)
+
+
+def test_a_fold_with_several_labels(formats):
+    with pytest.warns(ValueWarning, match="declares 257 bags.*'CONI'"):
+        frame = io.read_bags(formats / "miml_birds_random_20test.arff")
+    assert (frame["bag"].nunique(), *frame.shape) == (52, 434, 1 + 38 + 19)
+    assert frame.loc[:, "BRCR":].iloc[-1].astype(int).to_numpy().nonzero()[0].tolist() == [9, 10]
 
 
 def test_mutagenesis_agrees_with_scipy(formats):

@@ -1,9 +1,10 @@
-"""ARFF, SVM-light and UCI files."""
+"""ARFF, SVM-light, UCI and MILL files."""
 
 import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
+from statsmodels.tools.sm_exceptions import ValueWarning
 
 from milr_stats import io
 
@@ -21,6 +22,7 @@ c,"5,6\n7,80",1
 """
 SVM = "0:a:-1 1:1.5 2:20\n1:a:+1 1:3 2:?\n2:b:-1 2:-4.25\n3:c:1 1:5 2:6\n4:c:1 1:7 2:80\n"
 UCI = "a,a1,1.5,20,1.\na,a2,3,?,1.\nb,b1,0,-4.25,0.\nc,c1,5,6,1.\nc,c2,7,80,1.\n"
+MILL = "a1,a,1,1.5,20\na2,a,1,3,?\nb1,b,0,0,-4.25\nc1,c,1,5,6\nc2,c,1,7,80\n"
 SAMPLES = {".arff": ARFF, ".svm": SVM, ".data": UCI}
 COMMENT = {".arff": "%", ".svm": "#", ".data": "|"}
 EXPECTED = pd.DataFrame(
@@ -49,6 +51,7 @@ def read(tmp_path):
     [
         pytest.param(lambda text, mark: text, id="plain"),
         pytest.param(lambda text, mark: text.replace("\n", "\r\n"), id="crlf"),
+        pytest.param(lambda text, mark: text.rstrip(), id="no final break"),
         pytest.param(lambda text, mark: "\ufeff" + text, id="bom"),
         pytest.param(lambda text, mark: "\n" + text.replace("\n", " \n\t\n  "), id="blanks"),
         pytest.param(lambda text, mark: text.replace(",", " , "), id="spaces"),
@@ -60,19 +63,51 @@ def test_spellings_of_a_file_give_one_frame(read, extension, change):
     assert_frame_equal(read(change(SAMPLES[extension], COMMENT[extension]), extension), EXPECTED)
 
 
-@pytest.mark.parametrize("extension", SAMPLES)
+@pytest.mark.parametrize("extension", [".arff", ".data"])
 def test_every_cut_is_refused_unless_the_format_cannot_show_it(read, extension):
     text, accepted = SAMPLES[extension], set()
     for size in range(len(text)):
         try:
             frame = read(text[:size], extension)
-        except ValueError as error:
+        except (ValueError, ValueWarning) as error:
             assert f"données d'été{extension}" in str(error)
         else:
             accepted.add(size)
             assert frame["x1"].tolist() == EXPECTED["x1"].tolist()[: len(frame)]
     line_ends = {at + shift for at, c in enumerate(text) if c == "\n" for shift in (0, 1)}
     assert accepted <= ({len(text) - 1} if extension == ".arff" else line_ends)
+
+
+@pytest.mark.parametrize(
+    ("text", "extension", "message"),
+    [
+        ("0:a:1 1:1 2:2\n1:a:1 1:1 2:2\n2:b:0 1:1", ".svm", "line 3 lacks feature 2"),
+        ("0:a:1 1:1 2:2\n" + "1:a:1 2:2\n" * 19 + "2:b:0 1:1", ".svm", "line 21 lacks feature 2"),
+        (SVM[:-3], ".svm", "line 5 has '2:'"),
+        (SVM + "5:d:-", ".svm", "line 6 stops at '-'"),
+        (UCI[:-2], ".data", "line 5 has no closing full stop"),
+        ("a,1,2,well\nb,1,3,ill\nc,1,4,we", ".data", "line 3 stops at 'we'"),
+        (MILL[:-3], ".data", "line 5 stops at ''"),
+        (MILL[:-4], ".data", "line 5 has 4 values"),
+    ],
+)
+def test_a_visible_cut_in_the_last_line_is_refused(read, text, extension, message):
+    with pytest.raises(ValueError, match=message):
+        read(text, extension)
+
+
+@pytest.mark.parametrize(
+    ("text", "extension"),
+    [
+        (ARFF.replace("{0,1}", "{0,1,10}"), ".arff"),
+        (ARFF.replace("{0,1}", "numeric"), ".arff"),
+        (SVM.replace(" 2:80", ""), ".svm"),
+        (UCI.replace(".\n", "\n"), ".data"),
+        (MILL, ".data"),
+    ],
+)
+def test_a_whole_file_needs_no_final_line_break(read, text, extension):
+    assert_frame_equal(read(text.rstrip(), extension), read(text, extension))
 
 
 @pytest.mark.parametrize("extension", SAMPLES)
@@ -96,7 +131,12 @@ def test_a_file_of_another_kind_is_refused(read, extension, text):
         (".arff", '"0,-4.25"', "?", "line 10 has no instances"),
         (".arff", 'b,"0', 'a,"0', "lines 9 and 10 both hold the bag 'a'"),
         (".arff", 'b,"0', '?,"0', "line 10 has no id"),
-        (".arff", "{a,b,c}", "{a,b,c,d}", "no row for 'd'.*string"),
+        (".arff", "0,-4.25", "0,,", "instance 1 on line 10 has 1 value"),
+        (".arff", "0,-4.25", "{2 1}", "line 10 is sparse.*from 0 to 1"),
+        (".arff", "0,-4.25", "{1 1,1 2}", "line 10 is sparse"),
+        (".arff", "0,-4.25", "{1}", "line 10 is sparse"),
+        (".arff", 'b,"0,-4.25",0', "{0 b}", "line 10 leaves out 'bag'"),
+        (".arff", '25",0', "25\",'?'", r"'class' on line 10 has '\?'"),
         (".arff", "x2 real", "label real", "'label' would occur twice"),
         (".arff", "x2 real", "x 2 real", "line 5.*in quotes"),
         (".arff", "x2 real", "x2 relational", "nests"),
@@ -106,6 +146,8 @@ def test_a_file_of_another_kind_is_refused(read, extension, text):
         (".svm", "2:-4.25", "2:-4,25", "feature 2 on line 3 has '-4,25'"),
         (".svm", "2:-4.25", "2:1 2:1", "feature 2 twice"),
         (".svm", "2:-4.25", "qid:1", "line 3 has 'qid:1'"),
+        (".svm", "2:-4.25", "16777216:1", "index 16777216 on line 3"),
+        (".svm", "2:-4.25", f"{10**30}:1", f"index {10**30} on line 3"),
         (".svm", "2:b:-1", "2:b:3", "Bag 'a' has conflicting labels"),
         (".data", "3,?,1.", "3,?,0.", "Bag 'a' has conflicting labels"),
         (".data", "-4.25", "n/a", "x2 on line 3 has 'n/a'"),
@@ -113,6 +155,9 @@ def test_a_file_of_another_kind_is_refused(read, extension, text):
         (".data", "b,b1", ",b1", "line 3 has no bag id"),
         (".data", "b,b1", '"b,b1', "line 3 has an unclosed"),
         (".data", "b,b1", "#b,b1", "comment or an instance"),
+        (".data", "\n", ",\n", "every line ends with a comma"),
+        (".data", "80,1.\n", "80,1.\nTotal,,16.5,101.75,4\n", "line 6 names no instance"),
+        (".data", UCI, 'a,1,"0,5",1.\nb,1,"0,7",0.\n', "x1 on line 1 has '0,5'"),
         (".data", "25,0.", "25,", "line 3 has no label"),
         (".data", "a,a1", "bag,name,u,v,y\na,a1", "x1 on line 1 has 'u'"),
     ],
@@ -145,14 +190,121 @@ def test_arff_quotes_keywords_and_nominal_attributes(read):
     assert_frame_equal(read(text, ".arff"), pd.DataFrame(expected))
 
 
-def test_arff_with_tabs(read):
-    assert_frame_equal(read(ARFF.replace(",", "\t"), ".arff"), EXPECTED)
+@pytest.mark.parametrize("separator", ["\t", " ", "\t\t", " \t ", ",\t", ",,"])
+def test_arff_separators(read, separator):
+    assert_frame_equal(read(ARFF.replace(",", separator), ".arff"), EXPECTED)
 
 
-def test_arff_label_that_may_be_cut_needs_its_line_break(read):
-    assert_frame_equal(read(ARFF.rstrip(), ".arff"), EXPECTED)
-    with pytest.raises(ValueError, match="line 11 ends without a line break"):
-        read(ARFF.replace("{0,1}", "{0,1,10}").rstrip(), ".arff")
+# The expected values in the next three tests are what Weka 3.6.14 reads.
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("{0,1}", "{0 1}"),
+        ("0,-4.25", "{1 -4.25}"),
+        ('b,"0,-4.25",0', '{0 b,1 "0,-4.25"}'),
+        ('a,"1.5,20\\n3,?",1', '{1 "{0 1.5,1 20}\\n{0 3,1 ?}",2 1}'),
+        ("\\n", "\\012"),
+        ("\\n", "\\r"),
+    ],
+)
+def test_arff_sparse_rows_and_other_spellings(read, old, new):
+    assert old in ARFF
+    assert_frame_equal(read(ARFF.replace(old, new), ".arff"), EXPECTED)
+
+
+def test_arff_quoted_question_mark_is_text(read):
+    text = ARFF.replace("x2 real", "x2 {20,6,80,'?'}").replace("-4.25", "'?'")
+    frame = read(text.replace("{0,1}", "{'?',1}").replace('",0', "\",'?'"), ".arff")
+    assert frame["x2"].cat.codes.tolist() == [0, -1, 3, 1, 2]
+    assert frame["label"].tolist() == ["1", "1", "?", "1", "1"]
+
+
+def test_arff_escapes(read):
+    text = ARFF.replace("{a,b,c}", "string").replace("b,", r"'caf\351 \101\477\f\%\\101',")
+    assert read(text, ".arff")["bag"][2] == "café A'7\f%\\101"
+
+
+def test_arff_fold_is_read_with_a_warning(read):
+    with pytest.warns(ValueWarning, match="declares 5 bags, but there is no row for 'z', 'd'"):
+        frame = read(ARFF.replace("{a,b,c}", "{z,a,b,c,d}").rstrip(), ".arff")
+    assert_frame_equal(frame, EXPECTED)
+
+
+def test_arff_says_which_of_several_labels_it_took(read):
+    text = ARFF.replace("class {0,1}", "owl {0,1}\n@attribute jay {0,1}").replace('",', '",0,')
+    with pytest.warns(ValueWarning, match="last attribute, 'jay'. If 'owl'"):
+        assert_frame_equal(read(text, ".arff").drop(columns="owl"), EXPECTED)
+    assert read(text.replace("jay", "class"), ".arff")["owl"].tolist() == ["0"] * 5
+
+
+def test_mill_layout(read):
+    assert_frame_equal(read(MILL, ".data"), EXPECTED)
+    assert_frame_equal(read(MILL.replace("a1,a,1", "a1,a,0"), ".data"), EXPECTED)
+    assert_frame_equal(read(MILL, ".txt", format="mill"), EXPECTED)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1,1,1,5,1\n2,1,1,6,0\n3,2,0,7,0\n",
+        "a,a1,0,5,1\na,a2,1,6,1\nb,b1,0,7,0\n",
+        "1,1,0,5,1\n1,2,1,6,1\n2,1,0,7,0\n2,2,1,8,0\n",
+    ],
+)
+def test_a_file_that_fits_both_layouts_needs_format(read, text):
+    with pytest.raises(ValueError, match=r"(?s)format='uci'.*bags.*format='mill'.*bags"):
+        read(text, ".data")
+    assert read(text, ".data", format="uci")["x2"][0] == 5
+    assert read(text, ".data", format="mill")["x1"][0] == 5
+    assert_frame_equal(read(text.replace("\n", ".\n"), ".data"), read(text, ".data", format="uci"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a,1,0,5,1\na,2,1,6,0\nb,1,1,7,0\nb,2,1,8,0\n", "Bag 'a' has conflicting"),
+        ("a,a1,0,5,1\na,a2,1,6,0\nb,b1,1,7,0\n", "Bag 'a' has conflicting"),
+        ("a1,a,2,5,1\na2,a,3,6,0\nb1,b,1,7,0\n", "Bag 'a' has conflicting"),
+        ("a1,a,1,1:5,2:1\na2,a,1,1:6,3:1\nb1,b,0,1:7,2:1\n", "x1 on line 1 has '1:5'"),
+    ],
+)
+def test_a_fault_in_one_layout_does_not_select_the_other(read, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(text, ".data")
+
+
+@pytest.mark.parametrize(
+    "text", ["a,1,0.5,2,1\nb,1,0.7,3,0\n", "a,a1,red,2,yes\na,a2,blue,3,yes\nb,b1,red,4,no\n"]
+)
+def test_uci_needs_no_full_stops(read, text):
+    assert_frame_equal(read(text, ".data"), read(text.replace("\n", ".\n"), ".data"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "bag,instance,1,2,musk\n" + UCI,
+        "0,1,2,3,4\n" + UCI.replace(".\n", "\n"),
+        "instance,bag,y,1,2\n" + MILL,
+        "bag,instance,400,class\na,1,2,yes\na,2,3,yes\n",
+        "plant,leaf,colour,state\na,1,red,ill\na,2,red,ill\nb,1,green,well\n",
+    ],
+)
+def test_a_header_never_becomes_data(read, text):
+    with pytest.raises(ValueError, match=r"line 1 .*like a header"):
+        read(text, ".data")
+
+
+@pytest.mark.parametrize("separator", [";", "; ", "\t", " "])
+def test_decimal_commas_never_become_data(read, separator):
+    text = "a;1;0,5;1,5;2,5;1\nb;1;0,7;1,7;2,7;0\n".replace(";", separator)
+    with pytest.raises(ValueError, match=r"line 1.*decimal commas"):
+        read(text, ".data")
+
+
+def test_svmlight_too_large_to_be_dense_is_refused(read):
+    with pytest.raises(ValueError, match=r"index 1000000 on line 3001 .*3,001 instances"):
+        read("0:a:1 1:1\n" * 3000 + "1:b:0 1000000:1\n", ".svm")
 
 
 def test_svmlight_bags_need_not_be_adjacent_and_indices_may_start_at_zero(read):

@@ -2,39 +2,32 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from statsmodels.tools.sm_exceptions import ValueWarning
 
-from milr_stats._support import Array, counted, listing
-from milr_stats.io._arff_header import Attribute, read_header, split_values, without_comment
+from milr_stats._support import Array, counted, listing, warn
+from milr_stats.io._arff_syntax import Attribute, read_header, read_row, tokens
 from milr_stats.io._long import long_frame
-from milr_stats.io._text import (
-    MISSING,
-    as_ids,
-    as_labels,
-    excerpt,
-    numbers,
-    read_lines,
-    unfinished,
-)
+from milr_stats.io._text import MISSING, as_ids, as_labels, excerpt, numbers, read_lines
+
+_LABEL_NAMES = ("class", "label")
 
 
 def read_arff(file: Path) -> pd.DataFrame:
-    everything = read_lines(file)
-    content = ((line, text) for line, raw in everything if (text := without_comment(raw)))
+    content = ((line, words) for line, text in read_lines(file) if (words := tokens(text)))
     attributes = read_header(content)
     id_at, bag_at, label_at = _roles(attributes)
-    rows = {line: _row(text, attributes, line, f"line {line}") for line, text in content}
+    rows = {line: read_row(words, attributes, f"line {line}") for line, words in content}
     if not rows:
         raise ValueError("it has no bags after @data, so it is cut off. Fetch it again.")
     lines, bags = np.array(list(rows)), np.array(list(rows.values()), dtype=object)
-    if lines[-1] == len(everything):
-        _check_last_value(attributes[-1], bags[:, -1], lines[-1])
     outer = {at: _column(a, bags[:, at], lines) for at, a in enumerate(attributes) if at != bag_at}
-    _check_ids(attributes[id_at], bags[:, id_at], lines)
+    _check_ids(bags[:, id_at], lines)
 
     inner = attributes[bag_at].inner
     members = [_instances(row[bag_at], inner, line) for line, row in rows.items()]
@@ -46,8 +39,14 @@ def read_arff(file: Path) -> pd.DataFrame:
         for at, values in outer.items()
         if at not in (id_at, label_at)
     ]
-    ids, labels = as_ids(bags[owner, id_at]), as_labels(bags[owner, label_at])
-    return long_frame(ids, labels, pd.concat(features, axis=1))
+    ids, labels = as_ids(bags[owner, id_at]), as_labels(bags[owner, label_at], missing="")
+    frame = long_frame(ids, labels, pd.concat(features, axis=1))
+    doubts = _absent_bags(attributes[id_at], bags[:, id_at]) + _other_labels(
+        attributes, bag_at, label_at
+    )
+    if doubts:
+        warn(f"{file} was read.{doubts}", ValueWarning)
+    return frame
 
 
 def _roles(attributes: list[Attribute]) -> tuple[int, int, int]:
@@ -60,34 +59,18 @@ def _roles(attributes: list[Attribute]) -> tuple[int, int, int]:
             "relational attribute and a class are needed. For flat ARFF, with a row for each "
             "instance, use scipy.io.arff.loadarff."
         )
-    named = [at for at in others if attributes[at].name.lower() in ("class", "label")]
+    named = [at for at in others if attributes[at].name.lower() in _LABEL_NAMES]
     label_at = (named or others)[-1]
     return next(at for at in others if at != label_at), bags[0], label_at
 
 
-def _row(text: str, attributes: list[Attribute], line: int, place: str) -> list[str]:
-    if text.startswith("{") or text.endswith("}"):
-        raise ValueError(
-            f"{place} is sparse or has a weight in braces, and neither is supported. Save the "
-            "file with every value written out and no weights."
-        )
-    values = split_values(text, line)
-    if len(values) != len(attributes):
-        raise ValueError(
-            f"{place} has {counted(len(values), 'value')} where the header declares "
-            f"{len(attributes)}. The file is cut off or malformed: fetch it again, or correct "
-            "the line."
-        )
-    return values
-
-
-def _instances(text: str, attributes: list[Attribute], line: int) -> list[list[str]]:
-    rows = [row.strip() for row in text.split("\n") if row.strip()]
-    if not rows or (text == MISSING and len(attributes) > 1):
-        raise ValueError(f"the bag on line {line} has no instances. Remove it, and its id.")
+def _instances(text: str | None, attributes: list[Attribute], line: int) -> list[list[str | None]]:
+    rows = [words for row in re.split(r"[\r\n]", text or "") if (words := tokens(row))]
+    if not rows:
+        raise ValueError(f"the bag on line {line} has no instances. Remove it.")
     return [
-        _row(row, attributes, line, f"instance {at} on line {line}")
-        for at, row in enumerate(rows, 1)
+        read_row(words, attributes, f"instance {at} on line {line}")
+        for at, words in enumerate(rows, 1)
     ]
 
 
@@ -97,13 +80,13 @@ def _column(attribute: Attribute, cells: Array, lines: Array) -> pd.Series:
 
     values: Any
     if attribute.kind == "numeric":
-        values = numbers(cells, place)
+        values = numbers(np.where(pd.isna(cells), MISSING, cells), place)
     elif attribute.kind == "text":
-        values = [np.nan if cell == MISSING else cell for cell in cells]
+        values = [np.nan if cell is None else cell for cell in cells]
     else:
-        levels = [level for level in attribute.levels if level != MISSING]
+        levels = attribute.levels
         codes = pd.Index(levels).get_indexer(pd.Index(cells))
-        if (strange := (codes < 0) & (cells != MISSING)).any():
+        if (strange := (codes < 0) & pd.notna(cells)).any():
             at = int(strange.argmax())
             raise ValueError(
                 f"{place(at)} has {excerpt(cells[at])}, which is not among its declared values "
@@ -114,29 +97,35 @@ def _column(attribute: Attribute, cells: Array, lines: Array) -> pd.Series:
     return pd.Series(values, name=attribute.name)
 
 
-def _check_last_value(attribute: Attribute, cells: Array, line: int) -> None:
-    """With no line break after it, a value is only known to be whole if no other extends it."""
-    last = cells[-1]
-    extended = any(level != last and level.startswith(last) for level in attribute.levels)
-    if extended or attribute.kind in ("numeric", "text"):
-        raise unfinished(line)
-
-
-def _check_ids(attribute: Attribute, ids: Array, lines: Array) -> None:
+def _check_ids(ids: Array, lines: Array) -> None:
     seen: dict[str, int] = {}
     for bag, line in zip(ids, lines, strict=True):
-        if bag.strip() in (MISSING, ""):
+        if bag is None or not bag.strip():
             raise ValueError(f"the bag on line {line} has no id. Give it one.")
         if seen.setdefault(bag, line) != line:
             raise ValueError(
                 f"lines {seen[bag]} and {line} both hold the bag {bag!r}. Give each its own id, "
                 "or remove one."
             )
-    # The declared ids are the only sign of a cut that falls between two lines.
-    if absent := [bag for bag in attribute.levels if bag not in seen]:
-        raise ValueError(
-            f"the header declares {counted(len(attribute.levels), 'bag')}, but there is no row "
-            f"for {listing(absent, 3)}. If the file is cut off, fetch it again. If it is a subset "
-            f"on purpose, such as a fold, change the type of {attribute.name!r} from the list in "
-            "braces to: string"
-        )
+
+
+def _absent_bags(attribute: Attribute, ids: Array) -> str:
+    """A fold keeps the whole set's header, and so does a file cut between two lines."""
+    if not (absent := pd.Index(attribute.levels).difference(list(ids), sort=False).tolist()):
+        return ""
+    return (
+        f" Its header declares {counted(len(attribute.levels), 'bag')}, but there is no row for "
+        f"{listing(absent, 3)}. That is usual in a fold; a whole data set may be cut off."
+    )
+
+
+def _other_labels(attributes: list[Attribute], bag_at: int, label_at: int) -> str:
+    """ARFF cannot mark several labels, and one taken for a feature gives the answer away."""
+    label = attributes[label_at]
+    alike = [a.name for a in attributes[bag_at + 1 : label_at] if a.levels == label.levels]
+    if not alike or label.name.lower() in _LABEL_NAMES:
+        return ""
+    return (
+        f" The column 'label' is its last attribute, {label.name!r}. If {listing(alike, 3)} are "
+        "labels too, keep them out of the features."
+    )

@@ -3,23 +3,32 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from milr_stats._support import check_choice, listing
 from milr_stats.io._arff import read_arff
+from milr_stats.io._comma_separated import read_comma_separated
 from milr_stats.io._matlab import read_matlab
 from milr_stats.io._svmlight import read_svmlight
-from milr_stats.io._uci import read_uci
 
-_READERS = {"arff": read_arff, "matlab": read_matlab, "svmlight": read_svmlight, "uci": read_uci}
-_EXTENSIONS = {
-    ".arff": "arff",
-    ".mat": "matlab",
-    ".svm": "svmlight",
-    ".svmlight": "svmlight",
-    ".data": "uci",
+_Reader = Callable[[Path], pd.DataFrame]
+_READERS: dict[str, _Reader] = {
+    "arff": read_arff,
+    "matlab": read_matlab,
+    "mill": partial(read_comma_separated, layout="mill"),
+    "svmlight": read_svmlight,
+    "uci": partial(read_comma_separated, layout="uci"),
+}
+_EXTENSIONS: dict[str, _Reader] = {
+    ".arff": read_arff,
+    ".mat": read_matlab,
+    ".svm": read_svmlight,
+    ".svmlight": read_svmlight,
+    ".data": read_comma_separated,
 }
 _FOR_PANDAS = {
     ".csv": "read_csv",
@@ -40,11 +49,12 @@ def read_bags(path: str | os.PathLike[str], format: str | None = None) -> pd.Dat
     ----------
     path : str or path-like
         The file. Text formats are read as UTF-8.
-    format : {"arff", "matlab", "svmlight", "uci"}, optional
-        By default the extension decides: ``.arff`` is Weka's relational ARFF, ``.mat`` a PRTools
-        data set or a cell array, ``.svm`` or ``.svmlight`` has lines of
-        ``instance:bag:label index:value ...``, and ``.data`` has lines of
-        ``bag,instance,features...,label``.
+    format : {"arff", "matlab", "mill", "svmlight", "uci"}, optional
+        By default the extension decides. ``.arff`` is Weka's relational ARFF. ``.mat`` is a PRTools
+        data set, a cell array, or the arrays ``features``, ``bag_ids`` and ``labels``. ``.svm`` or
+        ``.svmlight`` has lines of ``instance:bag:label index:value ...``. ``.data`` has lines of
+        ``bag,instance,features...,label`` ("uci") or ``instance,bag,label,features...`` ("mill"),
+        and needs `format` if it fits both.
 
     Returns
     -------
@@ -57,10 +67,15 @@ def read_bags(path: str | os.PathLike[str], format: str | None = None) -> pd.Dat
     Raises
     ------
     ValueError
-        If the file is malformed or shows signs of being cut off. SVM-light and UCI files state no
-        length, so in them a cut exactly at the end of a line leaves no sign.
+        If the file is malformed or shows signs of being cut off. The text formats state no length,
+        so a cut at the end of a line, or inside the last number, may leave no sign.
     OSError
         If the file cannot be opened.
+
+    Warns
+    -----
+    ValueWarning
+        If an ARFF header lists bags that have no row, as a fold's does, or has several labels.
 
     See Also
     --------
@@ -70,19 +85,18 @@ def read_bags(path: str | os.PathLike[str], format: str | None = None) -> pd.Dat
     if format is not None:
         check_choice("format", format, list(_READERS))
     try:
-        format = format or _format_of(file)
-        return _READERS[format](file)
+        return (_READERS[format] if format else _reader_of(file))(file)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ValueError(
             f"Cannot read {file}: line {line} is not UTF-8 text. Save the file as UTF-8, or "
-            f"check that it is a whole, uncompressed file in the format {format!r}."
+            "check that it is a whole, uncompressed text file."
         ) from error
     except ValueError as error:
         raise ValueError(f"Cannot read {file}: {error}") from error
 
 
-def _format_of(file: Path) -> str:
+def _reader_of(file: Path) -> _Reader:
     extension = file.suffix.lower()
     if extension in _EXTENSIONS:
         return _EXTENSIONS[extension]

@@ -7,8 +7,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from milr_stats._support import Array, listing
+from milr_stats._support import MOST_CELLS, Array, counted, listing
 from milr_stats.bags.grouping import Grouping, factorize_ids
+
+#: Hashed features reach 2²⁰. Far beyond that, the columns' names alone take gigabytes.
+_MOST_FEATURES = 2**20
+
+
+def check_size(n_rows: int, n_features: int, cause: str) -> None:
+    """Refuse a sparse table before it is made dense."""
+    if n_features > _MOST_FEATURES or n_rows * n_features > MOST_CELLS:
+        raise ValueError(
+            f"{cause} makes a dense frame of {counted(n_rows, 'instance')} by {n_features:,} "
+            f"features, past the limit of {_MOST_FEATURES:,} features or {MOST_CELLS:,} cells. "
+            "Renumber the features that occur, or give the model a SciPy sparse matrix."
+        )
 
 
 def numbered(matrix: Array) -> pd.DataFrame:
@@ -46,8 +59,13 @@ def shared_label(ids: pd.Series, labels: pd.Series) -> pd.Series:
     return bags.one_per_bag(labels, "labels").iloc[bags.codes]
 
 
-def any_positive(ids: pd.Series, labels: pd.Series) -> pd.Series:
-    """Turn instances' labels into their bags': 1 if any is 1, else NaN if any is, else 0."""
+def bag_label(ids: pd.Series, labels: pd.Series) -> pd.Series:
+    """Turn instances' labels into their bags'.
+
+    Binary ones give 1 if any is 1, else NaN if any is, else 0. Others must agree.
+    """
+    if not is_binary(labels):
+        return shared_label(ids, labels)
     bags = group(ids)
     positive = bags.layout.max(bags.grouped((labels == 1).to_numpy()))
     unknown = bags.layout.max(bags.grouped(labels.isna().to_numpy()))

@@ -1,4 +1,4 @@
-"""MATLAB files: a PRTools data set, or a cell array with a row for each bag."""
+"""MATLAB files: a PRTools data set, a cell array with a row for each bag, or three arrays."""
 
 from __future__ import annotations
 
@@ -11,27 +11,35 @@ from scipy import sparse
 from scipy.io import loadmat
 
 from milr_stats._support import Array, counted, listing
-from milr_stats.io._long import any_positive, is_binary, long_frame, numbered, shared_label
+from milr_stats.io._long import bag_label, check_size, is_binary, long_frame, numbered
 from milr_stats.io._text import as_ids, as_labels
 
 _BY_HAND = "Load it with scipy.io.loadmat and give the bags to milr_stats.io.from_bags."
+_ARRAYS = {"features", "bag_ids", "labels"}
 
 
 def read_matlab(file: Path) -> pd.DataFrame:
     variables = _load(file)
     found = [name for name, value in variables.items() if _is_prtools(value) or _is_cells(value)]
+    if variables.keys() >= _ARRAYS:
+        found.append("features")
     if len(found) > 1:
         raise ValueError(
             f"it holds several data sets, {listing(found)}. Save each to its own file."
         )
     if not found:
         raise ValueError(
-            f"it holds {listing(variables) or 'no variables'}, but no PRTools data set and no "
-            "cell array with the two columns instances and label. If it is cut off, fetch it "
-            f"again. Is it laid out otherwise? {_BY_HAND}"
+            f"it holds {listing(variables) or 'no variables'}, but no PRTools data set, no cell "
+            "array with the two columns instances and label, and not features, bag_ids and labels. "
+            f"If it is cut off, fetch it again. Is it laid out otherwise? {_BY_HAND}"
         )
     value = variables[found[0]]
-    return _prtools(value.flat[0]) if _is_prtools(value) else _cells(value)
+    if _is_prtools(value):
+        return _prtools(value.flat[0])
+    if _is_cells(value):
+        return _cells(value)
+    features, labels = numbered(_matrix(value, "'features'")), _items(variables["labels"])
+    return _by_instance(features, variables["bag_ids"], as_labels(labels), ("bag_ids", "labels"))
 
 
 def _load(file: Path) -> dict[str, Any]:
@@ -75,7 +83,10 @@ def _matrix(value: Any, what: str) -> Array:
             f"{what} is empty or is not a matrix of real numbers. It needs a row for each "
             "instance and a column for each feature."
         )
-    return (value.toarray() if sparse.issparse(value) else value).astype(float)
+    if sparse.issparse(value):
+        check_size(value.shape[0], value.shape[1], what)
+        value = value.toarray()
+    return value.astype(float, copy=False)
 
 
 def _items(value: Any) -> list[Any]:
@@ -110,10 +121,14 @@ def _holds_labels(last: Array, owner: Array, labels: pd.Series) -> bool:
     values = pd.Series(last)
     if values.isna().all() or not set(values.dropna()) <= {-1, 0, 1, *labels[known]}:
         return False
-    top = values.groupby(owner).max()[known]
-    if values.nunique() == 1 or (top.to_numpy() == labels[known].to_numpy()).all():
+    if values.nunique() == 1:
         return True
-    if is_binary(labels) and ((top == 1) == (labels[known] == 1)).all():
+    top, labels = values.groupby(owner).max()[known], labels[known]
+    if is_binary(labels):
+        top, labels = top.clip(lower=0), labels.clip(lower=0)
+    # A few bags may have no instance marked. If most had none, it would be a rare feature.
+    unmarked = (top != labels) & (top == 0)
+    if ((top == labels) | unmarked).all() and 2 * unmarked.sum() <= (labels != 0).sum():
         return True
     raise ValueError(
         "the bags' last column looks like instance labels but disagrees with the bags' labels, "
@@ -131,9 +146,16 @@ def _prtools(record: Any) -> pd.DataFrame:
             "the PRTools data set has no ident.milbag, so it has no bags. Add them in MATLAB "
             "with setident(x, ids, 'milbag')."
         )
-    found = _items(record["ident"]["milbag"])
-    own = _instance_labels(record)
-    for name, count in (("ident.milbag", len(found)), ("nlab", len(own))):
+    ids = record["ident"]["milbag"]
+    return _by_instance(features, ids, _instance_labels(record), ("ident.milbag", "nlab"))
+
+
+def _by_instance(
+    features: pd.DataFrame, bag_ids: Any, labels: pd.Series, names: tuple[str, str]
+) -> pd.DataFrame:
+    """Join a bag id and a label for each instance, which the file calls by `names`."""
+    found = _items(bag_ids)
+    for name, count in zip(names, (len(found), len(labels)), strict=True):
         if count != len(features):
             raise ValueError(
                 f"{name} has {counted(count, 'value')} for {counted(len(features), 'instance')}. "
@@ -142,8 +164,7 @@ def _prtools(record: Any) -> pd.DataFrame:
     ids = as_ids(found) if all(isinstance(bag, str) for bag in found) else pd.Series(found)
     if ids.dtype.kind == "f" and (ids.abs() < 2**53).all() and (ids % 1 == 0).all():
         ids = ids.astype(np.int64)
-    combine = any_positive if is_binary(own) else shared_label
-    return long_frame(ids, combine(ids, own), features)
+    return long_frame(ids, bag_label(ids, labels), features)
 
 
 def _instance_labels(record: Any) -> pd.Series:

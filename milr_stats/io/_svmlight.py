@@ -8,11 +8,21 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from milr_stats.io._long import any_positive, is_binary, long_frame, shared_label
-from milr_stats.io._text import MISSING, as_ids, as_labels, excerpt, numbers, read_lines, unfinished
+from milr_stats._support import Array
+from milr_stats.io._long import bag_label, check_size, long_frame
+from milr_stats.io._text import (
+    MISSING,
+    as_ids,
+    as_labels,
+    check_last_word,
+    cut_short,
+    excerpt,
+    numbers,
+    read_lines,
+)
 
 _HEAD = re.compile(r"[^:]+:([^:]+):([^:]+)")
-_PAIR = re.compile(r"([0-9]{1,9}):(.+)")
+_PAIR = re.compile(r"([0-9]+):(.+)")
 
 
 def read_svmlight(file: Path) -> pd.DataFrame:
@@ -23,9 +33,6 @@ def read_svmlight(file: Path) -> pd.DataFrame:
         if not (words := text.partition("#")[0].split()):
             continue
         bag, label = _head(words[0], line)
-        # A line may stop after any feature, so only its line break shows that it is whole.
-        if line == len(everything):
-            raise unfinished(line)
         pairs = _pairs(words[1:], line)
         rows += [len(lines)] * len(pairs)
         columns += list(pairs)
@@ -37,13 +44,28 @@ def read_svmlight(file: Path) -> pd.DataFrame:
         raise ValueError("it has no index:value pairs. Check that it is whole and is SVM-light.")
 
     first, last = min(1, min(columns)), max(columns)
+    check_size(len(lines), last, f"the index {last} on line {lines[rows[columns.index(last)]]}")
+    if lines[-1] == len(everything):
+        if _stops_early(np.array(rows), np.array(columns), len(lines)):
+            raise cut_short(lines[-1], f"lacks feature {last}, which every other line has,")
+        if not pairs:
+            check_last_word(labels, lines[-1])
     matrix = np.zeros((len(lines), last - first + 1))
     values = numbers(cells, lambda at: f"feature {columns[at]} on line {lines[rows[at]]}")
     matrix[rows, np.array(columns) - first] = values
-    features = pd.DataFrame(matrix, columns=[f"x{index}" for index in range(first, last + 1)])
-    bags, own = as_ids(ids), as_labels(labels)
-    combine = any_positive if is_binary(own) else shared_label
-    return long_frame(bags, combine(bags, own), features)
+    names = [f"x{index}" for index in range(first, last + 1)]
+    features, bags = pd.DataFrame(matrix, columns=names, copy=False), as_ids(ids)
+    return long_frame(bags, bag_label(bags, as_labels(labels)), features)
+
+
+def _stops_early(rows: Array, columns: Array, n_lines: int) -> bool:
+    """Whether the last line alone lacks the last feature, in a file where that is no accident."""
+    earlier = n_lines - 1
+    if not np.array_equal(rows[columns == columns.max()], np.arange(earlier)):
+        return False
+    is_dense = (rows < earlier).sum() == earlier * len(np.unique(columns))
+    # In a whole sparse file, one line in n is the odd one out by chance: allow that 1 time in 20.
+    return earlier >= (2 if is_dense else 20)
 
 
 def _head(word: str, line: int) -> tuple[str, str]:

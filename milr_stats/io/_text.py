@@ -27,12 +27,20 @@ def excerpt(text: str) -> str:
     return repr(text if len(text) <= 40 else text[:40] + "…")
 
 
-def unfinished(line: int) -> ValueError:
-    """The error for a last line whose last value could be the start of a longer one."""
+def cut_short(line: int, sign: str) -> ValueError:
+    """The error for a last line that has no line break, and a further sign of being cut."""
     return ValueError(
-        f"line {line} ends without a line break, so the file may be cut off there. Fetch it "
-        "again, or add the line break if the line is whole."
+        f"line {line} {sign} and ends without a line break, so the file seems cut off there. "
+        "Fetch it again, or add the line break if the line is whole."
     )
+
+
+def check_last_word(column: Any, line: int) -> None:
+    """Refuse a file that stops at what is only the start of a word that other lines have."""
+    *others, last = column
+    is_new_word = last not in others and not is_number([last])[0]
+    if is_new_word and (last in "+-" or any(other.startswith(last) for other in others)):
+        raise cut_short(line, f"stops at {excerpt(last)}")
 
 
 def is_number(cells: Any) -> Array:
@@ -53,10 +61,10 @@ def numbers(cells: Any, place: Callable[[int], str]) -> Array:
     return np.where(readable, cells, np.nan).astype(float)
 
 
-def as_labels(cells: Any) -> pd.Series:
+def as_labels(cells: Any, missing: str = MISSING) -> pd.Series:
     """Return numbers if every label looks like one, and text otherwise."""
     labels = pd.Series(cells, dtype=object)
-    labels = labels.mask(labels.isin([*_NO_NUMBER, ""]))
+    labels = labels.mask(labels.isna() | labels.isin([missing, "NaN", "nan", ""]))
     if is_number(labels.dropna()).all():
         return labels.astype(float)
     return pd.Series(labels.tolist())
