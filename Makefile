@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 
 demo: $(VENV)/core
 	$(VENV)/bin/python examples/musk.py
@@ -15,6 +15,9 @@ lint: $(VENV)/tools
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 
+docs: $(VENV)/docs
+	$(VENV)/bin/python docs/site/build.py
+
 $(VENV)/core: setup.cfg pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/python -m pip install -q -e .
@@ -22,4 +25,8 @@ $(VENV)/core: setup.cfg pyproject.toml
 
 $(VENV)/tools: $(VENV)/core
 	$(VENV)/bin/python -m pip install -q -e '.[test,lint]'
+	touch $@
+
+$(VENV)/docs: $(VENV)/core
+	$(VENV)/bin/python -m pip install -q -e '.[docs]'
 	touch $@

@@ -8,7 +8,7 @@ import pandas as pd
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
-from milr_stats import MILogit, NoisyOr
+from milr_stats import MILogit, NoisyOr, plots
 
 people = sm.datasets.randhie.load_pandas().data
 people["pool"] = np.random.default_rng(0).permutation(len(people)) // 8
@@ -29,3 +29,5 @@ people["posterior"] = res.instances()["posterior"]
 first = people[people["any_poor"] == 1].groupby("pool")["posterior"].idxmax()
 found = people.loc[first, "hlthp"].mean()
 print(f"\nThe likeliest of a positive pool's 8 people is a case in {found:.0%} of those pools.")
+
+plots.coefficients(res).savefig("pooled_survey.png")

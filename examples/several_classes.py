@@ -3,7 +3,7 @@
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
-from milr_stats import MIMNLogit, compare, datasets
+from milr_stats import MIMNLogit, compare, datasets, plots
 
 # Without bags, each row is a bag, and the model is MNLogit's.
 anes = sm.datasets.anes96.load_pandas().data
@@ -34,3 +34,5 @@ print("\nThe site to inspect on the first cracked wafers:")
 sites = res.instances()
 cracked = sites[sites["key[crack]"] & (wafers["defect"] == "crack")]
 print(cracked[["bag", "prob[crack]", "weight[crack]"]].head().round(3))
+
+plots.roc(res).savefig("several_classes.png")

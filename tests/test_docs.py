@@ -35,6 +35,8 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.name)
-def test_examples_run(path, capsys):
+def test_examples_run(path, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
     assert runpy.run_path(path)["res"].converged
     assert "Intercept" in capsys.readouterr().out
+    plt.close("all")
