@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+import unicodedata
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -16,6 +19,28 @@ from milr_stats._support import Array, listing, warn
 _NUMBER_LIKE = re.compile(r"[\s$€£<>=≤≥~]*[-+−]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*%?\s*")
 _NUMERIC_KINDS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+# Floats tell whole numbers apart only up to here.
+_EXACT = 2**53
+_HELD: ContextVar[list[str] | None] = ContextVar("held doubts", default=None)
+
+
+def doubt(message: str) -> None:
+    """Warn about the data, unless the doubts are being held."""
+    if (held := _HELD.get()) is None:
+        warn(message, ValueWarning)
+    else:
+        held.append(message)
+
+
+@contextmanager
+def held_doubts() -> Iterator[list[str]]:
+    """Collect doubts, so that a worker can send them to the caller."""
+    held: list[str] = []
+    token = _HELD.set(held)
+    try:
+        yield held
+    finally:
+        _HELD.reset(token)
 
 
 def comes_from(value: Any, *packages: str) -> bool:
@@ -29,9 +54,55 @@ def is_dask(value: Any) -> bool:
 
 def to_pandas(value: Any) -> Any:
     """Convert polars and Arrow containers, and leave anything else alone."""
-    if comes_from(value, "polars", "pyarrow"):
-        return (value.collect() if hasattr(value, "collect") else value).to_pandas()
-    return value
+    if not comes_from(value, "polars", "pyarrow"):
+        return value
+    value = value.collect() if hasattr(value, "collect") else value
+    if hasattr(value, "columns"):
+        names = getattr(value, "column_names", value.columns)
+        frame = pd.DataFrame({name: to_pandas(value[name]) for name in names}, copy=False)
+        return frame[names] if len(names) > frame.shape[1] else frame
+    if comes_from(value, "pyarrow"):
+        series = value.to_pandas(integer_object_nulls=True)
+        # The order of an unordered dictionary is only that of the rows.
+        return _sorted_categories(series) if series.dtype == "category" else series
+    kind = type(value.dtype).__name__
+    if kind in ("Categorical", "Enum"):
+        declared = value.dtype.categories.to_list() if kind == "Enum" else None
+        values = pd.Categorical(value.cast(str).to_numpy(), declared, ordered=kind == "Enum")
+    elif value.dtype.is_integer() and value.null_count() and kind != "Int128":
+        values = pd.arrays.IntegerArray(value.fill_null(0).to_numpy(), value.is_null().to_numpy())
+    else:
+        try:
+            return value.to_pandas().rename(value.name or None)
+        except ImportError:
+            values = value.to_numpy()
+    return pd.Series(values, name=value.name or None)
+
+
+def _sorted_categories(series: pd.Series) -> pd.Series:
+    categories = series.cat.categories
+    return series if series.cat.ordered else series.cat.reorder_categories(categories.sort_values())
+
+
+def own_index(value: Any) -> pd.Index | None:
+    """Return the caller's row labels. Arrays, polars and Arrow have none, and go by position."""
+    if isinstance(value, Mapping) and any(isinstance(v, pd.Series) for v in value.values()):
+        return pd.DataFrame(value).index
+    return value.index if isinstance(value, pd.Series | pd.DataFrame) else None
+
+
+def column_names(value: Any, available: Any = ()) -> tuple[Any, ...]:
+    """Return the names that an argument gives in place of values, if any.
+
+    A list holds names, rather than ids, if its texts are distinct and some are `available`.
+    """
+    if np.isscalar(value):
+        return (value,)
+    if not isinstance(value, list | tuple) or not value or not isinstance(value[0], str):
+        return ()
+    return (
+        tuple(value) if len(set(value)) == len(value) and any(v in available for v in value) else ()
+    )
 
 
 def as_frame(data: Any) -> pd.DataFrame:
@@ -69,9 +140,13 @@ def plain(values: Any) -> pd.Series:
     if dtype in (np.float64, np.int64, np.bool_):
         return series
     if isinstance(dtype, pd.ArrowDtype) and dtype.type is type(pd.CategoricalDtype()).type:
-        dtype = (series := series.astype(object)).dtype
+        arrow = series.array.__arrow_array__()
+        series = (to_pandas(arrow) if arrow.type.ordered else series.astype(object)).rename(
+            series.name
+        )
+        dtype = series.dtype
     if isinstance(dtype, pd.CategoricalDtype):
-        return series.cat.remove_categories(_blanks(dtype.categories))
+        return series.cat.set_categories(dtype.categories.drop(_blanks(dtype.categories)))
     kind = types.infer_dtype(series, skipna=True)
     if kind in ("string", "mixed", "mixed-integer") and (blanks := _blanks(series.unique())):
         series = series.mask(series.isin(blanks))
@@ -81,6 +156,8 @@ def plain(values: Any) -> pd.Series:
         return series.astype(bool) if complete else series.astype(object).mask(series.isna())
     if kind == "integer" and complete:
         return series.astype(np.int64)
+    if kind == "integer" and series.dropna().abs().gt(_EXACT).any():
+        return series.convert_dtypes()
     if kind in _NUMERIC_KINDS:
         return pd.Series(series.to_numpy(dtype=float, na_value=np.nan), name=series.name)
     return series
@@ -106,7 +183,8 @@ def refuse_numbers_as_text(values: Any, name: str, remedy: str = "") -> None:
     )
     raise ValueError(
         f"Column {name!r} holds numbers as text, {cause}. Convert it with pandas.to_numeric, "
-        f"or read the file with decimal=',' or na_values=[...].{remedy}"
+        f"or read the file with decimal=',' (if 1,5 is 1.5), thousands=',' (if 1,105 is 1105) or "
+        f"na_values=[...].{remedy}"
     )
 
 
@@ -125,17 +203,6 @@ def numeric(values: Any, name: str) -> Array:
     )
 
 
-def lookalikes(values: Any, fold_case: bool = True) -> list[Any]:
-    """Return the distinct values that differ only in outer spaces, type or case."""
-    values = pd.Index(values)
-    if values.dtype.kind != "O":
-        return []
-    keys = values.astype(str).str.strip()
-    keys = keys.str.casefold() if fold_case else keys
-    alike = keys.duplicated(keep=False)
-    return list(values[alike][keys[alike].argsort()])
-
-
 def distinct_values(values: pd.Series) -> list[Any]:
     """Return the values that occur: in category order if there is one, else sorted."""
     if isinstance(values.dtype, pd.CategoricalDtype):
@@ -147,10 +214,30 @@ def distinct_values(values: pd.Series) -> list[Any]:
     return sorted(found, key=lambda value: (isinstance(value, str), value))
 
 
-def warn_of_lookalikes(values: list[Any], what: str) -> None:
-    if alike := lookalikes(values):
-        warn(
-            f"The {what} include {listing(alike)}, which differ only in case or outer spaces but "
-            "count as different. If they are the same, clean them with .str.strip().str.lower().",
-            ValueWarning,
+def loose_keys(values: Any) -> list[str]:
+    """Spell values without what tells look-alikes apart."""
+    texts = map(str, values.tolist() if hasattr(values, "tolist") else values)
+    return [unicodedata.normalize("NFKC", text).strip().casefold().lstrip("0") for text in texts]
+
+
+def warn_of_lookalikes(values: Any, what: str, ids: bool = False) -> None:
+    """Check the distinct values of any id, label or factor.
+
+    Among `ids`, where a split would not show in the results, those that print alike are refused.
+    """
+    keys = loose_keys(values)
+    if len(set(keys)) == len(keys):
+        return
+    spellings = pd.Series(list(values), keys, dtype=object)
+    alike = spellings[spellings.index.duplicated(keep=False)].sort_index(kind="stable")
+    printed = alike.map(lambda value: unicodedata.normalize("NFC", str(value)).strip())
+    if ids and (same := printed.duplicated(keep=False)).any():
+        raise ValueError(
+            f"The {what} {listing(alike[same])} differ only in outer spaces, type or Unicode form. "
+            "Make them equal, as with .astype(str).str.strip().str.normalize('NFC'), or rename."
         )
+    doubt(
+        f"The {what} include {listing(alike)}, which differ only in case, outer spaces, leading "
+        "zeros or Unicode form, but count as different. If they are the same, clean them, as with "
+        ".str.strip().str.lower()."
+    )

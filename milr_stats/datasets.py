@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._support import Seed, check_count, generator
-from milr_stats.bags.arguments import check_assay
+from milr_stats.bags.columns import check_assay
 from milr_stats.bags.layout import Layout
 from milr_stats.families.outcome import Outcome
 from milr_stats.models.base import DEFAULT_RULE, check_rule

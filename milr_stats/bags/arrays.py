@@ -59,13 +59,11 @@ def default_names(matrix: Any) -> list[str]:
     return names
 
 
-def missing_rows(
-    matrix: Any, names: Sequence[str], labels: pd.Index, used: Array | None = None
-) -> dict[str, Array]:
+def missing_rows(matrix: Any, names: Sequence[str], labels: pd.Index) -> dict[str, Array]:
     """Return the rows in which each incomplete column is NaN, and refuse infinities."""
     with np.errstate(all="ignore"):
-        suspect = ~np.isfinite(matrix @ np.ones(matrix.shape[1]))
-    rows = np.flatnonzero(suspect if used is None else suspect & used)
+        suspect = ~np.isfinite(matrix @ np.ones(matrix.shape[1], matrix.dtype))
+    rows = np.flatnonzero(suspect)
     if not len(rows):
         return {}
     cells = sparse.coo_array(matrix[rows])

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from milr_stats._frames import lookalikes
+from milr_stats._frames import warn_of_lookalikes
+from milr_stats._records import Record
 from milr_stats._support import Array, counted, listing
 from milr_stats.bags.layout import Layout
 
 
 @dataclass(frozen=True, eq=False)
-class Grouping:
+class Grouping(Record):
     """Bags in order of first appearance.
 
     `order` lists the caller's rows so that each bag's are adjacent, or is None if they already are.
@@ -43,7 +45,7 @@ class Grouping:
         places[self.order] = np.arange(len(places))
         return values[places]
 
-    @property
+    @cached_property
     def codes(self) -> Array:
         """The position of each row's bag, in the caller's order."""
         return self.ungrouped(self.layout.expand(np.arange(self.layout.n_bags)))
@@ -73,21 +75,17 @@ def _stable_order(codes: Array) -> Array:
     return keys % len(codes)
 
 
-def factorize_ids(ids: pd.Series) -> tuple[Array, pd.Index]:
+def factorize_ids(ids: pd.Series, role: str = "bags") -> tuple[Array, pd.Index]:
     """Number the ids as they first appear. A missing or blank one gets −1."""
     codes, distinct = pd.factorize(ids)
     if not isinstance(distinct.dtype, pd.StringDtype):
-        distinct = pd.Index(np.asarray(distinct)).infer_objects()
+        distinct = pd.Index(np.asarray(distinct), tupleize_cols=False).infer_objects()
     if distinct.dtype.kind == "O":
         blank = np.asarray(distinct.astype(str).str.strip() == "")
         if blank.any():
             codes = np.where((codes < 0) | blank[codes], -1, (np.cumsum(~blank) - 1)[codes])
             distinct = pd.Index(distinct[~blank].tolist(), tupleize_cols=False)
-        if alike := lookalikes(distinct, fold_case=False):
-            raise ValueError(
-                f"The bag ids {listing(alike)} differ only in outer spaces or in type. Make them "
-                "equal if they are one bag, as with .astype(str).str.strip(), or rename them."
-            )
+        warn_of_lookalikes(distinct, "bag ids" if role == "bags" else f"ids in {role}", ids=True)
     # Empty rows turn a column of whole numbers into floats.
     if (
         distinct.dtype.kind == "f"

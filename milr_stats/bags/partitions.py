@@ -1,222 +1,205 @@
-"""Dask frames: learning a formula over all partitions, and predicting lazily."""
+"""Dask frames: `read` on each partition of whole bags, and a formula learnt over all of them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from patsy.state import Center, Standardize
 
-from milr_stats._support import Array, listing, require
-from milr_stats.bags.arguments import ASSAY, Arguments, describe
-from milr_stats.bags.new_data import NewData
+from milr_stats._dask import computed, on_each, persisted
+from milr_stats._frames import column_names, doubt, held_doubts, loose_keys
+from milr_stats._support import listing, require
+from milr_stats.bags.columns import Source
+from milr_stats.bags.reading import Reading, conclude, read, tally
+from milr_stats.bags.request import Request
 from milr_stats.bags.rows import Rows
-from milr_stats.bags.sample import Census, Given, Sample, Spec
-from milr_stats.bags.selection import Dropped, Selection, check_any_left
-from milr_stats.bags.training import build_checked, select_from_frame
-from milr_stats.engine.blocks import Block, LocalBlocks
-from milr_stats.engine.dask_blocks import RemoteBlocks, computed, on_each, persisted
-from milr_stats.engine.likelihood import Likelihood
-from milr_stats.formula.factors import Value
+from milr_stats.bags.sample import DataSummary, Sample, Spec
+from milr_stats.bags.tables import FormulaData, FormulaTable, NewData, assembled
+from milr_stats.formula.factors import BAG_SIZE
 from milr_stats.formula.learning import Draft, Sighting
 
-
-class _Survey(NamedTuple):
-    """What one partition shows."""
-
-    dropped: Dropped
-    labels: pd.Series | None = None
-    sizes: tuple[int, ...] = ()
-    sightings: tuple[Sighting, ...] = ()
+# Every partition may raise the same doubt about other ids; a few make the point.
+_MOST_DOUBTS = 3
 
 
 @dataclass(frozen=True, eq=False)
-class _Reader:
-    """Reads a partition of whole bags, on a worker."""
+class _Worker:
+    """What is done to a partition."""
 
     draft: Draft
-    arguments: Arguments
-    spec: Any = None
+    request: Request
 
-    def select(self, frame: pd.DataFrame) -> tuple[Selection, pd.DataFrame, dict[str, Value]]:
-        rows = Rows.of(len(frame), frame.index, frame, self.arguments.bags)
-        return select_from_frame(self.draft, frame, rows, None, self.arguments)
+    def read(self, frame: pd.DataFrame) -> tuple[FormulaTable, Reading, list[str]]:
+        with held_doubts() as doubts:
+            rows = Rows.of(len(frame), frame.index, frame, self.request.bags)
+            table = FormulaTable(self.draft, frame, rows, self.request)
+            return table, read(table, self.request), doubts
 
     def absorb(self, update: Callable[..., Any], state: Any, frame: pd.DataFrame) -> Any:
-        complete = self.select(frame)[1]
-        return update(state, complete) if len(complete) else state
+        table, reading, _ = self.read(frame)
+        return update(state, table.inputs(reading)) if reading.kept.any() else state
 
-    def survey(self, frame: pd.DataFrame) -> _Survey:
-        draft, (selection, complete, known) = self.draft, self.select(frame)
-        if not len(complete):
-            return _Survey(selection.dropped)
-        sightings = []
-        for factor in draft.factors:
-            value = known.get(factor.code) or factor.evaluate(complete, draft.namespace)
-            if not draft.is_rowwise(factor, complete, value):
+    def survey(self, frame: pd.DataFrame) -> tuple[dict[str, Any], list[Sighting], list[str]]:
+        draft, (table, reading, doubts) = self.draft, self.read(frame)
+        inputs, known, sightings = table.inputs(reading), table.known(reading), []
+        for factor in draft.factors if len(inputs) else ():
+            value = known.get(factor.code) or factor.evaluate(inputs, draft.namespace)
+            if not draft.is_rowwise(factor, inputs, value):
                 raise ValueError(
                     f"{factor.code!r} depends on all rows at once, which a partition cannot see. "
                     "Use center() or standardize(), or make it a column of the Dask frame."
                 )
             sightings.append(Sighting.of(value, factor.code))
-        sizes = selection.grouping.layout.sizes
-        labels = selection.live_labels.drop_duplicates().iloc[:1000]
-        return _Survey(selection.dropped, labels, (sizes.min(), sizes.max()), tuple(sightings))
+        return tally(reading), sightings, doubts
 
-    def sample(self, frame: pd.DataFrame) -> Sample | None:
-        design, (selection, complete, _) = self.spec.design, self.select(frame)
-        if not len(complete):
+    def sample(self, spec: Any, frame: pd.DataFrame) -> Sample | None:
+        design, (table, reading, _) = spec.design, self.read(frame)
+        if not len(inputs := table.inputs(reading)):
             return None
-        coded = [design.values(factor, complete) for factor in design.factors]
-        return selection.sample(build_checked(design, selection, coded), self.spec.classes)
-
-    def blocks(self, frame: pd.DataFrame) -> LocalBlocks:
-        sample, n_logits = self.sample(frame), self.spec.n_logits
-        return (
-            LocalBlocks([], n_logits)
-            if sample is None
-            else LocalBlocks.split(Block.of(sample), n_logits)
-        )
-
-    def fingerprint(self, n_classes: int, frame: pd.DataFrame) -> tuple[int, ...]:
-        sample = self.sample(frame)
-        return (0,) * n_classes if sample is None else sample.fingerprint(n_classes)
-
-    def cluster_scores(
-        self, column: Any, shell: Likelihood, theta: Array, frame: pd.DataFrame
-    ) -> pd.DataFrame | None:
-        if (sample := self.sample(frame)) is None:
-            return None
-        blocks = LocalBlocks.split(Block.of(sample), shell.n_logits)
-        likelihood = Likelihood.in_basis(blocks, shell.rule, shell.basis, shell.moments)
-        scores = pd.DataFrame(likelihood.scores(theta) * sample.weights[:, None])
-        clusters, live = sample.bag_values(column, "groups").to_numpy(), sample.weights > 0
-        return scores[live].groupby(clusters[live], sort=False).sum()
+        coded = [design.values(factor, inputs) for factor in design.factors]
+        return reading.sample(assembled(design, reading, coded), spec)
 
 
 @dataclass(frozen=True, eq=False)
-class RemoteSample:
-    """The caller's lazy `frame`, the `columns` that the model reads, and its blocks."""
+class Partitions:
+    """A lazy `frame`, the `columns` of it that a model reads, and how it reads them."""
 
     frame: Any
     columns: list[Any]
-    reader: _Reader
-    blocks: RemoteBlocks
+    reader: Callable[[pd.DataFrame], Sample | None]
+    bags: Any
 
-    def _partitions(self, *extra: Any) -> list[Any]:
+    def samples(self, *extra: Any) -> list[Any]:
+        """Return a lazy `Sample`, or None, for each partition. `extra` columns come along."""
         columns = list(dict.fromkeys([*self.columns, *extra]))
-        return _whole_bags(self.frame[columns], self.reader.arguments.bags).to_delayed()
-
-    def fingerprint(self, n_classes: int) -> tuple[int, ...]:
-        parts = computed(on_each(partial(self.reader.fingerprint, n_classes), self._partitions()))
-        return tuple(sum(hashes) % 2**64 for hashes in zip(*parts, strict=True))
+        return on_each(self.reader, _whole_bags(self.frame[columns], self.bags)[0])
 
     def check_column(self, name: Any, role: str) -> None:
-        _check_column(self.frame, name, role)
-
-    def cluster_scores(self, column: Any, likelihood: Likelihood, theta: Array) -> Array:
-        """Return the score of each cluster. A cluster may span partitions."""
-        shell = replace(likelihood, blocks=LocalBlocks([], likelihood.n_logits))
-        task = partial(self.reader.cluster_scores, column, shell, theta)
-        parts = pd.concat(computed(on_each(task, self._partitions(column))))
-        return parts.groupby(level=0, sort=False).sum().to_numpy()
+        _check_sources(self.frame, {role: Source(column_names(name, self.frame.columns))})
 
 
 def from_dask(
-    formula: str, frame: Any, subset: Any, environment: Mapping[str, Any], arguments: Arguments
-) -> tuple[Spec, Census, RemoteSample]:
-    if subset is not None:
+    given: FormulaData, request: Request
+) -> tuple[Spec, DataSummary, Partitions, list[Any]]:
+    """Learn from every partition. The last result is `Partitions.samples()`, at less cost."""
+    if given.subset is not None:
         raise NotImplementedError("subset is not available on Dask data; filter the frame instead.")
-    names = ("bags", "offset", "freq_weights", *ASSAY)
-    _check_arguments(frame, {name: getattr(arguments, name) for name in names})
-    reserved = arguments.columns(frame.columns)
-    draft = Draft.parse(formula, frame.columns, reserved, environment)
+    # Assigning a column changes a Dask frame in place.
+    frame = given.data.copy()
+    _check_sources(frame, request.sources(frame.columns))
+    reserved = request.reserved(frame.columns)
+    draft = Draft.parse(given.formula, frame.columns, reserved, given.environment)
     _check_transforms(draft)
-    read = [name for factor in (draft.response, *draft.factors) for name in factor.columns]
-    columns = list(dict.fromkeys([*reserved, *read]))
-    narrow = frame[columns]
-    gathered = _whole_bags(narrow, arguments.bags)
-    parts = gathered.to_delayed() if gathered is narrow else persisted(gathered.to_delayed())
+    used = [n for f in (draft.response, *draft.factors) for n in f.columns if n != BAG_SIZE]
+    columns = list(dict.fromkeys([*reserved, *used]))
+    frame = _with_known_categories(frame, dict.fromkeys(used))
+    parts, shuffled = _whole_bags(frame[columns], request.bags)
+    parts = persisted(parts) if shuffled else parts
 
-    reader = _Reader(draft, arguments)
-    reader = replace(reader, draft=draft.with_states(partial(_fold, reader, parts)))
-    surveys = computed(on_each(reader.survey, parts))
-    dropped = sum((survey.dropped for survey in surveys), Dropped())
-    surveys = [survey for survey in surveys if survey.sizes]
-    check_any_left(sum(len(survey.labels) for survey in surveys), dropped)
-    dropped.report()
-    response = draft.response.code
-    classes = arguments.classes.learn(pd.concat([survey.labels for survey in surveys]), response)
-    by_factor = zip(*(survey.sightings for survey in surveys), strict=True)
-    design = reader.draft.finish([reduce(Sighting.merged, seen) for seen in by_factor])
-    spec = Spec(response, classes, design.names, design, True, **arguments.given())
-    sizes = [int(size) for survey in surveys for size in survey.sizes]
-    reader = replace(reader, spec=spec)
-    blocks = RemoteBlocks(persisted(on_each(reader.blocks, parts)))
-    census = Census(min(sizes), max(sizes), dropped.rows, dropped.bags)
-    return spec, census, RemoteSample(frame, columns, reader, blocks)
+    draft = draft.with_states(partial(_fold, _Worker(draft, request), parts))
+    worker = _Worker(draft, request)
+    tallies, sightings, doubts = zip(*computed(on_each(worker.survey, parts)), strict=True)
+    for message in list(dict.fromkeys(text for part in doubts for text in part))[:_MOST_DOUBTS]:
+        doubt(message)
+    learnt, summary = conclude(tallies, request, frame.columns)
+    by_factor = zip(*filter(None, sightings), strict=True)
+    design = draft.finish([reduce(Sighting.merged, seen) for seen in by_factor])
+    spec = Spec(names=design.names, design=design, by_name=True, **learnt)
+    reader = partial(worker.sample, spec)
+    return spec, summary, Partitions(frame, columns, reader, request.bags), on_each(reader, parts)
 
 
 def predict_lazily(
     task: Callable[[Sample], Any], spec: Spec, new: NewData, with_labels: bool
 ) -> Any:
     """Apply `task` to each partition of whole bags."""
-    frame = new.exog
     if spec.design is None:
         raise NotImplementedError("Prediction on Dask data needs a model made by from_formula.")
-    names = ("bags", "offset", *ASSAY)
-    _check_arguments(frame, {name: getattr(new, name) for name in names})
-    run = partial(_predict, task, spec, replace(new, exog=None), with_labels)
-    meta = run(frame._meta)
-    bags = new.bags if new.bags is not None or spec.bags is None else spec.bags.argument
-    lazy = _whole_bags(frame, bags).map_partitions(run, meta=meta, enforce_metadata=False)
-    return lazy.clear_divisions()
+    frame, request = new.exog, new.request(spec)
+    _check_sources(frame, request.sources(frame.columns))
+    run = partial(_predict, task, spec, new.keywords, with_labels)
+    meta, parts = run(frame._meta), on_each(run, _whole_bags(frame, request.bags)[0])
+    return require("dask.dataframe", "dask").from_delayed(parts, meta, verify_meta=False)
 
 
 def _predict(
-    task: Callable[[Sample], Any], spec: Spec, new: NewData, with_labels: bool, frame: pd.DataFrame
+    task: Callable[[Sample], Any], spec: Spec, keywords: Any, with_labels: bool, frame: pd.DataFrame
 ) -> Any:
-    return task(replace(new, exog=frame).read(spec, with_labels))
+    return task(NewData(frame, **keywords).read(spec, with_labels))
 
 
-def _fold(reader: _Reader, parts: list[Any], update: Callable[..., Any], state: Any) -> Any:
+def _fold(worker: _Worker, parts: list[Any], update: Callable[..., Any], state: Any) -> Any:
     delayed = require("dask", "dask").delayed
-    step = delayed(partial(reader.absorb, update), name="milr_stats", traverse=False)
+    step = delayed(partial(worker.absorb, update), name="milr_stats", traverse=False)
     return reduce(step, parts, delayed(state, traverse=False)).compute()
 
 
-def _whole_bags(frame: Any, bags: Any) -> Any:
-    """Shuffle, unless the partitions' ranges of ids show that no bag spans two."""
-    if bags is None or frame.npartitions == 1:
-        return frame
-    if frame.dtypes[bags].kind in "iuf":
-        ranges = computed(on_each(_range_of, frame[bags].to_delayed()))
+def _whole_bags(frame: Any, bags: Any) -> tuple[list[Any], bool]:
+    """Return lazy partitions that split no bag, and whether it took a shuffle.
+
+    Dask chooses its partitions anew for each query, so the very ones that are checked are returned.
+    """
+    parts = frame.to_delayed()
+    if bags is None or len(parts) == 1:
+        return parts, False
+    names = list(column_names(bags, frame.columns))
+    for name in (name for name in names if frame.dtypes[name].kind in "iuf"):
+        ranges = computed(on_each(partial(_range_of, name), parts))
         if all(a[1] < b[0] for a, b in pairwise(sorted(filter(None, ranges)))):
-            return frame
-    return frame.shuffle(on=bags)
+            return parts, False
+    key = "milr_stats bag"
+    keyed = frame.map_partitions(_keyed, names, key, meta=frame._meta.assign(**{key: np.uint64(0)}))
+    return keyed.shuffle(on=key).drop(columns=key).to_delayed(), True
 
 
-def _range_of(ids: pd.Series) -> tuple[Any, ...]:
-    return (ids.min(), ids.max()) if ids.notna().any() else ()
+def _range_of(name: Any, frame: pd.DataFrame) -> tuple[Any, ...]:
+    return (frame[name].min(), frame[name].max()) if frame[name].notna().any() else ()
 
 
-def _check_column(frame: Any, name: Any, role: str) -> None:
-    if not np.isscalar(name) or name not in frame.columns:
-        raise ValueError(f"On Dask data, {role} must name a column: {listing(frame.columns)}.")
+def _keyed(frame: pd.DataFrame, names: list[Any], key: str) -> pd.DataFrame:
+    """Hash the ids so that look-alikes meet in one partition, where they can be noticed."""
+    keys = {}
+    for name in names:
+        codes, distinct = pd.factorize(frame[name])
+        distinct = pd.Index(np.asarray(distinct)).infer_objects()
+        if distinct.dtype.kind in "iuf":
+            # Whole numbers are floats in a partition that has an empty row.
+            keys[name] = np.append(distinct.to_numpy(float) + 0.0, np.nan)[codes]
+        else:
+            keys[name] = np.array([*loose_keys(distinct), ""], dtype=object)[codes]
+    hashes = pd.util.hash_pandas_object(pd.DataFrame(keys), index=False)
+    return frame.assign(**{key: hashes.to_numpy()})
 
 
-def _check_arguments(frame: Any, arguments: dict[str, Any]) -> None:
-    for role, value in arguments.items():
-        given = describe(value)
-        if value is not None and (role == "bags" or given == Given()):
-            _check_column(frame, value, role)
-        for name in given.columns if given else ():
-            _check_column(frame, name, role)
+def _with_known_categories(frame: Any, names: Any) -> Any:
+    """Settle unknown categories: in their order if all partitions agree on it, else sorted."""
+    for name in names:
+        if isinstance(frame.dtypes[name], pd.CategoricalDtype) and not frame[name].cat.known:
+            found = computed(on_each(_categories_of, frame[name].to_delayed()))
+            frame[name] = frame[name].cat.set_categories(reduce(_united, found))
+    return frame
+
+
+def _categories_of(values: pd.Series) -> pd.Index:
+    return values.cat.categories
+
+
+def _united(one: pd.Index, other: pd.Index) -> pd.Index:
+    if one.equals(other) or other.empty or one.empty:
+        return other if one.empty else one
+    return one.union(other, sort=True)
+
+
+def _check_sources(frame: Any, sources: dict[str, Source]) -> None:
+    for role, source in sources.items():
+        if source.argument is None or any(name not in frame.columns for name in source.columns):
+            raise ValueError(f"On Dask data, {role} must name a column: {listing(frame.columns)}.")
 
 
 def _check_transforms(draft: Draft) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,9 +10,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from milr_stats._frames import column, to_pandas
+from milr_stats._frames import (
+    column,
+    column_names,
+    comes_from,
+    doubt,
+    numeric,
+    own_index,
+    to_pandas,
+)
 from milr_stats._support import Array, counted, listing
-from milr_stats.bags.grouping import factorize_ids
+from milr_stats.bags.columns import ASSAY, Column
+from milr_stats.bags.grouping import Grouping, factorize_ids
+
+
+def take_rows(values: Any, kept: Any) -> Any:
+    return values if kept.all() else values[kept]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,27 +43,80 @@ class Rows:
 
     @classmethod
     def of(cls, n_rows: int, index: pd.Index | None, frame: pd.DataFrame | None, bags: Any) -> Rows:
-        """`bags` is a column name, an id for each row, or None to make each row a bag."""
-        bags = to_pandas(bags)
+        """`bags` is as for `factorize`, or None to make each row a bag."""
         if bags is None:
             ids = pd.RangeIndex(n_rows) if index is None else index
             return cls(n_rows, index, frame, np.arange(n_rows), ids)
-        if index is None and isinstance(bags, pd.Series) and len(bags) == n_rows:
-            index = bags.index
+        if index is None and own_index(bags) is not None and len(bags) == n_rows:
+            index = own_index(bags)
         unnumbered = cls(n_rows, index, frame, np.arange(0), pd.Index([]))
-        return cls(n_rows, index, frame, *factorize_ids(unnumbered.match(bags, "bags")))
+        return cls(n_rows, index, frame, *unnumbered.factorize(bags, "bags"))
 
     @cached_property
     def labels(self) -> pd.Index:
         return pd.RangeIndex(self.n_rows) if self.index is None else self.index
 
-    def match(self, value: Any, role: str, bag_order: pd.Index | None = None) -> pd.Series:
+    @property
+    def columns(self) -> Any:
+        return () if self.frame is None else self.frame.columns
+
+    def values(self, declared: Column, value: Any) -> Any:
+        """Return a declared input for each row, on a fresh index."""
+        name = declared.name
+        per_bag = "no" if declared.per == "row" else "any" if name in ASSAY else "if clear"
+        if declared.holds == "ids":
+            return self.categorical(value, name, per_bag)
+        if isinstance(value, numbers.Real):
+            parts = {name: np.full(self.n_rows, float(value))}
+        else:
+            found = self._parts(value, name, per_bag)
+            parts = {key: numeric(part, part.name or name) for key, part in found.items()}
+        if declared.by_class:
+            return pd.DataFrame(parts, copy=False)
+        if len(parts) > 1:
+            raise ValueError(f"{name} must be one column, but has {len(parts)}.")
+        return pd.Series(*parts.values(), copy=False)
+
+    def factorize(self, value: Any, role: str, per_bag: str = "no") -> tuple[Array, pd.Index]:
+        """Number ids of one column or several as they first appear. A missing one gets −1."""
+        parts = [factorize_ids(part, role) for part in self._parts(value, role, per_bag).values()]
+        if len(parts) == 1:
+            return parts[0]
+        codes = parts[0][0]
+        for more, distinct in parts[1:]:
+            whole = (codes >= 0) & (more >= 0)
+            codes, pairs = np.full(self.n_rows, -1), (codes * len(distinct) + more)[whole]
+            codes[whole] = pd.factorize(pairs)[0]
+        # Each new id is one more than the largest before it.
+        first = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+        return codes, pd.MultiIndex.from_arrays([distinct[at[first]] for at, distinct in parts])
+
+    def categorical(self, value: Any, role: str, per_bag: str = "no") -> pd.Series:
+        codes, distinct = self.factorize(value, role, per_bag)
+        return pd.Series(pd.Categorical.from_codes(codes, distinct.to_flat_index()))
+
+    def _parts(self, value: Any, role: str, per_bag: str) -> dict[Any, pd.Series]:
+        """Match each column of an input that may have several."""
+        if names := column_names(value, self.columns):
+            return {name: self.match(name, role) for name in names}
+        indexed, value = own_index(value) is not None, to_pandas(value)
+        if isinstance(value, pd.DataFrame):
+            return {k: self._match(part, indexed, role, per_bag) for k, part in value.items()}
+        if isinstance(value, list | np.ndarray) and np.ndim(value[:1]) == 2:
+            frame = pd.DataFrame(value).add_prefix(f"{role} ")
+            return {k: self._match(part, False, role, per_bag) for k, part in frame.items()}
+        return {role: self._match(value, indexed, role, per_bag)}
+
+    def match(self, value: Any, role: str, per_bag: str = "no") -> pd.Series:
         """Return one value for each row, on a fresh index.
 
         `value` is a column name, a value for each row, or a Series indexed by row label or by
-        bag id. With `bag_order` it may also be a plain array with a value for each of those bags.
+        bag id. A bare array that lists the bags is accepted if `per_bag` is "any", or if it is
+        "if clear" and the bags first appear in sorted order.
         """
-        value = to_pandas(value)
+        return self._match(to_pandas(value), own_index(value) is not None, role, per_bag)
+
+    def _match(self, value: Any, indexed: bool, role: str, per_bag: str) -> pd.Series:
         if np.isscalar(value):
             if self.frame is None:
                 raise ValueError(
@@ -59,28 +126,36 @@ class Rows:
             return column(self.frame, value, role).reset_index(drop=True)
         if isinstance(value, pd.DataFrame) and value.shape[1] == 1:
             value = value.iloc[:, 0]
-        if isinstance(value, pd.Series):
+        if indexed and isinstance(value, pd.Series):
             return self._match_series(value, role)
         if np.ndim(value) == 2 and np.shape(value)[1] == 1:
             value = np.asarray(value)[:, 0]
         if np.ndim(value) != 1:
             raise ValueError(f"{role} must be one column, but has shape {np.shape(value)}.")
-        series = pd.Series(value, copy=False)
+        series = pd.Series(value, copy=isinstance(value, np.ndarray))
         if len(series) == self.n_rows:
             return series
-        if bag_order is not None and len(series) == len(bag_order):
-            return self._by_bag(series.set_axis(bag_order))
-        raise ValueError(
-            f"{role} has {counted(len(series), 'value')} for {counted(self.n_rows, 'row')}. "
-            "Give one for each row, or a Series indexed by bag id."
-        )
+        clear = per_bag != "no" and self.ids.is_monotonic_increasing
+        if len(series) != len(self.ids) or not (clear or per_bag == "any"):
+            raise ValueError(
+                f"{role} has {counted(len(series), 'value')} for {counted(self.n_rows, 'row')}. "
+                "Give one for each row, or a Series indexed by bag id."
+            )
+        if not clear:
+            doubt(
+                f"{role} is taken to list the bags as they first appear ({listing(self.ids, 3)}), "
+                "which is not their sorted order, as groupby gives it. To be sure, pass a Series "
+                "indexed by bag id."
+            )
+        return self._by_bag(series.set_axis(self.ids))
 
     def _match_series(self, series: pd.Series, role: str) -> pd.Series:
         index, full_length = series.index, len(series) == self.n_rows
-        named_as_ids = index.name is not None and index.name == self.ids.name
+        named_as_ids = None not in index.names and index.names == self.ids.names
         if full_length and index.equals(self.labels) and not (named_as_ids and self.index is None):
             return series.reset_index(drop=True)
         has_ids = len(self.ids) > 0 and index.is_unique and self.ids.is_unique
+        has_ids = has_ids and index.nlevels == self.ids.nlevels
         has_bags = has_ids and (index.get_indexer(self.ids) >= 0).all()
         if has_ids and named_as_ids:
             return self._by_bag(series)
@@ -113,7 +188,7 @@ class Rows:
 
     def selected(self, subset: Any) -> Array:
         """Mark the rows that `subset`, a mask or a list of index labels, selects."""
-        subset = to_pandas(subset)
+        subset = np.asarray(subset) if comes_from(subset, "polars", "pyarrow") else subset
         positions = pd.Series(np.arange(self.n_rows), self.labels)
         try:
             chosen = np.atleast_1d(positions.loc[subset])
@@ -128,8 +203,8 @@ class Rows:
             )
         return np.bincount(chosen, minlength=self.n_rows) > 0
 
-    def check_ids(self, used: Array) -> None:
-        """Refuse rows that are in use but have no bag id."""
+    def group(self, used: Array) -> Grouping:
+        """Group the rows in use, and refuse those that have no bag id."""
         orphans = used & (self.codes < 0)
         if orphans.any():
             raise ValueError(
@@ -137,3 +212,7 @@ class Rows:
                 f"{listing(self.labels[orphans][:3])}. Fill the ids in (with .ffill() if only a "
                 "bag's first row has one), or drop those rows."
             )
+        if used.all():
+            return Grouping.of(self.codes, self.ids)
+        codes, bags = pd.factorize(self.codes[used])
+        return Grouping.of(codes, self.ids[bags])

@@ -2,59 +2,52 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from milr_stats._frames import plain
+from milr_stats._frames import column_names
+from milr_stats._records import Record
 from milr_stats._support import Array, listing
+from milr_stats.bags.columns import Column, Source
 from milr_stats.bags.grouping import Grouping
 from milr_stats.bags.labels import Classes
-from milr_stats.bags.rows import Rows
+from milr_stats.bags.rows import Rows, take_rows
 from milr_stats.formula.design import Design
 
 
-@dataclass(frozen=True)
-class Given:
-    """How an argument was given, and so how to find it for new data.
+@dataclass(frozen=True, eq=False)
+class Spec(Record):
+    """What a model is apart from its rows.
 
-    It was the names of `columns`, one `number`, or (with neither) values for the fitted rows only.
+    `classes` is None for a numeric response. `sources` has the columns that were given, of which
+    some may have been `declared` at run time. `mean_weight` is that of the sampling weights.
     """
 
-    columns: tuple[Any, ...] = ()
-    number: float | None = None
-
-    @property
-    def argument(self) -> Any:
-        """What to pass for new data, or None if the caller has to say."""
-        if not self.columns:
-            return self.number
-        return self.columns[0] if len(self.columns) == 1 else list(self.columns)
-
-
-@dataclass(frozen=True, eq=False)
-class Spec:
-    """What a model is apart from its rows. An argument that was not given is None."""
-
     response: str
-    classes: Classes
+    classes: Classes | None
     names: list[str]
     design: Design | None
     by_name: bool
-    bags: Given | None
-    offset: Given | None
-    sensitivity: Given | None
-    specificity: Given | None
+    bags: Source | None
+    sources: dict[str, Source]
+    declared: tuple[Column, ...] = ()
+    mean_weight: float = 1.0
+
+    @property
+    def multinomial(self) -> bool:
+        """Whether each class but the baseline has coefficients of its own."""
+        return self.classes is not None and not (self.classes.binary or self.classes.ordered)
 
     @property
     def n_logits(self) -> int:
-        return len(self.classes.labels) - 1
+        return len(self.classes.others) if self.classes and self.multinomial else 1
 
     @property
     def param_names(self) -> list[str]:
-        if self.classes.binary:
+        if not (self.classes and self.multinomial):
             return list(self.names)
         return [f"{name}[{label}]" for label in self.classes.others for name in self.names]
 
@@ -67,8 +60,8 @@ class Spec:
 
 
 @dataclass(frozen=True)
-class Census:
-    """Counts for the summary."""
+class DataSummary(Record):
+    """The bags' sizes, counts included, and what missing values cost."""
 
     smallest_bag: int
     largest_bag: int
@@ -77,15 +70,17 @@ class Census:
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class Sample(Record, unsaved=("source", "kept", "owner")):
     """Bags of instances, for a fit or for prediction.
 
-    `exog` and `offset` (1 or K, n_rows) are in bag order; `index` and `frame` are in the caller's.
-    `labels`, `weights`, `sensitivity` and `specificity` have a value for each bag. In new data a
-    label may be −1 for unknown, `labelled` says whether they had a label column, and
-    `incomplete` marks the rows that lack a value.
-    `kept` marks, among the rows of `source`, those that are here. `owner` is the frame that
-    `exog` views: while it is held, pandas copies the caller's frame before any edit.
+    `exog` is in bag order; `index` and `frame` are in the caller's. Each bag has a label (a class
+    code or a number) and a weight in the likelihood. `columns` holds the declared inputs that were
+    given, with the rows in bag order, or the bags, on the last axis.
+    In new data a label may be −1 or NaN for unknown, `labelled` says whether they had a label
+    column, and `incomplete` marks the rows that lack a value.
+    `kept` marks, among the rows of `source`, those that are here. The source is not saved, but
+    what was `looked_up` in it is. `owner` is the frame that `exog` views: while it is held, pandas
+    copies the caller's frame before any edit.
     """
 
     exog: Any
@@ -93,56 +88,79 @@ class Sample:
     index: pd.Index
     labels: Array
     weights: Array
-    offset: Array | None = None
-    sensitivity: Array | None = None
-    specificity: Array | None = None
+    columns: dict[str, Any] = field(default_factory=dict)
     frame: pd.DataFrame | None = None
     incomplete: Array | None = None
+    labelled: bool = True
+    looked_up: dict[tuple[Any, ...], pd.Series] = field(default_factory=dict)
     source: Rows | None = None
     kept: Array | None = None
     owner: Any = None
-    labelled: bool = True
+
+    offset = property(lambda self: self.columns.get("offset"))
+    sensitivity = property(lambda self: self.columns.get("sensitivity"))
+    specificity = property(lambda self: self.columns.get("specificity"))
 
     def take(self, bags: Array) -> Sample:
         """Return the bags at these increasing positions."""
         layout, rows = self.grouping.layout.take(bags)
         places = rows if self.grouping.order is None else self.grouping.order[rows]
-
-        def of_bags(values: Array | None) -> Any:
-            return None if values is None else values[bags]
-
+        # With as many rows as bags, the two are the same.
+        columns = {
+            name: values[..., rows if values.shape[-1] == len(self.index) else bags]
+            for name, values in self.columns.items()
+        }
         return Sample(
-            exog=self.exog[rows],
-            grouping=Grouping(self.grouping.ids[bags], layout, None),
-            index=self.index[places],
-            labels=self.labels[bags],
-            weights=self.weights[bags],
-            offset=None if self.offset is None else self.offset[:, rows],
-            sensitivity=of_bags(self.sensitivity),
-            specificity=of_bags(self.specificity),
-            frame=None if self.frame is None else self.frame.iloc[places],
+            self.exog[rows],
+            Grouping(self.grouping.ids[bags], layout, None),
+            self.index[places],
+            self.labels[bags],
+            self.weights[bags],
+            columns,
+            None if self.frame is None else self.frame.iloc[places],
         )
 
-    def fingerprint(self, n_classes: int) -> tuple[int, ...]:
+    def fingerprint(self, spec: Spec) -> tuple[int, ...]:
         """Hash each class's bags, with their sizes and weights, regardless of order."""
-        ids, sizes = self.grouping.ids.to_flat_index(), self.grouping.layout.sizes
+        ids, layout = self.grouping.ids.to_flat_index(), self.grouping.layout
+        counts = self.columns.get("counts")
+        sizes = layout.sizes if counts is None else layout.sum(counts).astype(np.int64)
         bags = pd.DataFrame({"id": ids.astype(str), "size": sizes, "weight": self.weights})
+        if "sampling_weights" in self.columns:
+            # Their mean, by which they were divided, has a rounding error that follows the order.
+            bags["weight"] = self.weights.astype(np.float32)
+        if spec.classes is None:
+            bags = bags.assign(label=self.labels, status=self.columns.get("status", 1.0))
         hashes = pd.util.hash_pandas_object(bags, index=False).to_numpy()
-        return tuple(int(hashes[self.labels == code].sum()) for code in range(n_classes))
+        if spec.classes is None:
+            return (int(hashes.sum()),)
+        return tuple(int(hashes[self.labels == at].sum()) for at in range(len(spec.classes.labels)))
 
     def bag_codes(self, value: Any, role: str) -> Array:
-        """Number the bags by a column name, or by values given for each row or each bag."""
+        """Number the bags by column names, or by ids given for each row or each bag."""
         return pd.factorize(self.bag_values(value, role), sort=True)[0]
 
     def bag_values(self, value: Any, role: str) -> pd.Series:
-        grouping = self.grouping
-        here = Rows(len(self.index), self.index, self.frame, grouping.codes, grouping.ids)
-        if self.source is not None and (np.isscalar(value) or len(value) == self.source.n_rows):
-            on_rows = self.source.match(value, role)[self.kept]
+        """Return each bag's id, such as that of its cluster."""
+        grouping, source = self.grouping, self.source
+        rows = Rows(len(self.index), self.index, self.frame, grouping.codes, grouping.ids)
+        names = column_names(value, (source or rows).columns)
+        if names in self.looked_up:
+            return self.looked_up[names]
+        if source is not None and (names or len(value) == source.n_rows):
+            ids = take_rows(source.categorical(value, role), self.kept)
+        elif source is None and self.frame is not None and set(names) - set(rows.columns):
+            raise ValueError(
+                f"The column {listing(names)} was not saved with the fit. Pass {role} as a Series "
+                "indexed by bag id."
+            )
         else:
-            on_rows = here.match(value, role, bag_order=grouping.ids)
-        values = grouping.one_per_bag(plain(on_rows), role)
+            ids = rows.categorical(value, role, per_bag="any")
+        values = grouping.one_per_bag(ids, role)
         if values.isna().any():
             lacking = grouping.ids[values.isna().to_numpy()]
             raise ValueError(f"The bags {listing(lacking, 3)} have no value in {role}; give one.")
+        values = values.astype(values.cat.categories.dtype)
+        if names:
+            self.looked_up[names] = values
         return values

@@ -4,36 +4,26 @@ from __future__ import annotations
 
 import sys
 from collections import ChainMap
-from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from statsmodels.base.model import Model
 
 from milr_stats._frames import is_dask
-from milr_stats.bags import training
-from milr_stats.bags.arguments import Arguments
-from milr_stats.bags.partitions import RemoteSample, from_dask
-from milr_stats.bags.sample import Census, Sample, Spec
+from milr_stats.bags.request import Request
+from milr_stats.bags.sample import DataSummary, Sample, Spec
+from milr_stats.bags.tables import FormulaData, from_arrays, from_formula
 from milr_stats.engine.basis import Basis
 from milr_stats.engine.blocks import Block, LocalBlocks
 from milr_stats.engine.likelihood import Likelihood
 from milr_stats.engine.moments import Moments
+from milr_stats.models.remote import RemoteSample, read_remote
 from milr_stats.pooling import Aggregate, Rule
 from milr_stats.saving.files import Storable
 
 DEFAULT_RULE = Aggregate()
-
-
-class _Formula(NamedTuple):
-    """Takes the place of `endog` on the way from `from_formula` to the constructor."""
-
-    formula: str
-    data: Any
-    subset: Any
-    environment: Mapping[str, Any]
 
 
 class BagModel(Storable, Model):
@@ -74,28 +64,34 @@ class BagModel(Storable, Model):
             frame = sys._getframe(depth + 1)
             eval_env = {} if depth < 0 else ChainMap(frame.f_locals, frame.f_globals)
         environment = getattr(eval_env, "namespace", eval_env)
-        return cls(_Formula(formula, data, subset, environment), None, **kwargs)
+        # The constructor runs as usual, a subclass's too, and finds the formula waiting.
+        model = cls.__new__(cls)
+        vars(model)["_formula_data"] = FormulaData(formula, data, subset, environment)
+        cls.__init__(model, None, None, **kwargs)
+        return model
 
-    def _enter(self, endog: Any, exog: Any, arguments: Arguments, pooling: Rule) -> None:
-        check_rule(pooling, binary=arguments.classes.kind != "multinomial")
+    def _enter(self, endog: Any, exog: Any, request: Request, pooling: Rule) -> None:
+        """Read the data. A constructor's keywords say which columns its model accepts."""
+        check_rule(pooling, binary=request.response.kind != "multinomial")
         rows: Sample | RemoteSample
-        if isinstance(endog, _Formula) and is_dask(endog.data):
-            spec, census, rows = from_dask(*endog, arguments)
-        elif isinstance(endog, _Formula):
-            spec, census, rows = training.from_formula(*endog, arguments)
+        if (given := vars(self).pop("_formula_data", None)) is not None:
+            read = read_remote if is_dask(given.data) else from_formula
+            spec, data_summary, rows = read(given, request)
         elif is_dask(exog):
             raise TypeError("Dask data enter through from_formula.")
         else:
-            spec, census, rows = training.from_arrays(endog, exog, arguments)
+            spec, data_summary, rows = from_arrays(endog, exog, request)
         check_rule(pooling, spec.classes.binary)
-        if arguments.assay and not spec.classes.binary:
+        if "sensitivity" in spec.sources and not spec.classes.binary:
             raise ValueError("sensitivity and specificity apply to binary models only.")
-        self._hold(spec, census, pooling, rows)
+        if any(source.estimated for source in spec.sources.values()):
+            raise ValueError("An assay can be estimated only where people are tested again.")
+        self._hold(spec, data_summary, pooling, rows)
 
     def _hold(
         self,
         spec: Spec,
-        census: Census,
+        data_summary: DataSummary,
         rule: Rule,
         rows: Sample | RemoteSample | None,
         basis: Basis | None = None,
@@ -109,7 +105,7 @@ class BagModel(Storable, Model):
             delattr(self, name)
         self.data.ynames, self.data.xnames = spec.response, list(spec.names)
         self.data.param_names = spec.param_names
-        self._spec, self._census, self._rule, self._rows = spec, census, rule, rows
+        self._spec, self._data_summary, self._rule, self._rows = spec, data_summary, rule, rows
         self._saved_fingerprint = fingerprint
         if basis is None or moments is None:
             dense = not isinstance(rows, Sample) or isinstance(rows.exog, np.ndarray)
@@ -121,7 +117,7 @@ class BagModel(Storable, Model):
         keep = with_rows and isinstance(self._rows, Sample)
         return {
             "spec": self._spec,
-            "census": self._census,
+            "data_summary": self._data_summary,
             "rule": self._rule,
             "rows": self._rows if keep else None,
             "basis": self._basis,
@@ -156,7 +152,7 @@ class BagModel(Storable, Model):
     def _fingerprint(self) -> tuple[int, ...]:
         if self._rows is None:
             return self._saved_fingerprint or ()
-        return self._rows.fingerprint(self._spec.n_logits + 1)
+        return self._rows.fingerprint(self._spec)
 
     @property
     def pooling(self) -> Rule:

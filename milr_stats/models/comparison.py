@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import linalg
 
 from milr_stats._support import Array, listing
-from milr_stats.bags.arguments import ASSAY
+from milr_stats.bags.columns import ASSAY
 from milr_stats.bags.sample import Sample
 from milr_stats.engine.products import dense
 from milr_stats.inference import hypotheses
@@ -119,13 +119,13 @@ def _same_assay(big: Any, small: Any) -> bool:
     if (
         isinstance(one, Sample)
         and isinstance(other, Sample)
-        and big._spec.sensitivity
-        and small._spec.sensitivity
+        and one.sensitivity is not None
+        and other.sensitivity is not None
     ):
         return all(
             np.array_equal(np.sort(getattr(one, n)), np.sort(getattr(other, n))) for n in ASSAY
         )
-    return all(getattr(big._spec, name) == getattr(small._spec, name) for name in ASSAY)
+    return all(big._spec.sources.get(name) == small._spec.sources.get(name) for name in ASSAY)
 
 
 def _signatures(model: Any) -> Array:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from milr_stats._support import Array, check_choice, check_count
-from milr_stats.bags.partitions import RemoteSample
 from milr_stats.engine.blocks import Block
 from milr_stats.engine.derivatives import Level
 from milr_stats.engine.identification import check_identified, invert_information
@@ -16,6 +15,7 @@ from milr_stats.inference.records import Inference, Shrinkage
 from milr_stats.models.base import BagModel
 from milr_stats.models.likelihood_results import LikelihoodResults
 from milr_stats.models.penalized_results import PenalizedResults
+from milr_stats.models.remote import RemoteSample
 from milr_stats.models.trouble import ending
 from milr_stats.pooling.rule import is_finite_number
 from milr_stats.prediction.predictor import Predictor

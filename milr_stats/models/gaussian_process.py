@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._support import Seed, generator, warn
-from milr_stats.bags.arguments import Arguments
-from milr_stats.bags.labels import ClassChoice
+from milr_stats.bags.labels import Response
+from milr_stats.bags.request import Request
 from milr_stats.engine.blocks import Block
 from milr_stats.engine.derivatives import Level
 from milr_stats.engine.identification import check_dense_size, invert_information
@@ -98,9 +98,17 @@ class MIGaussianProcess(BagModel, stored_as="MIGaussianProcess"):
         specificity: Any = None,
         missing: str = "drop",
     ) -> None:
-        choice = ClassChoice("either", positive, baseline)
-        arguments = Arguments(bags, choice, offset, freq_weights, sensitivity, specificity, missing)
-        self._enter(endog, exog, arguments, pooling)
+        response = Response("either", positive, baseline)
+        request = Request.to_fit(
+            response,
+            bags,
+            missing,
+            offset=offset,
+            freq_weights=freq_weights,
+            sensitivity=sensitivity,
+            specificity=specificity,
+        )
+        self._enter(endog, exog, request, pooling)
 
     def fit(
         self,

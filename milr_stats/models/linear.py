@@ -10,7 +10,7 @@ import pandas as pd
 from statsmodels.base.model import GenericLikelihoodModel
 
 from milr_stats._support import Array, Seed, check_level, generator, listing
-from milr_stats.bags.new_data import NewData
+from milr_stats.bags.tables import NewData
 from milr_stats.engine.derivatives import Level
 from milr_stats.engine.identification import (
     check_dense_size,

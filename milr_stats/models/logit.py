@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from milr_stats.bags.arguments import Arguments
-from milr_stats.bags.labels import ClassChoice
+from milr_stats.bags.labels import Response
+from milr_stats.bags.request import Request
 from milr_stats.models.base import DEFAULT_RULE
 from milr_stats.models.linear import LinearModel
 from milr_stats.pooling import Rule
@@ -21,7 +21,8 @@ class MILogit(LinearModel, stored_as="MILogit"):
     exog : array_like or sparse matrix, shape (n_instances, n_columns)
         No constant is added.
     bags : array_like, shape (n_instances,)
-        Each row's bag id. A bag's rows need not be adjacent. None makes each row a bag.
+        Each row's bag id. A bag's rows need not be adjacent. Several columns make one id,
+        as in ``bags=["site", "pool"]`` with a formula. None makes each row a bag.
     pooling : rule, default ``Aggregate(p=5)``
         How instance logits become a bag logit.
     positive : optional
@@ -54,9 +55,17 @@ class MILogit(LinearModel, stored_as="MILogit"):
         specificity: Any = None,
         missing: str = "drop",
     ) -> None:
-        choice = ClassChoice("binary", positive=positive)
-        arguments = Arguments(bags, choice, offset, freq_weights, sensitivity, specificity, missing)
-        self._enter(endog, exog, arguments, pooling)
+        response = Response("binary", positive=positive)
+        request = Request.to_fit(
+            response,
+            bags,
+            missing,
+            offset=offset,
+            freq_weights=freq_weights,
+            sensitivity=sensitivity,
+            specificity=specificity,
+        )
+        self._enter(endog, exog, request, pooling)
 
 
 class MIMNLogit(LinearModel, stored_as="MIMNLogit"):
@@ -99,6 +108,6 @@ class MIMNLogit(LinearModel, stored_as="MIMNLogit"):
         freq_weights: Any = None,
         missing: str = "drop",
     ) -> None:
-        choice = ClassChoice("multinomial", baseline=baseline)
-        arguments = Arguments(bags, choice, offset, freq_weights, missing=missing)
-        self._enter(endog, exog, arguments, pooling)
+        response = Response("multinomial", baseline=baseline)
+        request = Request.to_fit(response, bags, missing, offset=offset, freq_weights=freq_weights)
+        self._enter(endog, exog, request, pooling)

@@ -11,10 +11,11 @@ import pandas as pd
 from statsmodels.base.model import Results
 
 from milr_stats._support import Array, Seed, generator
-from milr_stats.bags.new_data import NewData
+from milr_stats.bags.tables import NewData
 from milr_stats.inference import calibration
 from milr_stats.inference.records import Ending
 from milr_stats.models.base import BagModel
+from milr_stats.models.remote import RemoteSample
 from milr_stats.prediction.intervals import Prediction
 from milr_stats.prediction.predictor import Predictor
 from milr_stats.saving import files as saving
@@ -39,6 +40,9 @@ class BagResults(saving.Storable, Results):
 
     def __init__(self, model: BagModel, predictor: Predictor, ending: Ending, details: Any) -> None:
         self._hold(model, predictor, ending, details, {})
+        if isinstance(model._rows, RemoteSample):
+            # The cluster may have closed by the time that these are asked for.
+            self._parts()
 
     def _hold(
         self, model: BagModel, predictor: Predictor, ending: Ending, details: Any, known: Any

@@ -98,7 +98,12 @@ def cross_validate(
     tests = [(at, codes == fold) for at, codes in enumerate(repeats) for fold in np.unique(codes)]
     # The parts travel rather than the model, whose pickle leaves the caller's functions out.
     light = replace(sample, source=None, kept=None, owner=None)
-    parts = {"spec": spec, "census": model._census, "rule": model.pooling, "rows": light}
+    parts = {
+        "spec": spec,
+        "data_summary": model._data_summary,
+        "rule": model.pooling,
+        "rows": light,
+    }
     task = partial(_run_fold, type(model), parts, fit_kwargs)
     masks = [mask for _, mask in tests]
     outputs = run_tasks(task, masks, n_jobs=n_jobs, progress=progress, title="Folds")

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._frames import is_dask
-from milr_stats._support import Array, check_choice
-from milr_stats.bags.new_data import NewData
-from milr_stats.bags.partitions import RemoteSample, predict_lazily
+from milr_stats._support import Array, check_choice, listing
+from milr_stats.bags.partitions import Partitions, predict_lazily
 from milr_stats.bags.sample import Sample, Spec
+from milr_stats.bags.tables import NewData
 from milr_stats.engine.basis import Basis
 from milr_stats.engine.blocks import Block, LocalBlocks
 from milr_stats.engine.derivatives import BlockState
@@ -43,7 +43,7 @@ class Predictor:
     def apply(
         self,
         method: Callable[..., Any],
-        fitted: Sample | RemoteSample | None,
+        fitted: Sample | Partitions | None,
         new: NewData,
         **options: Any,
     ) -> Any:
@@ -51,8 +51,10 @@ class Predictor:
         with_labels = method is Predictor.instances and isinstance(self.rule, NoisyOr)
         task = partial(method, self, **options)
         if new.exog is None:
-            if new.has_arguments:
-                raise ValueError("bags, offset and the assay describe new data; pass those too.")
+            if any(value is not None for value in new.keywords.values()):
+                raise ValueError(
+                    f"{listing(new.keywords)} can only describe new data; pass those too."
+                )
             if fitted is None:
                 raise ValueError("The training data were removed or not saved; pass new data.")
             if isinstance(fitted, Sample):
@@ -115,7 +117,7 @@ class Predictor:
         return covariances
 
     def _assay(self, sample: Sample) -> tuple[Array | None, Array | None]:
-        if self.spec.sensitivity is not None and sample.sensitivity is None and len(sample.labels):
+        if "sensitivity" in self.spec.sources and sample.sensitivity is None and len(sample.labels):
             raise ValueError(
                 "The fit had an assay for each bag. Pass sensitivity= and specificity= for the new "
                 "bags, or ask for which='true', the probability of being truly positive."
@@ -191,7 +193,7 @@ class Predictor:
     def _posterior(self, sample: Sample, log_q: Array) -> Array:
         """Bayes' rule: a positive instance makes its bag truly positive."""
         labels, layout = sample.labels, sample.grouping.layout
-        if self.spec.sensitivity is not None and sample.sensitivity is None:
+        if "sensitivity" in self.spec.sources and sample.sensitivity is None:
             return np.full(layout.n_rows, np.nan)
         sensitivity = 1.0 if sample.sensitivity is None else sample.sensitivity
         log_p = self.log_probabilities(sample)

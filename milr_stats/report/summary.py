@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._support import counted
-from milr_stats.bags.arguments import ASSAY
+from milr_stats.bags.columns import ASSAY
 from milr_stats.pooling import Aggregate
 from milr_stats.report.tables import Content
 
@@ -27,7 +27,7 @@ _CHOSEN_BY = {
 def _describe(results: Any, method: str) -> tuple[dict[str, str], dict[str, str], list[str]]:
     """Return the left and right columns and the notes that every summary has."""
     model, spec = results.model, results._spec
-    census, classes = model._census, spec.classes
+    data, classes = model._data_summary, spec.classes
     left = {"Dep. Variable": spec.response, "Model": type(model).__name__}
     if classes.binary:
         left["Positive label"] = str(classes.others[0])
@@ -35,29 +35,29 @@ def _describe(results: Any, method: str) -> tuple[dict[str, str], dict[str, str]
         left["Baseline"] = str(classes.baseline)
     left |= {"Pooling": repr(model.pooling), "Method": method, "Converged": str(results.converged)}
     for name in ASSAY:
-        if (given := getattr(spec, name)) is not None:
+        if (given := spec.sources.get(name)) is not None:
             left[name.capitalize()] = "by bag" if given.number is None else f"{given.number:g}"
     right = {"No. Bags": f"{model._moments.n_bags}"}
     if model.nobs != model._moments.n_bags:
         right["Sum of weights"] = f"{model.nobs:.10g}"
     right |= {
         "No. Instances": f"{model._moments.n_rows}",
-        "Bag sizes": f"{census.smallest_bag} to {census.largest_bag}",
+        "Bag sizes": f"{data.smallest_bag} to {data.largest_bag}",
         "Log-Likelihood": f"{results.llf:.3f}",
         "LL-Null": f"{results.llnull:.3f}",
         "Pseudo R-squ.": f"{results.prsquared:.4f}",
     }
-    left["Rows dropped"] = f"{census.dropped_rows}"
+    left["Rows dropped"] = f"{data.dropped_rows}"
     notes = [results._ending.trouble] if results._ending.trouble else []
-    if not classes.binary and isinstance(model.pooling, Aggregate) and census.largest_bag > 1:
+    if not classes.binary and isinstance(model.pooling, Aggregate) and data.largest_bag > 1:
         notes.append(
             f"The baseline, {classes.baseline}, is the one class that needs no key instance. "
             "Another baseline= is a different model."
         )
-    if census.dropped_rows:
+    if data.dropped_rows:
         notes.append(
-            f"Missing values: {counted(census.dropped_rows, 'row')} dropped, and with them "
-            f"{counted(census.dropped_bags, 'whole bag')}."
+            f"Missing values: {counted(data.dropped_rows, 'row')} dropped, and with them "
+            f"{counted(data.dropped_bags, 'whole bag')}."
         )
     return left, right, notes
 

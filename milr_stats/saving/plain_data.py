@@ -19,10 +19,8 @@ from scipy import sparse
 
 from milr_stats._frames import plain
 from milr_stats._records import RECORDS, Record, taken_apart
-from milr_stats.bags.grouping import Grouping
-from milr_stats.bags.labels import Classes
 from milr_stats.bags.layout import Layout
-from milr_stats.bags.sample import Census, Given, Sample, Spec
+from milr_stats.bags.sample import Sample
 from milr_stats.engine.basis import Basis
 from milr_stats.engine.kernel import InducingPoints, KernelMap
 from milr_stats.engine.moments import Moments
@@ -37,13 +35,11 @@ from milr_stats.saving.upgrades import TAG
 
 # These have yet to subclass Record.
 _RECORDS = (
-    *(Design, Term, Factor, Unavailable, Grouping, Classes, Layout, Census, Given, Sample, Spec),
+    *(Design, Term, Factor, Unavailable, Layout),
     *(Basis, InducingPoints, KernelMap, Moments, Predictor),
     *(Ending, Inference, Shrinkage, Smoothing),
     *Rule.__subclasses__(),
 )
-# Views of the caller's whole frame, most of which the model does not use.
-_UNSAVED = ("source", "kept", "owner")
 
 
 def _imported(module: str, name: str | None) -> Any:
@@ -102,12 +98,13 @@ def _record(record: Any) -> dict[str, Any]:
     if isinstance(record, Record):
         tag, fields = taken_apart(record)
     else:
-        names = [field.name for field in dataclasses.fields(record) if field.name not in _UNSAVED]
+        names = [field.name for field in dataclasses.fields(record)]
         tag, fields = type(record).__name__, {name: getattr(record, name) for name in names}
     if isinstance(record, Design):
         fields["namespace"] = {name: _portable(value) for name, value in record.namespace.items()}
     if isinstance(record, Sample) and (frame := record.frame) is not None:
-        columns = {name: plain(frame[name]) for name in frame}
+        # A formula compares float32 in its own precision, so that stays as it is.
+        columns = {k: v.array if v.dtype == np.float32 else plain(v) for k, v in frame.items()}
         fields["frame"] = pd.DataFrame(columns, range(len(frame))).set_axis(frame.index)
     return _tagged(tag, **fields)
 

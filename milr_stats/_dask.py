@@ -1,0 +1,22 @@
+"""The three things that the library asks of Dask."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from milr_stats._support import require
+
+
+def on_each(task: Callable[[Any], Any], parts: Sequence[Any]) -> list[Any]:
+    """Return a lazy task(part) for each lazy part."""
+    lazy = require("dask", "dask").delayed(task, name="milr_stats", pure=False, traverse=False)
+    return [lazy(part) for part in parts]
+
+
+def computed(parts: Sequence[Any]) -> list[Any]:
+    return list(require("dask", "dask").compute(*parts))
+
+
+def persisted(parts: Sequence[Any]) -> list[Any]:
+    return list(require("dask", "dask").persist(*parts))

@@ -1,0 +1,74 @@
+"""A model's rows on Dask workers: blocks built from the partitions, and sums over clusters."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from milr_stats._dask import computed, on_each, persisted
+from milr_stats._frames import column_names, held_doubts
+from milr_stats._support import Array
+from milr_stats.bags.grouping import factorize_ids
+from milr_stats.bags.partitions import Partitions, from_dask
+from milr_stats.bags.request import Request
+from milr_stats.bags.sample import DataSummary, Sample, Spec
+from milr_stats.bags.tables import FormulaData
+from milr_stats.engine.blocks import Block, LocalBlocks
+from milr_stats.engine.dask_blocks import RemoteBlocks
+from milr_stats.engine.likelihood import Likelihood
+
+
+@dataclass(frozen=True, eq=False)
+class RemoteSample(Partitions):
+    """Partitions with their `blocks`. The `hashes` are taken at once, to outlive the cluster."""
+
+    blocks: RemoteBlocks
+    hashes: tuple[int, ...]
+
+    def fingerprint(self, spec: Spec) -> tuple[int, ...]:
+        return self.hashes
+
+    def cluster_scores(self, groups: Any, likelihood: Likelihood, theta: Array) -> Array:
+        """Return the score of each cluster. A cluster may span partitions."""
+        shell = replace(likelihood, blocks=LocalBlocks([], likelihood.n_logits))
+        samples = self.samples(*column_names(groups, self.frame.columns))
+        parts = computed(on_each(partial(_cluster_scores, groups, shell, theta), samples))
+        scores = pd.concat(parts)
+        return scores.groupby(factorize_ids(scores.index.to_series(), "groups")[0]).sum().to_numpy()
+
+
+def read_remote(given: FormulaData, request: Request) -> tuple[Spec, DataSummary, RemoteSample]:
+    spec, summary, partitions, samples = from_dask(given, request)
+    tasks = on_each(partial(_blocks, spec), samples), on_each(partial(_hashes, spec), samples)
+    done = persisted([*tasks[0], *tasks[1]])
+    found = filter(None, computed(done[len(samples) :]))
+    hashes = tuple(sum(parts) % 2**64 for parts in zip(*found, strict=True))
+    blocks = RemoteBlocks(done[: len(samples)])
+    return spec, summary, RemoteSample(**vars(partitions), blocks=blocks, hashes=hashes)
+
+
+def _blocks(spec: Spec, sample: Sample | None) -> LocalBlocks:
+    if sample is None:
+        return LocalBlocks([], spec.n_logits)
+    return LocalBlocks.split(Block.of(sample), spec.n_logits)
+
+
+def _hashes(spec: Spec, sample: Sample | None) -> tuple[int, ...]:
+    return () if sample is None else sample.fingerprint(spec)
+
+
+def _cluster_scores(
+    groups: Any, shell: Likelihood, theta: Array, sample: Sample | None
+) -> pd.DataFrame | None:
+    if sample is None:
+        return None
+    blocks = LocalBlocks.split(Block.of(sample), shell.n_logits)
+    likelihood = Likelihood.in_basis(blocks, shell.rule, shell.basis, shell.moments)
+    scores = pd.DataFrame(likelihood.scores(theta) * sample.weights[:, None])
+    # Look-alike clusters are looked for once all the partitions' are together.
+    with held_doubts():
+        clusters, live = sample.bag_values(groups, "groups").to_numpy(), sample.weights > 0
+    return scores[live].groupby(clusters[live], sort=False).sum()
