@@ -141,13 +141,19 @@ class Rows:
                 f"{role} has {counted(len(series), 'value')} for {counted(self.n_rows, 'row')}. "
                 "Give one for each row, or a Series indexed by bag id."
             )
-        if not clear:
+        matched = self._by_bag(series.set_axis(self.ids))
+        # A column of the data that says the same settles what was meant.
+        if not clear and not any(self._holds(name, matched) for name in self.columns):
             doubt(
                 f"{role} is taken to list the bags as they first appear ({listing(self.ids, 3)}), "
                 "which is not their sorted order, as groupby gives it. To be sure, pass a Series "
                 "indexed by bag id."
             )
-        return self._by_bag(series.set_axis(self.ids))
+        return matched
+
+    def _holds(self, name: Any, values: pd.Series) -> bool:
+        found = pd.DataFrame(self.frame)[name].reset_index(drop=True)
+        return all(found[:n].tolist() == values[:n].tolist() for n in (10, self.n_rows))
 
     def _match_series(self, series: pd.Series, role: str) -> pd.Series:
         index, full_length = series.index, len(series) == self.n_rows

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -155,6 +155,8 @@ class Sample(Record, unsaved=("source", "kept", "owner")):
                 "indexed by bag id."
             )
         else:
+            if source is not None and source.frame is not None:
+                rows = replace(rows, frame=take_rows(source.frame, self.kept))
             ids = rows.categorical(value, role, per_bag="any")
         values = grouping.one_per_bag(ids, role)
         if values.isna().any():
