@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from patsy.state import Center, Standardize
 
 from milr_stats._dask import computed, on_each, persisted
 from milr_stats._frames import column_names, doubt, held_doubts, loose_keys
@@ -21,8 +20,8 @@ from milr_stats.bags.request import Request
 from milr_stats.bags.rows import Rows
 from milr_stats.bags.sample import DataSummary, Sample, Spec
 from milr_stats.bags.tables import FormulaData, FormulaTable, NewData, assembled
-from milr_stats.formula.factors import BAG_SIZE
-from milr_stats.formula.learning import Draft, Sighting
+from milr_stats.formula.expressions import BAG_SIZE
+from milr_stats.formula.learning import Draft, FactorSummary
 
 # Every partition may raise the same doubt about other ids; a few make the point.
 _MOST_DOUBTS = 3
@@ -45,18 +44,12 @@ class _Worker:
         table, reading, _ = self.read(frame)
         return update(state, table.inputs(reading)) if reading.kept.any() else state
 
-    def survey(self, frame: pd.DataFrame) -> tuple[dict[str, Any], list[Sighting], list[str]]:
-        draft, (table, reading, doubts) = self.draft, self.read(frame)
-        inputs, known, sightings = table.inputs(reading), table.known(reading), []
-        for factor in draft.factors if len(inputs) else ():
-            value = known.get(factor.code) or factor.evaluate(inputs, draft.namespace)
-            if not draft.is_rowwise(factor, inputs, value):
-                raise ValueError(
-                    f"{factor.code!r} depends on all rows at once, which a partition cannot see. "
-                    "Use center() or standardize(), or make it a column of the Dask frame."
-                )
-            sightings.append(Sighting.of(value, factor.code))
-        return tally(reading), sightings, doubts
+    def survey(self, frame: pd.DataFrame) -> tuple[dict[str, Any], list[FactorSummary], list[str]]:
+        table, reading, doubts = self.read(frame)
+        if not len(inputs := table.inputs(reading)):
+            return tally(reading), [], doubts
+        self.draft.check_response(table.response, frame)
+        return tally(reading), self.draft.summaries(inputs, table.known(reading)), doubts
 
     def sample(self, spec: Any, frame: pd.DataFrame) -> Sample | None:
         design, (table, reading, _) = spec.design, self.read(frame)
@@ -94,8 +87,8 @@ def from_dask(
     frame = given.data.copy()
     _check_sources(frame, request.sources(frame.columns))
     reserved = request.reserved(frame.columns)
-    draft = Draft.parse(given.formula, frame.columns, reserved, given.environment)
-    _check_transforms(draft)
+    draft = given.draft(frame.columns, reserved)
+    reserved = [*reserved, *(name for cluster in draft.clusters for name in cluster.columns)]
     used = [n for f in (draft.response, *draft.factors) for n in f.columns if n != BAG_SIZE]
     columns = list(dict.fromkeys([*reserved, *used]))
     frame = _with_known_categories(frame, dict.fromkeys(used))
@@ -104,12 +97,11 @@ def from_dask(
 
     draft = draft.with_states(partial(_fold, _Worker(draft, request), parts))
     worker = _Worker(draft, request)
-    tallies, sightings, doubts = zip(*computed(on_each(worker.survey, parts)), strict=True)
+    tallies, summaries, doubts = zip(*computed(on_each(worker.survey, parts)), strict=True)
     for message in list(dict.fromkeys(text for part in doubts for text in part))[:_MOST_DOUBTS]:
         doubt(message)
     learnt, summary = conclude(tallies, request, frame.columns)
-    by_factor = zip(*filter(None, sightings), strict=True)
-    design = draft.finish([reduce(Sighting.merged, seen) for seen in by_factor])
+    design = draft.finish(list(filter(None, summaries)))
     spec = Spec(names=design.names, design=design, by_name=True, **learnt)
     reader = partial(worker.sample, spec)
     return spec, summary, Partitions(frame, columns, reader, request.bags), on_each(reader, parts)
@@ -200,13 +192,3 @@ def _check_sources(frame: Any, sources: dict[str, Source]) -> None:
     for role, source in sources.items():
         if source.argument is None or any(name not in frame.columns for name in source.columns):
             raise ValueError(f"On Dask data, {role} must name a column: {listing(frame.columns)}.")
-
-
-def _check_transforms(draft: Draft) -> None:
-    for factor in filter(draft.is_stateful, draft.factors):
-        transforms = factor.compiled(draft.namespace)[1]["transforms"].values()
-        if not all(isinstance(transform, Center | Standardize) for transform in transforms):
-            raise NotImplementedError(
-                f"{factor.code!r} is not available on Dask data, since it learns from all values "
-                "in one place. center() and standardize() are; or make it columns of the frame."
-            )

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,17 +18,25 @@ from milr_stats.bags.request import Request
 from milr_stats.bags.rows import Rows, take_rows
 from milr_stats.bags.sample import DataSummary, Sample, Spec
 from milr_stats.formula.design import Design
-from milr_stats.formula.factors import BAG_SIZE, Value
+from milr_stats.formula.expressions import BAG_SIZE
+from milr_stats.formula.factors import Value
 from milr_stats.formula.learning import Draft
 
 
 class FormulaData(NamedTuple):
-    """The arguments of `from_formula`. `environment` holds the caller's names."""
+    """The arguments of `from_formula`. `environment` holds the caller's names.
+
+    Without `intercept`, that column is dropped after the factors are coded as if it were there.
+    """
 
     formula: str
     data: Any
     subset: Any
     environment: Mapping[str, Any]
+    intercept: bool = True
+
+    def draft(self, columns: pd.Index, reserved: list[Any]) -> Draft:
+        return Draft.parse(self.formula, columns, reserved, self.environment, self.intercept)
 
 
 class ArrayTable:
@@ -54,7 +62,10 @@ class FormulaTable:
         self, formula: Any, frame: pd.DataFrame, rows: Rows, request: Request, labelled: bool = True
     ) -> None:
         self.formula, self.frame, self.rows = formula, frame, rows
-        self.labels = _labels(formula, frame, request.response) if labelled else None
+        self.response: Any = (
+            formula.response.uncoded(frame, formula.namespace) if labelled else None
+        )
+        self.labels = None if self.response is None else _labels(self.response, request.response)
         # Without ids, an empty row of new data still gets its place in the output.
         unnamed = np.full(len(frame), request.response is not None)
         self.offered = ~_empty_rows(frame, unnamed if request.bags is None else rows.codes < 0)
@@ -116,10 +127,12 @@ def from_arrays(endog: Any, exog: Any, request: Request) -> tuple[Spec, DataSumm
 def from_formula(given: FormulaData, request: Request) -> tuple[Spec, DataSummary, Sample]:
     frame = as_frame(given.data)
     rows = Rows.of(len(frame), own_index(given.data), frame, request.bags)
-    borrowed = _borrowed_columns(given, rows)
-    reserved = [*request.reserved(frame.columns), *borrowed]
-    frame = frame.assign(**borrowed) if borrowed else frame
-    draft = Draft.parse(given.formula, frame.columns, reserved, given.environment)
+    reserved = request.reserved(frame.columns)
+    draft = given.draft(frame.columns, reserved)
+    if outside := draft.outside_columns(len(frame)):
+        matched = {name: rows.match(values, name).array for name, values in outside.items()}
+        frame = pd.concat([frame, pd.DataFrame(matched, frame.index, copy=True)], axis=1)
+        draft = given.draft(frame.columns, [*reserved, *outside])
     table = FormulaTable(draft, frame, rows, request)
     if given.subset is not None:
         table.restrict(given.subset)
@@ -127,6 +140,7 @@ def from_formula(given: FormulaData, request: Request) -> tuple[Spec, DataSummar
     learnt, summary = conclude([tally(reading)], request, frame.columns)
     inputs = table.inputs(reading)
     design, coded = draft.learn(inputs, table.known(reading))
+    design = replace(design, response=table.response.factor)
     spec = Spec(names=design.names, design=design, by_name=True, **learnt)
     return spec, summary, reading.sample(assembled(design, reading, coded), spec, frame=inputs)
 
@@ -166,7 +180,7 @@ class NewData:
             rows = Rows.of(matrix.shape[0], index, frame, request.bags)
             reading = read(arrays := ArrayTable(matrix, spec.names, rows), request)
             return reading.sample(arrays.exog(reading), spec)
-        design.check_usable(data.assign(**{BAG_SIZE: 1}) if BAG_SIZE in design.columns else data)
+        design.check_usable(data)
         if isinstance(request.bags, str) and request.bags not in data.columns:
             raise ValueError(
                 f"The data have no column {request.bags!r} for bags. Add it or pass bags=. For "
@@ -196,23 +210,14 @@ def _matrix_like_the_fits(exog: Any, spec: Spec) -> Any:
     return matrix
 
 
-def _labels(formula: Draft | Design, frame: pd.DataFrame, choice: Response | None) -> pd.Series:
-    """Evaluate the response. A comparison such as I(y == "a") must not fill in absent labels."""
-    response = formula.response
-    result = response.raw(frame, formula.namespace)
-    boxed = hasattr(result, "contrast") and not isinstance(result, pd.Series)
-    values = result.data if boxed else result
-    if np.shape(values) != (len(frame),):
-        raise ValueError(f"The response {response.code!r} must give one label for each row.")
-    labels = plain(values).rename(response.code)
-    if boxed and choice is not None:
-        labels = choice.in_stated_order(labels, result.levels, result.contrast)
-    if response.is_column or "na(" in response.code:
-        return labels
-    absent = np.any([values.isna() for values in response.inputs(frame).values()], axis=0)
-    if not absent.any():
-        return labels
-    return (labels.astype(object) if labels.dtype == bool else labels).mask(absent)
+def _labels(response: Value, choice: Response | None) -> pd.Series:
+    code = response.factor.code
+    if response.labels is None:
+        raise ValueError(f"The response {code!r} must give one label for each row.")
+    labels = response.labels.rename(code)
+    if response.declared and choice is not None:
+        return choice.in_stated_order(labels, response.levels, response.contrast)
+    return labels
 
 
 def _empty_rows(frame: pd.DataFrame, empty: Array) -> Array:
@@ -222,13 +227,3 @@ def _empty_rows(frame: pd.DataFrame, empty: Array) -> Array:
             break
         empty[empty] = plain(take_rows(frame[name], empty)).isna().to_numpy()
     return empty
-
-
-def _borrowed_columns(given: FormulaData, rows: Rows) -> dict[str, Any]:
-    """Find the caller's variables that the formula uses as columns."""
-    borrowed = {}
-    for name in set(re.findall(r"\w+", str(given.formula))).difference(rows.columns):
-        value = given.environment.get(name)
-        if isinstance(value, np.ndarray | pd.Series | list) and np.shape(value) == (rows.n_rows,):
-            borrowed[name] = rows.match(value, name).array.copy()
-    return borrowed

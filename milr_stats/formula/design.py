@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from statsmodels.tools.sm_exceptions import ValueWarning
 
+from milr_stats._records import Record
 from milr_stats._support import MOST_CELLS, Array, listing, warn
+from milr_stats.formula.expressions import BAG_SIZE
 from milr_stats.formula.factors import Factor
 from milr_stats.formula.namespace import Namespace, Unavailable
+from milr_stats.formula.parsing import Cluster
+from milr_stats.formula.patsy_internals import Piece
 
 _CHUNK_ROWS = 8192
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class Term(Record):
     """A term's columns, from `start` to `stop`.
 
     Each of `pieces` is a row-wise product of factors, given as pairs of a position in the design's
@@ -28,12 +32,16 @@ class Term:
     name: str
     start: int
     stop: int
-    pieces: list[list[tuple[int, Array | None]]]
+    pieces: list[Piece]
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
-    """A formula with everything learnt from the data. `namespace` holds the caller's names."""
+class Design(Record):
+    """A formula with everything learnt from the data.
+
+    `namespace` holds the caller's names. `clusters` are the levels of random intercepts, in the
+    order written; they have no columns in the matrix.
+    """
 
     formula: str
     response: Factor
@@ -41,6 +49,7 @@ class Design:
     terms: list[Term]
     names: list[str]
     namespace: Namespace
+    clusters: tuple[Cluster, ...] = ()
 
     @property
     def columns(self) -> list[Any]:
@@ -49,7 +58,7 @@ class Design:
 
     def check_usable(self, frame: pd.DataFrame) -> None:
         """Check new data, and that the formula can be applied to it."""
-        if absent := [name for name in self.columns if name not in frame.columns]:
+        if absent := [name for name in self.columns if name not in frame and name != BAG_SIZE]:
             raise ValueError(
                 f"The data lack the columns {listing(absent)}, which the formula uses."
             )
@@ -59,42 +68,55 @@ class Design:
                     f"The formula uses {name!r}, {value.reason}, which was not saved. Supply it: "
                     f"milr_stats.load(path, eval_env={{{name!r}: {name}}})."
                 )
-        if dependent := [factor.code for factor in self.factors if not factor.rowwise]:
-            warn(
-                f"{listing(dependent)} is computed afresh from these rows, so it differs from the "
-                "fit. Use center() or standardize(), or make it a column of the data.",
-                ValueWarning,
+        if dependent := [
+            f.code for f in self.factors if not f.rowwise and f.statistics is not None
+        ]:
+            raise ValueError(
+                f"{listing(dependent)} depends on all rows at once, so other rows cannot be given "
+                "the fit's values. Make it a column of the data, or write it with statistics such "
+                "as x.max() and x.quantile(0.9), which are remembered."
             )
 
     def matrix(self, frame: pd.DataFrame, order: Array | None = None) -> Array:
         """Return the design, with NaN in rows that lack a value."""
         values = [self.values(factor, frame) for factor in self.factors] if len(frame) else []
+        # A factor that has no value on any row has no width either.
+        if any(one.ndim == 2 and np.isnan(one[0]).all() and np.isnan(one).all() for one in values):
+            return np.full((len(frame), len(self.names)), np.nan)
         return self.assemble(values, len(frame), order)
 
     def values(self, factor: Factor, frame: pd.DataFrame) -> Array:
         """Return a factor's numbers or level codes."""
-        absent = missing_inputs(factor, frame) if factor.states else np.zeros(1, dtype=bool)
-        if not absent.any():
-            return factor.coded(factor.evaluate(frame, self.namespace))
-        # Stateful transforms do not take missing values.
-        if absent.all():
-            return (
-                np.full((len(frame), 1), np.nan)
-                if factor.levels is None
-                else np.full(len(frame), -1)
+        value = factor.evaluate(frame, self.namespace)
+        if factor.statistics is None and (value.factor.statistics or not factor.rowwise):
+            warn(
+                f"{factor.code!r} is computed afresh from these rows, so it differs from the fit, "
+                "which was saved by version 0.1.0. Fit the model again.",
+                ValueWarning,
             )
-        present = self.values(factor, frame.loc[~absent, list(factor.columns)])
-        filled = np.full((len(frame), *present.shape[1:]), np.nan if present.ndim == 2 else -1)
-        filled[~absent] = present
-        return filled
+        return factor.coded(value)
+
+    def relearnt(self, frame: pd.DataFrame) -> Design:
+        """Return the design with the same columns, but with what these rows alone teach it."""
+
+        def again(factor: Factor) -> Factor:
+            # Other breaks in pd.cut() would make other levels.
+            binned = any(isinstance(level, pd.Interval) for level in factor.levels or ())
+            if binned or factor.is_column:
+                return factor
+            blank = replace(factor, states={}, statistics=None)
+            return blank.evaluate(frame, self.namespace).factor
+
+        return replace(self, factors=[again(factor) for factor in self.factors])
+
+    @property
+    def learns(self) -> bool:
+        """Whether its values, and not only its levels, depend on the rows that it was fitted to."""
+        return any(f.states or f.statistics or not f.rowwise for f in self.factors)
 
     def assemble(self, values: Sequence[Array], n_rows: int, order: Array | None = None) -> Array:
         """Multiply coded factors out, with the rows in the given order."""
-        if n_rows * len(self.names) > MOST_CELLS:
-            raise ValueError(
-                f"The design would have {n_rows:,} rows and {len(self.names):,} columns, past the "
-                f"limit of {MOST_CELLS:,} cells. Pass a scipy.sparse design, or a Dask DataFrame."
-            )
+        check_cells(n_rows, len(self.names))
         matrix = np.empty((n_rows, len(self.names)))
         for first in range(0, n_rows, _CHUNK_ROWS):
             chunk = slice(first, first + _CHUNK_ROWS)
@@ -107,13 +129,15 @@ class Design:
         return matrix
 
 
-def missing_inputs(factor: Factor, frame: pd.DataFrame) -> Array:
-    """Mark the rows on which a column that the factor reads is missing."""
-    gaps = [values.isna().to_numpy() for values in factor.inputs(frame).values()]
-    return np.any([np.zeros(len(frame), dtype=bool), *gaps], axis=0)
+def check_cells(n_rows: int, n_columns: int) -> None:
+    if n_rows * n_columns > MOST_CELLS:
+        raise ValueError(
+            f"The design would have {n_rows:,} rows and {n_columns:,} columns, past the limit of "
+            f"{MOST_CELLS:,} cells. Pass a scipy.sparse design, or a Dask DataFrame."
+        )
 
 
-def _product(piece: list[tuple[int, Array | None]], values: Sequence[Array], rows: Any) -> Array:
+def _product(piece: Piece, values: Sequence[Array], rows: Any) -> Array:
     product = None
     for position, contrast in piece:
         columns = values[position][rows]

@@ -1,85 +1,33 @@
-"""One factor of a formula: evaluated by patsy, remembered as plain data."""
+"""One factor of a formula: its code with what it learnt from the data, and its values."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import patsy
-from patsy.splines import BS
-from patsy.state import Standardize
-from statsmodels.tools.sm_exceptions import ValueWarning
 
 from milr_stats._frames import plain, refuse_numbers_as_text
-from milr_stats._support import Array, listing, warn
-from milr_stats.formula.parsing import column_of
+from milr_stats._records import Record
+from milr_stats._support import Array, listing
+from milr_stats.formula.evaluation import Evaluation, restored
+from milr_stats.formula.expressions import Expression, column_of
+from milr_stats.formula.patsy_internals import is_declared_factor, transform_class
 
 FACTOR_REMEDY = " If it is meant as a factor, write C({})."
-
-#: The column in which the reader supplies each row's bag size.
-BAG_SIZE = "bag_size()"
-
-_EXTRAPOLATING = ContextVar("extrapolating", default=False)
-
-
-@contextmanager
-def extrapolating() -> Iterator[None]:
-    """Let values lie past a spline's boundary knots without a warning."""
-    token = _EXTRAPOLATING.set(True)
-    try:
-        yield
-    finally:
-        _EXTRAPOLATING.reset(token)
-
-
-class _HeldSpline(BS):
-    """patsy's B-spline basis, which is held level past its boundary knots rather than refused."""
-
-    def transform(self, x: Any, *args: Any, **kwargs: Any) -> Any:
-        low, high = self._all_knots[[0, -1]]
-        if (np.min(x) < low or np.max(x) > high) and not _EXTRAPOLATING.get():
-            warn(
-                f"Some values lie outside the range of bs(), {low:g} to {high:g}, and are treated "
-                "as its ends. Give bs() a lower_bound and an upper_bound to widen it.",
-                ValueWarning,
-            )
-        return super().transform(np.clip(x, low, high), *args, **kwargs)
-
-
-class _QuickStandardize(Standardize):
-    """patsy's standardize(), learning a chunk at a time rather than a row at a time."""
-
-    current_n: int
-    current_mean: Array
-    current_M2: Array
-
-    def memorize_chunk(self, x: Any, *args: Any, **kwargs: Any) -> None:
-        x = np.asarray(x, dtype=float).reshape(len(x), -1)
-        before, mean = self.current_n, x.mean(axis=0)
-        known_mean, known_squares = (self.current_mean, self.current_M2) if before else (mean, 0)
-        self.current_n = before + len(x)
-        share = len(x) / self.current_n
-        self.current_mean = known_mean + share * (mean - known_mean)
-        between = before * share * (mean - known_mean) ** 2
-        self.current_M2 = known_squares + ((x - mean) ** 2).sum(axis=0) + between
-
-
-_OWN_NAMES = {
-    "np": np,
-    "bs": patsy.stateful_transform(_HeldSpline),
-    **dict.fromkeys(["standardize", "scale"], patsy.stateful_transform(_QuickStandardize)),
-}
 
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A factor on some rows: `numbers` (n_rows, width), or `labels` to be coded."""
+    """A factor on some rows: `numbers` (n_rows, width), or `labels` to be coded.
 
+    `factor` holds whatever had still to be learnt, as these rows gave it. `declared` labels come
+    from a categorical or from C(), whose arguments are `contrast` and `levels`.
+    """
+
+    factor: Factor
     numbers: Array | None = None
     labels: pd.Series | None = None
     declared: bool = False
@@ -94,11 +42,12 @@ class Value:
 
 
 @dataclass(frozen=True, eq=False)
-class Factor:
+class Factor(Record):
     """An expression with the columns that it reads and what was learnt from the data.
 
-    `states` holds the attributes of its stateful transforms. `levels` is None for a numeric factor.
-    `rowwise` is false when a row's value depends on the other rows, as in I(x - x.mean()).
+    `states` holds the attributes of its stateful transforms, and `statistics` the value of each
+    part such as x.max(): None before they are learnt, and in the files of 0.1.0. `levels` is None
+    for a numeric factor. `rowwise` is false if a row still depends on others, as in x.rank().
     """
 
     code: str
@@ -106,73 +55,120 @@ class Factor:
     states: dict[str, dict[str, Any]] = field(default_factory=dict)
     levels: tuple[Any, ...] | None = None
     rowwise: bool = True
+    statistics: dict[str, Any] | None = None
 
     @property
     def is_column(self) -> bool:
         return self.columns == (column_of(self.code),)
 
-    def compiled(self, namespace: Mapping[str, Any]) -> tuple[Any, dict[str, Any], int]:
-        """Return patsy's factor, its state, and the passes that it needs to learn."""
-        factor, state = patsy.EvalFactor(self.code), {}  # type: ignore[var-annotated]
-        passes = factor.memorize_passes_needed(
-            state, patsy.EvalEnvironment([{**_OWN_NAMES, **namespace}])
-        )
-        for name, attributes in self.states.items():
-            state["transforms"][name].__dict__ = dict(attributes)
-        return factor, state, passes
+    def expression(self, namespace: Mapping[str, Any]) -> Expression:
+        return Expression(self.code, set(self.columns), namespace)
 
-    def inputs(self, frame: pd.DataFrame) -> dict[Any, pd.Series]:
-        return {name: plain(frame[name]) for name in self.columns}
-
-    def raw(self, frame: pd.DataFrame, namespace: Mapping[str, Any]) -> Any:
-        inputs = self.inputs(frame)
+    def transforms(self, namespace: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the stateful transforms that it calls, by key, inner ones first."""
         if self.is_column:
-            return inputs[self.columns[0]]
-        factor, state, _ = self.compiled(namespace)
-        return self.guarded(inputs, factor.eval, state, inputs)
+            return {}
+        expression = self.expression(namespace)
+        calls = expression.transforms()
+        return {key: expression.scope[expression.source(c.func)] for key, c in calls.items()}
 
-    def guarded(self, inputs: dict[Any, pd.Series], action: Any, *args: Any) -> Any:
-        """Run patsy. When it fails, numbers that arrived as text are the likely cause."""
-        try:
-            with np.errstate(all="ignore"):
-                return action(*args)
-        except patsy.PatsyError as error:
-            cause = error.__cause__ or error
-            if isinstance(cause, Warning):
-                raise cause from None
-            for name, values in inputs.items():
-                if values.dtype.kind == "O" and not isinstance(cause, NameError):
-                    refuse_numbers_as_text(values, name)
-            hint = (
-                " Check its spelling against the columns." if isinstance(cause, NameError) else ""
-            )
-            raise ValueError(
-                f"Cannot evaluate {self.code!r} in the formula: {cause}.{hint}"
-            ) from error
+    def lacking(self, frame: pd.DataFrame, namespace: Mapping[str, Any]) -> Array:
+        """Mark the rows that lack a value which the code does not provide for."""
+        gaps = [plain(frame[name]).isna() for name in self.expression(namespace).required()]
+        return np.any([np.zeros(len(frame), dtype=bool), *gaps], axis=0)
 
     def evaluate(self, frame: pd.DataFrame, namespace: Mapping[str, Any]) -> Value:
-        result = self.raw(frame, namespace)
-        # What C() returns has no public class.
-        boxed = all(hasattr(result, name) for name in ("data", "contrast", "levels"))
-        values = result.data if boxed else result
-        if np.ndim(values) not in (1, 2) or len(values) != len(frame):
+        value = self.uncoded(frame, namespace)
+        if value.labels is None or value.declared:
+            return value
+        dtype = value.labels.dtype
+        if dtype.kind in "mMc":
+            raise ValueError(
+                f"{self.code!r} has the type {dtype}. Convert it to a number, such as days "
+                f"since the start.{FACTOR_REMEDY.format(self.code)}"
+            )
+        if dtype.kind in "iuf":
+            return Value(value.factor, numbers=value.labels.to_numpy(dtype=float)[:, None])
+        return replace(value, declared=isinstance(dtype, pd.CategoricalDtype))
+
+    def uncoded(self, frame: pd.DataFrame, namespace: Mapping[str, Any]) -> Value:
+        """Evaluate the code, and leave a single column of any type as `labels`."""
+        if self.is_column:
+            return Value(replace(self, statistics={}), labels=plain(frame[self.columns[0]]))
+        n_rows, present = len(frame), np.flatnonzero(~self.lacking(frame, namespace))
+        if len(present) == 0:
+            return Value(self, labels=pd.Series(np.full(n_rows, np.nan)))
+        rows = frame if len(present) == n_rows else frame[list(self.columns)].iloc[present]
+        result, run = self._run(rows, namespace)
+        learnt = replace(self, states=run.states, statistics=run.statistics)
+        declared = is_declared_factor(result)
+        values = result.data if declared else result
+        if not self.columns or np.ndim(values) not in (1, 2) or len(values) != len(rows):
             raise ValueError(
                 f"{self.code!r} in the formula does not give one value for each row. Refer to "
                 "columns of the data by name."
             )
-        if np.ndim(values) == 2:
-            return Value(numbers=np.asarray(values, dtype=float))
-        series = values if self.is_column else plain(values)
-        if boxed:
-            return Value(None, series, True, result.contrast, result.levels)
-        if series.dtype.kind in "iuf":
-            return Value(numbers=series.to_numpy(dtype=float)[:, None])
-        if series.dtype.kind in "mMc":
-            raise ValueError(
-                f"{self.code!r} has the type {series.dtype}. Convert it to a number, such as days "
-                f"since the start.{FACTOR_REMEDY.format(self.code)}"
-            )
-        return Value(labels=series, declared=isinstance(series.dtype, pd.CategoricalDtype))
+        found: Any = (
+            pd.DataFrame(np.asarray(values, float)) if np.ndim(values) == 2 else plain(values)
+        )
+        if len(rows) < n_rows or run.undecided.any():
+            found = found.set_axis(present)[~run.undecided].reindex(range(n_rows))
+        if found.ndim == 2:
+            return Value(learnt, numbers=found.to_numpy())
+        options = (result.contrast, result.levels) if declared else ()
+        return Value(learnt, None, found, declared, *options)
+
+    def absorbed(self, key: str, namespace: Mapping[str, Any], frame: pd.DataFrame) -> Factor:
+        """Show one more chunk of complete rows to the transform with this key."""
+        return replace(self, states=self._run(frame, namespace, key)[1].states)
+
+    def finished(self, key: str, namespace: Mapping[str, Any]) -> Factor:
+        """Tell the transform with this key that it has seen all the chunks."""
+        transform = restored(
+            transform_class(self.transforms(namespace)[key]), self.states.get(key, {})
+        )
+        transform.memorize_finish()
+        return replace(self, states=self.states | {key: vars(transform)})
+
+    def _run(
+        self, frame: pd.DataFrame, namespace: Mapping[str, Any], absorbing: str | None = None
+    ) -> tuple[Any, Evaluation]:
+        expression = self.expression(namespace)
+        # A float32 0.7 is at least 0.7 only as long as it stays a float32.
+        read = plain if expression.is_arithmetic() else _as_precise_as_given
+        inputs = {name: read(frame[name]) for name in self.columns}
+
+        def attempt(columns: dict[Any, pd.Series]) -> tuple[Any, Evaluation]:
+            known = dict(self.states), dict(self.statistics or {})
+            run = Evaluation(expression, len(frame), *known, learns=self.statistics is None)
+            return run.result(columns, absorbing), run
+
+        # Integers overflow without a word, so they enter as floats, unless that fails (a & 1) or
+        # would show in a level or a text (C(a // 10)).
+        floats = {name: v.astype(float) for name, v in inputs.items() if _is_small_integer(v)}
+        if floats and not expression.words() & {"str", "string", "format"}:
+            try:
+                result, run = attempt(inputs | floats)
+            except Exception:
+                pass
+            else:
+                if not _has_levels(result):
+                    return result, run
+        try:
+            return attempt(inputs)
+        except (Warning, MemoryError):
+            raise
+        except Exception as error:
+            raise self._explained(error, inputs) from error
+
+    def _explained(self, error: Exception, inputs: dict[Any, pd.Series]) -> ValueError:
+        """Name the likely cause: a misspelt name, or numbers that arrived as text."""
+        misspelt = isinstance(error, NameError)
+        for name, values in inputs.items():
+            if values.dtype.kind == "O" and not misspelt:
+                refuse_numbers_as_text(values, name)
+        hint = " Check its spelling against the columns." if misspelt else ""
+        return ValueError(f"Cannot evaluate {self.code!r} in the formula: {error}.{hint}")
 
     def coded(self, value: Value) -> Array:
         """Return numbers (n_rows, width), or level codes (n_rows,) with −1 for missing."""
@@ -195,3 +191,21 @@ class Factor:
                 f"{listing(self.levels)}. Correct or drop those rows, or refit with that level."
             )
         return np.array([*(known[level] for level in found), -1])[codes]
+
+
+def _as_precise_as_given(column: pd.Series) -> pd.Series:
+    dtype = getattr(column.dtype, "numpy_dtype", column.dtype)
+    return plain(column).astype(dtype) if dtype in (np.float32, np.float16) else plain(column)
+
+
+def _is_small_integer(values: pd.Series) -> bool:
+    """Whether these are integers that floats hold exactly."""
+    return values.dtype.kind in "iu" and -(2**53) < values.min() <= values.max() < 2**53
+
+
+def _has_levels(result: Any) -> bool:
+    """Whether a result is a factor with levels other than False and True."""
+    declared = is_declared_factor(result)
+    values = result.data if declared else result
+    kind = (values if hasattr(values, "dtype") else np.asarray(values)).dtype.kind
+    return result is not None and kind not in ("b" if declared else "biuf")

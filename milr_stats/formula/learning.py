@@ -2,66 +2,121 @@
 
 from __future__ import annotations
 
-import copy
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
-import patsy
 
 from milr_stats._frames import distinct_values, refuse_numbers_as_text, warn_of_lookalikes
 from milr_stats._support import Array, listing
-from milr_stats.formula.design import Design, Term, missing_inputs
+from milr_stats.formula.dependence import holds_on_parts, is_proven_rowwise, telling_rows
+from milr_stats.formula.design import Design, Term, check_cells
+from milr_stats.formula.evaluation import MOST_FACTOR_COLUMNS
+from milr_stats.formula.expressions import BAG_SIZE, Expression, column_of
 from milr_stats.formula.factors import FACTOR_REMEDY, Factor, Value
 from milr_stats.formula.namespace import Namespace
-from milr_stats.formula.parsing import TermCodes, column_of, names_in, parse_terms, split_response
+from milr_stats.formula.parsing import Cluster, Formula, TermCodes
+from milr_stats.formula.patsy_internals import StandIn, coded_terms, learns_in_chunks
 
-#: Levels up to which text becomes dummy columns: unasked, and inside C() or as a categorical.
-MOST_LEVELS, MOST_DECLARED_LEVELS = 500, 10_000
+#: Levels up to which text becomes dummy columns unasked.
+MOST_LEVELS = 500
 
-_PROBE_ROWS = 40
+#: Columns of one interaction. A wider one has either too many cells, or more columns than rows.
+MOST_INTERACTION_COLUMNS = 50_000
 
-#: Runs update(state, frame) over the chunks of the data, in turn, and returns the last state.
+#: Runs update(state, frame) over the partitions of the data, in turn, and returns the last state.
 Fold = Callable[[Callable[[Any, pd.DataFrame], Any], Any], Any]
 
 
 @dataclass(frozen=True, eq=False)
-class Sighting:
-    """What some rows show of a factor: its width, or the levels that occur."""
+class FactorSummary:
+    """What some complete rows show of a factor.
 
-    width: int = 0
-    seen: pd.Series | None = None
-    declared: bool = False
-    contrast: Any = None
-    levels: Any = None
+    `value` keeps only the distinct labels, or no rows of the numbers. Unless the code proves that
+    rows do not affect each other, `examples` holds a few of them to try beside other partitions'.
+    """
+
+    value: Value
+    n_rows: int
+    examples: pd.DataFrame | None = None
 
     @classmethod
-    def of(cls, value: Value, code: str) -> Sighting:
+    def of(cls, value: Value, frame: pd.DataFrame, namespace: Namespace) -> FactorSummary:
+        factor, examples = value.factor, None
+        if not is_proven_rowwise(value, namespace):
+            examples = frame[list(factor.columns)].iloc[telling_rows(value, frame)]
+            if not holds_on_parts(value, frame, namespace):
+                factor = replace(factor, rowwise=False)
         if value.labels is None:
-            return cls(width=np.asarray(value.numbers).shape[1])
-        seen = value.labels.dropna().drop_duplicates()
+            numbers = value.numbers if value.numbers is None else value.numbers[:0].copy()
+            return cls(Value(factor, numbers), len(frame), examples)
+        seen = value.labels.drop_duplicates()
+        if seen.isna().any():
+            raise ValueError(
+                f"{factor.code!r} is missing on further rows once the incomplete ones are left "
+                "out. Make it a column of the data."
+            )
         if not value.declared:
-            refuse_numbers_as_text(value.labels, code, FACTOR_REMEDY.format(code))
-        _check_level_count(len(seen), value.declared, code)
-        return cls(0, seen, value.declared, value.contrast, value.levels)
+            refuse_numbers_as_text(value.labels, factor.code, FACTOR_REMEDY.format(factor.code))
+        summary = cls(replace(value, factor=factor, labels=seen), len(frame), examples)
+        summary.check_level_count()
+        return summary
 
-    def merged(self, other: Sighting) -> Sighting:
-        if self.seen is None or other.seen is None:
-            return self
-        return replace(self, seen=pd.concat([self.seen, other.seen]).drop_duplicates())
+    @classmethod
+    def merged(cls, parts: Sequence[FactorSummary]) -> FactorSummary:
+        value = parts[0].value
+        if value.labels is not None:
+            seen = pd.concat([part.value.labels for part in parts]).drop_duplicates()
+            value = replace(value, labels=seen)
+        examples = [part.examples for part in parts if part.examples is not None]
+        n_rows = max(part.n_rows for part in parts)
+        return cls(value, n_rows, pd.concat(examples) if examples else None)
+
+    @property
+    def width(self) -> int:
+        """The number of columns, or of levels."""
+        value = self.value
+        if value.numbers is not None:
+            return value.numbers.shape[1]
+        return len(value.labels if value.levels is None else value.levels)  # type: ignore[arg-type]
+
+    def check_level_count(self) -> None:
+        code, declared = self.value.factor.code, self.value.declared
+        if self.width > (limit := MOST_FACTOR_COLUMNS if declared else MOST_LEVELS):
+            raise ValueError(
+                f"{code!r} has {self.width:,} levels, more than the limit of {limit:,}, so it is "
+                "probably an id or a measurement. Leave it out."
+                + ("" if declared else FACTOR_REMEDY.format(code))
+            )
+
+    def levels(self) -> tuple[Any, ...] | None:
+        value = self.value
+        if value.labels is None:
+            return None
+        self.check_level_count()
+        if value.levels is not None:
+            return tuple(value.levels)
+        levels = [False, True] if value.labels.dtype == bool else distinct_values(value.labels)
+        warn_of_lookalikes(levels, f"levels of {value.factor.code!r}")
+        return tuple(levels)
 
 
 @dataclass(frozen=True, eq=False)
 class Draft:
-    """A parsed formula that has not yet seen any rows."""
+    """A parsed formula that has yet to learn from rows.
+
+    Without `intercept`, that column is dropped after the factors are coded as if it were there.
+    """
 
     formula: str
     response: Factor
     factors: list[Factor]
     terms: list[TermCodes]
     namespace: Namespace
+    clusters: tuple[Cluster, ...]
+    intercept: bool
 
     @classmethod
     def parse(
@@ -70,38 +125,46 @@ class Draft:
         columns: pd.Index,
         reserved: Sequence[Any],
         environment: Mapping[str, Any],
+        intercept: bool = True,
     ) -> Draft:
         """`reserved` columns are left out of "."; `environment` holds the caller's names."""
-        response, right = split_response(formula)
-        terms = parse_terms(right, columns, [*reserved, *names_in(response)[0]])
-        namespace = Namespace()
+        parsed, names = Formula.parse(formula), set()
 
         def factor(code: str) -> Factor:
-            read, called = names_in(code)
-            outside = [name for name in read if name not in columns]
-            if column_of(code) in outside and column_of(code) not in environment:
+            if (name := column_of(code)) is not None and name in columns:
+                return Factor(code, (name,))
+            expression = Expression(code, columns, {})
+            if name is not None and name not in environment:
                 raise ValueError(
-                    f"The formula uses {column_of(code)!r}, but the columns are {listing(columns)}."
+                    f"The formula uses {name!r}, but the columns are {listing(columns)}."
                 )
-            for name in (*outside, *called):
-                if name in environment and environment[name] is not getattr(
-                    patsy.builtins, name, None
-                ):
-                    namespace[name] = _snapshot(environment[name])
-            return Factor(code, tuple(name for name in read if name in columns))
+            names.update(expression.names)
+            return Factor(code, tuple(expression.columns()))
 
-        codes = dict.fromkeys(code for term in terms for code in term)
-        return cls(formula, factor(response), [factor(code) for code in codes], terms, namespace)
+        response = factor(parsed.response)
+        if BAG_SIZE in response.columns:
+            raise ValueError("bag_size() belongs among the terms, not in the response.")
+        terms = parsed.terms(columns, [*reserved, *response.columns, BAG_SIZE])
+        factors = [factor(code) for code in dict.fromkeys(code for term in terms for code in term)]
+        namespace = Namespace.of(names, environment)
+        return cls(formula, response, factors, terms, namespace, parsed.clusters, intercept)
 
-    def is_stateful(self, factor: Factor) -> bool:
-        return not factor.is_column and factor.compiled(self.namespace)[2] > 0
+    def outside_columns(self, n_rows: int) -> dict[str, Any]:
+        """Return the caller's vectors and matrices that the formula uses as columns, by name.
+
+        Add them to the frame and parse again, so that they lose the same rows as the rest.
+        """
+        computed = [f for f in (self.response, *self.factors) if not f.is_column]
+        found = [f.expression(self.namespace).outside_columns(n_rows) for f in computed]
+        return {name: values for pairs in found for name, values in pairs}
 
     def scan(self, frame: pd.DataFrame) -> tuple[dict[str, Array], dict[str, Value]]:
-        """Return the rows that each incomplete factor lacks, and the stateless factors' values."""
+        """Return the rows that each incomplete factor lacks, and the values found on the way."""
         gaps, values = {}, {}
         for factor in self.factors:
-            if self.is_stateful(factor):
-                missing = missing_inputs(factor, frame)
+            # One NaN among the rows that a transform learns from would spread to all of them.
+            if factor.transforms(self.namespace):
+                missing = factor.lacking(frame, self.namespace)
             else:
                 values[factor.code] = factor.evaluate(frame, self.namespace)
                 missing = values[factor.code].missing
@@ -109,140 +172,100 @@ class Draft:
                 gaps[factor.code] = missing
         return gaps, values
 
-    def with_states(self, fold: Fold) -> Draft:
-        """Let the stateful transforms, such as center() and bs(), learn from all the rows."""
-        factors = [self._learn_state(f, fold) if self.is_stateful(f) else f for f in self.factors]
-        return replace(self, factors=factors)
+    def _values(self, frame: pd.DataFrame, known: Mapping[str, Value]) -> list[Value]:
+        return [known.get(f.code) or f.evaluate(frame, self.namespace) for f in self.factors]
 
-    def _learn_state(self, factor: Factor, fold: Fold) -> Factor:
-        namespace = self.namespace
-        for stage in range(factor.compiled(namespace)[2]):
-
-            def absorb(learner: Factor, frame: pd.DataFrame, stage: int = stage) -> Factor:
-                compiled, state, _ = learner.compiled(namespace)
-                inputs = learner.inputs(frame)
-                learner.guarded(inputs, compiled.memorize_chunk, state, stage, inputs)
-                return _remembering(learner, state)
-
-            factor = fold(absorb, factor)
-            compiled, state, _ = factor.compiled(namespace)
-            compiled.memorize_finish(state, stage)
-            factor = _remembering(factor, state)
-        return factor
-
-    def is_rowwise(self, factor: Factor, frame: pd.DataFrame, value: Value) -> bool:
-        """Whether a few rows on their own get the values that they have among all."""
-        count = min(_PROBE_ROWS, len(frame) // 2)
-        if factor.is_column or count == 0:
-            return True
-        try:
-            alone = factor.evaluate(frame[list(factor.columns)].iloc[-count:], self.namespace)
-        except ValueError:
-            if not factor.columns:
-                raise
-            return False
-        if value.labels is not None and alone.labels is not None:
-            return alone.labels.tolist() == value.labels.iloc[-count:].tolist()
-        whole, part = np.asarray(value.numbers)[-count:], np.asarray(alone.numbers)
-        return whole.shape == part.shape and np.allclose(part, whole, 1e-9, 0, equal_nan=True)
-
-    def learn(self, frame: pd.DataFrame, known: dict[str, Value]) -> tuple[Design, list[Array]]:
-        """Learn from complete rows, of which `known` holds some values already.
+    def learn(self, frame: pd.DataFrame, known: Mapping[str, Value]) -> tuple[Design, list[Array]]:
+        """Learn from complete rows, for which `known` holds some values already.
 
         Returns the design and each factor's coded values.
         """
-        draft = self.with_states(lambda update, state: update(state, frame))
-        values = [known.get(f.code) or f.evaluate(frame, self.namespace) for f in draft.factors]
-        pairs = list(zip(draft.factors, values, strict=True))
-        factors = [replace(f, rowwise=draft.is_rowwise(f, frame, value)) for f, value in pairs]
-        sightings = [Sighting.of(value, factor.code) for factor, value in pairs]
-        design = replace(draft, factors=factors).finish(sightings)
+        values = self._values(frame, known)
+        design = self._design([FactorSummary.of(value, frame, self.namespace) for value in values])
         return design, [f.coded(value) for f, value in zip(design.factors, values, strict=True)]
 
-    def finish(self, sightings: Sequence[Sighting]) -> Design:
-        """Have patsy order the terms, choose their contrasts and name the columns."""
-        factors: list[Factor] = []
-        stand_ins: dict[str, _StandIn] = {}
-        for factor, sighting in zip(self.factors, sightings, strict=True):
-            factors.append(replace(factor, levels=_levels(sighting, factor.code)))
-            stand_ins[factor.code] = _StandIn(factors[-1], len(stand_ins), sighting)
-        terms = [patsy.Term([stand_ins[code] for code in term]) for term in self.terms]
-        (info,) = patsy.design_matrix_builders([terms], lambda: iter([{}]), 0)
-        built = []
-        for term, subterms in info.term_codings.items():
-            span = info.term_slices[term]
-            pieces = [
-                [
-                    (f.position, getattr(sub.contrast_matrices.get(f), "matrix", None))
-                    for f in sub.factors
-                ]
-                for sub in subterms
-            ]
-            if span.stop > span.start:
-                built.append(Term(term.name(), span.start, span.stop, pieces))
-            elif pieces:
+    def with_states(self, fold: Fold) -> Draft:
+        """On partitions, first: let center() and standardize() learn from all the rows."""
+        factors, namespace = [], self.namespace
+        for factor in self.factors:
+            for key, transform in factor.transforms(namespace).items():
+                if not learns_in_chunks(transform):
+                    raise NotImplementedError(
+                        f"{factor.code!r} is not available on Dask data, since it learns from all "
+                        "values in one place. center() and standardize() are; or make it columns "
+                        "of the frame."
+                    )
+                factor = fold(lambda f, rows, key=key: f.absorbed(key, namespace, rows), factor)  # type: ignore[misc]
+                factor = factor.finished(key, namespace)
+            factors.append(factor)
+        return replace(self, factors=factors)
+
+    def summaries(self, frame: pd.DataFrame, known: Mapping[str, Value]) -> list[FactorSummary]:
+        """On partitions, second: summarise the complete rows of one."""
+        found = [FactorSummary.of(v, frame, self.namespace) for v in self._values(frame, known)]
+        for factor in (summary.value.factor for summary in found):
+            if factor.statistics or not factor.rowwise:
+                raise _needs_all_rows(factor)
+        return found
+
+    def check_response(self, labels: Value, frame: pd.DataFrame) -> None:
+        """Refuse a response that one partition would compute in another way than the next."""
+        factor, namespace = labels.factor, self.namespace
+        if factor.states or factor.statistics:
+            raise _needs_all_rows(factor)
+        if not is_proven_rowwise(labels, namespace):
+            frame = frame[~labels.missing]
+            if not holds_on_parts(factor.evaluate(frame, namespace), frame, namespace):
+                raise _needs_all_rows(factor)
+
+    def finish(self, partitions: Sequence[Sequence[FactorSummary]]) -> Design:
+        """On partitions, last: join their summaries."""
+        merged = [FactorSummary.merged(parts) for parts in zip(*partitions, strict=True)]
+        for summary in merged:
+            # A column may be constant in each partition, which hides what a function does with it.
+            if (rows := summary.examples) is not None:
+                value = summary.value.factor.evaluate(rows, self.namespace)
+                if not holds_on_parts(value, rows, self.namespace):
+                    raise _needs_all_rows(value.factor)
+        return self._design(merged)
+
+    def _design(self, summaries: Sequence[FactorSummary]) -> Design:
+        factors = [replace(one.value.factor, levels=one.levels()) for one in summaries]
+        stand_ins = [
+            StandIn(factor.code, one.width, factor.levels, one.value.contrast)
+            for factor, one in zip(factors, summaries, strict=True)
+        ]
+        self._check_size(stand_ins, max((one.n_rows for one in summaries), default=0))
+        terms, names = [], list[str]()
+        for name, columns, pieces in coded_terms(self.terms, stand_ins):
+            if pieces and not columns:
                 raise ValueError(
-                    f"The term {term.name()!r} is constant, since a factor has one level only. "
-                    "Remove it from the formula."
+                    f"The term {name!r} is constant, since a factor has one level only. Remove it "
+                    "from the formula."
                 )
+            if columns and (self.intercept or pieces != [[]]):
+                terms.append(Term(name, len(names), len(names) + len(columns), pieces))
+                names += columns
         return Design(
-            self.formula, self.response, factors, built, info.column_names, self.namespace
+            self.formula, self.response, factors, terms, names, self.namespace, self.clusters
         )
 
-
-def relearnt(design: Design, frame: pd.DataFrame) -> Design:
-    """Return the design with the same columns, but transforms learnt from these rows alone."""
-    blank = [replace(factor, states={}) for factor in design.factors]
-    draft = Draft(design.formula, design.response, blank, [], design.namespace)
-    return replace(design, factors=draft.with_states(lambda step, s: step(s, frame)).factors)
-
-
-class _StandIn:
-    """A patsy factor with the name, width and levels of a real one, but no data."""
-
-    origin = None
-
-    def __init__(self, factor: Factor, position: int, sighting: Sighting) -> None:
-        self.factor, self.position, self.sighting = factor, position, sighting
-
-    def name(self) -> str:
-        return self.factor.code
-
-    def memorize_passes_needed(self, state: Any, eval_env: Any) -> int:
-        return 0
-
-    def eval(self, state: Any, data: Any) -> Any:
-        if self.factor.levels is None:
-            return np.zeros((1, self.sighting.width))
-        return patsy.builtins.C([], self.sighting.contrast, self.factor.levels)
+    def _check_size(self, factors: Sequence[StandIn], n_rows: int) -> None:
+        """Refuse from the counts, before patsy spends minutes on naming millions of columns."""
+        least = {f.code: f.width if f.levels is None else len(f.levels) - 1 for f in factors}
+        widths = [math.prod(least[code] for code in term) for term in self.terms]
+        for term, width in zip(self.terms, widths, strict=True):
+            if len(term) > 1 and width > MOST_INTERACTION_COLUMNS:
+                raise ValueError(
+                    f"The term {':'.join(term)!r} would have at least {width:,} columns, past the "
+                    f"limit of {MOST_INTERACTION_COLUMNS:,}. Merge levels, or pass a scipy.sparse "
+                    "design of the combinations that occur."
+                )
+        check_cells(n_rows, sum(widths))
 
 
-def _levels(sighting: Sighting, code: str) -> tuple[Any, ...] | None:
-    if sighting.seen is None:
-        return None
-    if sighting.levels is not None:
-        return tuple(sighting.levels)
-    _check_level_count(len(sighting.seen), sighting.declared, code)
-    levels = [False, True] if sighting.seen.dtype == bool else distinct_values(sighting.seen)
-    warn_of_lookalikes(levels, f"levels of {code!r}")
-    return tuple(levels)
-
-
-def _check_level_count(count: int, declared: bool, code: str) -> None:
-    limit = MOST_DECLARED_LEVELS if declared else MOST_LEVELS
-    if count > limit:
-        raise ValueError(
-            f"{code!r} has {count:,} levels, more than the limit of {limit:,}, so it is probably "
-            f"an id or a measurement. Leave it out.{'' if declared else FACTOR_REMEDY.format(code)}"
-        )
-
-
-def _remembering(factor: Factor, state: dict[str, Any]) -> Factor:
-    return replace(factor, states={name: vars(one) for name, one in state["transforms"].items()})
-
-
-def _snapshot(value: Any) -> Any:
-    """Copy containers, so that later edits by the caller do not change the formula."""
-    return (
-        copy.copy(value) if isinstance(value, list | dict | set | np.ndarray | pd.Series) else value
+def _needs_all_rows(factor: Factor) -> ValueError:
+    return ValueError(
+        f"{factor.code!r} depends on all rows at once, which a partition cannot see. Use center() "
+        "or standardize() in a term, or make it a column of the Dask frame."
     )

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import patsy
 from scipy import special
+
+from milr_stats._records import Record
 
 
 @dataclass(frozen=True)
-class Unavailable:
+class Unavailable(Record):
     """Stands for something of the caller's that was not saved with a formula."""
 
     reason: str
@@ -21,6 +27,20 @@ class Namespace(dict[str, Any]):
     SciPy's ufuncs are pickled by name. They do not know their module, so pickle may credit one to
     the script that imported it, where a worker cannot find it.
     """
+
+    @classmethod
+    def of(cls, names: Iterable[str], environment: Mapping[str, Any]) -> Namespace:
+        """Take copies, so that later edits by the caller do not change the formula."""
+        found = cls()
+        for name in (name for name in names if name in environment):
+            value = environment[name]
+            # An imported bs() gives way to the library's own.
+            if not (name in patsy.builtins.__all__ and value is getattr(patsy.builtins, name)):
+                found[name] = value
+                # A module cannot be copied, nor can an object that holds a file or a lock.
+                with suppress(Exception):
+                    found[name] = value if callable(value) else copy.deepcopy(value)
+        return found
 
     def __reduce__(self) -> tuple[Any, ...]:
         names = {id(value): name for name, value in vars(special).items() if callable(value)}

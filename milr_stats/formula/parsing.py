@@ -1,85 +1,195 @@
-"""Splitting a formula into terms. patsy parses each; this adds "." and any number of terms."""
+"""From a formula to its terms: patsy's algebra, with ".", random intercepts and any length."""
 
 from __future__ import annotations
 
-import ast
 import keyword
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import patsy
 
+from milr_stats._records import Record
 from milr_stats._support import listing
+from milr_stats.formula.expressions import column_of
+from milr_stats.formula.patsy_internals import Node, leaf_code, parse_tree, written
 
-_QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
-_TOKEN = re.compile(rf"{_QUOTED}|.", re.DOTALL)
-_DOT = re.compile(rf"""({_QUOTED})|(?<![\w)\]'".])\.(?![\w.])""")
-_BACKTICKS = re.compile(rf"({_QUOTED})|`([^`]*)`")
+_BACKTICKS = re.compile(r"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")|`([^`]*)`""")
+
+# Pairs of terms that one product may form. patsy codes some thousands of terms a second.
+_MOST_PAIRS = 200_000
+
+_BAR_ADVICE = (
+    "A '|' may only add a random intercept, as in 'y ~ x + (1 | site)'. For a logical or, write "
+    "I(a | b)."
+)
 
 #: The code of each factor in a term. The intercept has none.
 TermCodes = tuple[str, ...]
 
+# Terms in order, keyed so that a:b is b:a, and x is Q('x').
+_Terms = dict[frozenset[Any], TermCodes]
 
-def split_response(formula: str) -> tuple[str, str]:
-    """Return the code of the response, and the right-hand side."""
-    if not isinstance(formula, str):
-        raise TypeError(f"The formula must be text, such as 'y ~ x', not {type(formula).__name__}.")
-    formula = _BACKTICKS.sub(lambda found: found[1] or f"Q({found[2]!r})", formula)
-    sides = [text.strip() for _, text in _top_level(formula, "~")]
-    if len(sides) != 2 or not all(sides):
-        raise ValueError(f"The formula {formula!r} must have the form 'label ~ terms'.")
-    terms = [term for term in _parse_piece(sides[0]) if term]
-    if len(terms) != 1 or len(terms[0]) != 1:
-        raise ValueError(f"The response {sides[0]!r} must be a single column of labels.")
-    return terms[0][0], sides[1]
+# Whether an operand of a sum is added, and the operand.
+_Summand = tuple[bool, Node]
 
 
-def parse_terms(text: str, columns: Sequence[Any], reserved: Sequence[Any]) -> list[TermCodes]:
-    """Return the terms of a right-hand side, in which "." is every column not `reserved`."""
-    everything = [_code_for(name) for name in columns if name not in reserved]
-    terms: dict[frozenset[Any], TermCodes] = {frozenset(): ()}
-    negated = False
-    for sign, piece in _top_level(text, "+-"):
-        negated ^= sign == "-"
-        if not (piece := piece.strip()):
-            continue
-        if piece == "0":
-            piece, negated = "1", not negated
-        if piece == ".":
-            found: list[TermCodes] = [(code,) for code in everything]
-        else:
-            found = _parse_piece(_DOT.sub(lambda m: m[1] or f"({' + '.join(everything)})", piece))
-        for term in found:
-            key = frozenset(column_of(code) or code for code in term)
-            if not negated:
-                terms.setdefault(key, term)
-            elif terms.pop(key, None) is None and piece.isidentifier() and piece not in columns:
-                raise ValueError(
-                    f"The formula removes {piece!r}, but the columns are {listing(columns)}."
-                )
-        negated = False
-    if not piece or not terms:
-        raise ValueError(f"The terms {text!r} are incomplete or leave nothing to fit.")
-    return list(terms.values())
+@dataclass(frozen=True)
+class Cluster(Record):
+    """A level of random intercepts. In (1 | village/site), a site's `columns` are both."""
+
+    columns: tuple[Any, ...]
+    name: str
 
 
-def _parse_piece(piece: str) -> list[TermCodes]:
-    if piece.isidentifier():
-        return [(piece,)]
-    terms = patsy.ModelDesc.from_formula(f"0 + {piece}").rhs_termlist
-    return [tuple(factor.code for factor in term.factors) for term in terms]
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """A formula's response, its random intercepts, and what else its right-hand side adds up."""
+
+    response: str
+    clusters: tuple[Cluster, ...]
+    summands: list[_Summand]
+
+    @classmethod
+    def parse(cls, text: str) -> Formula:
+        if not isinstance(text, str):
+            raise TypeError(
+                f"The formula must be text, such as 'y ~ x', not {type(text).__name__}."
+            )
+        try:
+            sides = parse_tree(_BACKTICKS.sub(lambda m: m[1] or f"Q({m[2]!r})", text)).args
+        except patsy.PatsyError as error:
+            advice = _BAR_ADVICE if "|" in text else "It must have the form 'label ~ terms'."
+            raise ValueError(f"Cannot read the formula: {error}\n{advice}") from error
+        if len(sides) != 2 or sides[0].type == "~":
+            raise ValueError(f"The formula {text!r} must have the form 'label ~ terms'.")
+        if sides[0].type != "PYTHON_EXPR":
+            raise ValueError(
+                f"The response {written(sides[0])!r} must be a single column of labels."
+            )
+        summands = _summands(sides[1])
+        bars = [node for added, node in summands if added and node.type == "|"]
+        rest = [(added, node) for added, node in summands if node not in bars]
+        return cls(str(leaf_code(sides[0])), _clusters(bars), rest)
+
+    def terms(self, columns: Sequence[Any], reserved: Iterable[Any]) -> list[TermCodes]:
+        """Return the terms, in which "." is every column that is not `reserved` or a cluster."""
+        grouping = [name for cluster in self.clusters for name in cluster.columns]
+        if absent := [name for name in grouping if name not in columns]:
+            raise ValueError(
+                f"The random intercepts use {listing(absent)}, but the columns are "
+                f"{listing(columns)}."
+            )
+        taken = {*reserved, *grouping}
+        algebra = _Algebra(columns, [name for name in columns if name not in taken])
+        intercept, terms = algebra.total(self.summands)
+        if intercept is False and not terms:
+            raise ValueError("The formula's terms leave nothing to fit.")
+        return [*([] if intercept is False else [()]), *terms.values()]
 
 
-def _top_level(text: str, separators: str) -> Iterator[tuple[str, str]]:
-    """Yield the pieces between separators outside brackets and quotes, each with the one before."""
-    depth, start, before = 0, 0, ""
-    for token in _TOKEN.finditer(text):
-        depth += (token[0] in "([{") - (token[0] in ")]}")
-        if depth == 0 and token[0] in separators:
-            yield before, text[start : token.start()]
-            start, before = token.end(), token[0]
-    yield before, text[start:]
+def _summands(node: Node) -> list[_Summand]:
+    """Flatten a sum by a loop, since a long one is a tree too deep for recursion."""
+    found = []
+    while node.type in ("+", "-") and len(node.args) == 2:
+        found.append(_unsigned(node.type == "+", node.args[1]))
+        node = node.args[0]
+    return [_unsigned(True, node), *found[::-1]]
+
+
+def _unsigned(added: bool, node: Node) -> _Summand:
+    while node.type in ("+", "-") and len(node.args) == 1:
+        added, node = added == (node.type == "+"), node.args[0]
+    return added, node
+
+
+@dataclass(frozen=True, eq=False)
+class _Algebra:
+    """Expands operators as patsy does. `dot` lists the `columns` that "." stands for."""
+
+    columns: Sequence[Any]
+    dot: list[Any]
+
+    def total(self, summands: list[_Summand]) -> tuple[bool | None, _Terms]:
+        """Return whether a sum adds or removes the intercept (None: neither), and its terms."""
+        intercept: bool | None = None
+        terms: _Terms = {}
+        for place, (added, node) in enumerate(summands):
+            if node.type in ("ZERO", "ONE"):
+                intercept = added == (node.type == "ONE")
+                continue
+            is_sum = node.type in ("+", "-")
+            inner, found = self.total(_summands(node)) if is_sum else (None, self.product(node))
+            if inner or (place == 0 and added):
+                intercept = inner and added
+            for key, term in found.items():
+                if added:
+                    terms.setdefault(key, term)
+                elif terms.pop(key, None) is None:
+                    self._check_removed(leaf_code(node) or "")
+        return intercept, terms
+
+    def _check_removed(self, code: str) -> None:
+        if code.isidentifier() and code not in self.columns:
+            raise ValueError(
+                f"The formula removes {code!r}, but the columns are {listing(self.columns)}."
+            )
+
+    def operand(self, node: Node) -> _Terms:
+        intercept, terms = self.total(_summands(node))
+        if intercept:
+            raise ValueError(f"The intercept in {written(node)!r} cannot be part of a product.")
+        return terms
+
+    def product(self, node: Node) -> _Terms:
+        if node.type == "PYTHON_EXPR":
+            code = str(leaf_code(node))
+            return _keyed((one,) for one in (map(_code_for, self.dot) if code == "." else [code]))
+        if node.type not in ("*", "/", ":", "**"):
+            advice = _BAR_ADVICE if node.type == "|" else "Put arithmetic inside I()."
+            raise ValueError(f"Cannot use {written(node)!r} there in the formula. {advice}")
+        left = self.operand(node.args[0])
+        if node.type == "**":
+            return _power(left, node)
+        right = self.operand(node.args[1])
+        if node.type == "/":
+            # (a + b)/c nests c in a:b.
+            whole = _keyed([tuple(code for term in left.values() for code in term)])
+            return _joined(left, _crossed(whole, right, node))
+        crossed = _crossed(left, right, node)
+        return crossed if node.type == ":" else _joined(left, right, crossed)
+
+
+def _keyed(terms: Iterable[TermCodes]) -> _Terms:
+    keyed: _Terms = {}
+    for term in terms:
+        key = frozenset(code if column_of(code) is None else column_of(code) for code in term)
+        keyed.setdefault(key, tuple(dict.fromkeys(term)))
+    return keyed
+
+
+def _joined(*parts: _Terms) -> _Terms:
+    return _keyed(term for part in parts for term in part.values())
+
+
+def _crossed(left: _Terms, right: _Terms, node: Node) -> _Terms:
+    if len(left) * len(right) > _MOST_PAIRS:
+        raise ValueError(
+            f"{written(node)!r} crosses {len(left):,} terms with {len(right):,}, past the limit "
+            f"of {_MOST_PAIRS:,} pairs. Cross fewer, or pass a scipy.sparse design."
+        )
+    return _keyed(one + other for one in left.values() for other in right.values())
+
+
+def _power(terms: _Terms, node: Node) -> _Terms:
+    exponent = leaf_code(node.args[1]) or ""
+    if not exponent.isdigit() or int(exponent) < 1:
+        raise ValueError(f"The power in {written(node)!r} must be 1, 2, 3, ...; or use I().")
+    powers = [terms]
+    for _ in range(1, min(int(exponent), len(terms))):
+        powers.append(_crossed(terms, powers[-1], node))
+    return _joined(*powers)
 
 
 def _code_for(name: Any) -> str:
@@ -87,35 +197,37 @@ def _code_for(name: Any) -> str:
     return name if bare else f"Q({name!r})"
 
 
-def _quoted_name(node: ast.AST) -> Any:
-    match node:
-        case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=name)]):
-            return name
-    return None
-
-
-def _tree(code: str) -> ast.expr:
-    try:
-        return ast.parse(code.strip(), mode="eval").body
-    except SyntaxError as error:
+def _clusters(bars: list[Node]) -> tuple[Cluster, ...]:
+    levels: dict[frozenset[Any], Cluster] = {}
+    for bar in bars:
+        effect, groups = bar.args
+        if effect.type != "ONE":
+            raise ValueError(
+                f"{written(bar)!r} asks for random slopes, which are not available. {_BAR_ADVICE}"
+            )
+        columns: tuple[Any, ...] = ()
+        for level in _operands(groups, "/"):
+            names = [
+                column_of(leaf_code(node) or "") if node.type == "PYTHON_EXPR" else None
+                for node in _operands(level, ":")
+            ]
+            if None in names:
+                raise ValueError(
+                    f"A random intercept is grouped by columns, as in (1 | site) or "
+                    f"(1 | village/site), not by {written(level)!r}."
+                )
+            columns = tuple(dict.fromkeys([*columns, *names]))
+            levels.setdefault(frozenset(columns), Cluster(columns, ":".join(map(str, names))))
+    found = [level.name for level in levels.values()]
+    if len(found) > 2 or len(set(found)) < len(found):
         raise ValueError(
-            f"Cannot read {code!r} in the formula. Write a column name that has spaces or signs "
-            "as Q('its name')."
-        ) from error
+            f"Random intercepts are limited to two levels, one nested in the other, but the "
+            f"formula has {listing(found)}. Leave one out, or make it a fixed factor with C()."
+        )
+    return tuple(levels.values())
 
 
-def column_of(code: str) -> Any:
-    """Return the name that a factor looks up, or None if it computes something."""
-    return code if code.isidentifier() else _quoted_name(_tree(code))
-
-
-def names_in(code: str) -> tuple[list[Any], list[str]]:
-    """Return the names that a factor reads, and those that it calls."""
-    if code.isidentifier():
-        return [code], []
-    nodes = list(ast.walk(_tree(code)))
-    callees = [node.func for node in nodes if isinstance(node, ast.Call)]
-    called = [node.id for node in callees if isinstance(node, ast.Name)]
-    read = [node.id for node in nodes if isinstance(node, ast.Name) and node not in callees]
-    read += [name for node in nodes if (name := _quoted_name(node)) is not None]
-    return list(dict.fromkeys(read)), called
+def _operands(node: Node, operator: str) -> list[Node]:
+    if node.type != operator:
+        return [node]
+    return [found for side in node.args for found in _operands(side, operator)]

@@ -17,7 +17,7 @@ from milr_stats.bags.sample import Sample, Spec
 from milr_stats.engine.basis import Basis
 from milr_stats.engine.products import dense
 from milr_stats.formula.design import Design
-from milr_stats.formula.factors import BAG_SIZE
+from milr_stats.formula.expressions import BAG_SIZE
 
 # Central differences move a column by this share of its spread: about the cube root of the
 # machine's precision, which balances rounding against curvature.
@@ -50,7 +50,7 @@ def changes(
     check_choice("at", at, ("overall", "mean"))
     scenario = _Scenario.of(sample, spec, atexog)
     layout = sample.grouping.layout
-    weights = layout.expand(sample.weights) * getattr(sample, "columns", {}).get("counts", 1)
+    weights = layout.expand(sample.weights) * sample.columns.get("counts", 1)
 
     def placed(rows: Array) -> Array:
         if at == "overall":

@@ -81,6 +81,11 @@ class BagModel(Storable, Model):
             raise TypeError("Dask data enter through from_formula.")
         else:
             spec, data_summary, rows = from_arrays(endog, exog, request)
+        if spec.design is not None and spec.design.clusters:
+            raise NotImplementedError(
+                f"{type(self).__name__} does not take random intercepts. For errors that allow "
+                "for clusters, fit with cov_type='cluster'."
+            )
         check_rule(pooling, spec.classes.binary)
         if "sensitivity" in spec.sources and not spec.classes.binary:
             raise ValueError("sensitivity and specificity apply to binary models only.")

@@ -7,11 +7,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
-import patsy
 from statsmodels.base.model import GenericLikelihoodModelResults, LikelihoodModelResults
 from statsmodels.stats.contrast import MultiCompResult, t_test_multi
 
 from milr_stats._support import Array, check_level, listing
+from milr_stats.formula.hypotheses import linear_hypotheses
 from milr_stats.inference.refit import unit_rows
 from milr_stats.models.results import BagResults
 
@@ -140,16 +140,7 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
 
     def _constraints(self, hypotheses: Any) -> tuple[Array, Array]:
         """Return R and q of R params = q."""
-        names = self._spec.param_names
-        if isinstance(hypotheses, pd.DataFrame) and set(hypotheses.columns) == set(names):
-            hypotheses = hypotheses[names]
-        try:
-            found = patsy.DesignInfo(names).linear_constraint(hypotheses)
-        except (patsy.PatsyError, ValueError) as error:
-            raise ValueError(
-                f"Cannot read the hypothesis: {error}\nThe parameters are {listing(names, 20)}."
-            ) from error
-        return found.coefs, found.constants.ravel()
+        return linear_hypotheses(hypotheses, self._spec.param_names)
 
     def t_test(self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None) -> Any:
         """Test each linear hypothesis, as in ``"x1 = x2"``, on its own; see statsmodels."""

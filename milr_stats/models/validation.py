@@ -12,8 +12,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from milr_stats._support import Array, Seed, check_count, generator, run_tasks, warn
 from milr_stats.bags.sample import Sample
-from milr_stats.formula.factors import extrapolating
-from milr_stats.formula.learning import relearnt
+from milr_stats.formula.patsy_internals import extrapolating
 from milr_stats.models.base import BagModel
 from milr_stats.tuning.folds import stratified_folds
 from milr_stats.tuning.scoring import scores
@@ -143,8 +142,8 @@ def _run_fold(
 ) -> tuple[Array, bool]:
     spec, design = parts["spec"], parts["spec"].design
     train, test = (parts["rows"].take(np.flatnonzero(side)) for side in (~held_out, held_out))
-    if design is not None and any(f.states or not f.rowwise for f in design.factors):
-        spec = replace(spec, design=relearnt(design, train.frame))
+    if design is not None and design.learns:
+        spec = replace(spec, design=design.relearnt(train.frame))
         # Held-out values past a spline's knots are to be expected.
         with extrapolating():
             train, test = (replace(s, exog=spec.design.matrix(s.frame)) for s in (train, test))

@@ -24,8 +24,7 @@ from milr_stats.bags.sample import Sample
 from milr_stats.engine.basis import Basis
 from milr_stats.engine.kernel import InducingPoints, KernelMap
 from milr_stats.engine.moments import Moments
-from milr_stats.formula.design import Design, Term
-from milr_stats.formula.factors import Factor
+from milr_stats.formula.design import Design
 from milr_stats.formula.namespace import Namespace, Unavailable
 from milr_stats.inference.records import Ending, Inference, Shrinkage, Smoothing
 from milr_stats.pooling import Rule
@@ -35,7 +34,7 @@ from milr_stats.saving.upgrades import TAG
 
 # These have yet to subclass Record.
 _RECORDS = (
-    *(Design, Term, Factor, Unavailable, Layout),
+    Layout,
     *(Basis, InducingPoints, KernelMap, Moments, Predictor),
     *(Ending, Inference, Shrinkage, Smoothing),
     *Rule.__subclasses__(),
@@ -135,5 +134,6 @@ def _is_data(value: Any) -> bool:
         return all(map(_is_data, value))
     if type(value) is dict:
         return _is_data(list(value.items()))
-    kinds = (str, numbers.Number, range, np.generic, np.ndarray, pd.Series, pd.Index, pd.Timestamp)
-    return value is None or isinstance(value, kinds)
+    kinds = (str, numbers.Number, range, np.generic, np.ndarray, pd.Timestamp)
+    tables = (pd.Series, pd.Index, pd.DataFrame)
+    return value is None or isinstance(value, kinds + tables)
