@@ -105,9 +105,10 @@ class Response:
         labels, name = distinct_values(values), str(values.name)
         in_numbers = all(isinstance(label, numbers.Real) for label in labels)
         if len(labels) < 2:
+            pools = " For a prevalence from pools that all read alike, use pooled_prevalence()."
             raise ValueError(
                 f"Every bag has the label {listing(labels)} in {name!r}: there is one class only. "
-                "A fit needs bags of at least two classes."
+                f"A fit needs bags of at least two classes.{pools * (self.kind == 'binary')}"
             )
         if len(labels) > MOST_CLASSES:
             raise ValueError(

@@ -20,6 +20,7 @@ from milr_stats.bags.labels import MOST_CLASSES
 from milr_stats.bags.request import Request
 from milr_stats.bags.rows import Rows, take_rows
 from milr_stats.bags.sample import DataSummary, Sample, Spec
+from milr_stats.bags.stages import has_result, spread_results, with_connected
 
 
 class Table(Protocol):
@@ -55,6 +56,10 @@ class Reading:
     @cached_property
     def index(self) -> pd.Index:
         return take_rows(self.rows.labels, self.kept)
+
+    @property
+    def named(self) -> dict[str, Any]:
+        return {column.name: values for column, values in self.columns.items()}
 
     def sizes(self) -> Array:
         """Return the number of instances in each bag, counts included."""
@@ -124,6 +129,8 @@ def read(table: Table, request: Request) -> Reading:
     # A bag's value may stand on just one of its rows, and outlives that row.
     columns = {column: take_rows(values, used) for column, values in on_rows.items()}
     columns |= {c: grouping.one_per_bag(v, c.name) for c, v in columns.items() if c.per == "bag"}
+    spread = spread_results({c.name: v for c, v in columns.items()}, take_rows(rows.labels, used))
+    columns = {column: spread.get(column.name, values) for column, values in columns.items()}
     labels = None
     if table.labels is not None:
         labels = grouping.one_per_bag(take_rows(table.labels, used), "labels")
@@ -132,11 +139,15 @@ def read(table: Table, request: Request) -> Reading:
 
     gaps = table.gaps(reading)
     subjects = [(c.name, c.per, v) for c, v in columns.items() if c.if_missing == "policy"]
-    if labels is not None and request.response is not None:
-        subjects.append((str(labels.name), "bag", labels))
     for name, per, values in subjects:
         if (absent := _absent(values)).any():
             gaps[name] = absent if per == "row" else absent[grouping.codes]
+    if labels is not None and request.response is not None and (absent := _absent(labels)).any():
+        # A bag without a result stays if a stage has tested some of its people.
+        absent = absent & ~np.isin(
+            np.arange(len(absent)), grouping.codes[has_result(reading.named)]
+        )
+        gaps |= {str(labels.name): absent[grouping.codes]} if absent.any() else {}
     if gaps:
         reading = _apply_policy(reading, gaps, request.missing)
     _check_columns(reading, refusing=False)
@@ -183,8 +194,10 @@ def _apply_policy(reading: Reading, gaps: dict[str, Array], policy: str) -> Read
             f"{listing(grouping.ids[losses > 0], 3)}. Fill them in, or pass missing='drop' or "
             "missing='drop_bags'."
         )
-    whole = losses > 0 if policy == "drop_bags" else losses == grouping.layout.sizes
-    lost |= whole[grouping.codes]
+    if policy == "drop_bags":
+        lost = with_connected(lost, grouping.codes, reading.named)
+        losses = np.bincount(grouping.codes[lost], minlength=grouping.layout.n_bags)
+    whole = losses == grouping.layout.sizes
     return replace(
         reading.without(lost),
         dropped_rows=int(lost.sum()),
