@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -94,3 +95,18 @@ def factorize_ids(ids: pd.Series, role: str = "bags") -> tuple[Array, pd.Index]:
     ):
         distinct = distinct.astype(np.int64)
     return codes, distinct.rename(ids.name)
+
+
+def factorize_columns(parts: Iterable[pd.Series], role: str) -> tuple[Array, pd.Index]:
+    """Do likewise for ids of one column or several."""
+    levels = [factorize_ids(part, role) for part in parts]
+    if len(levels) == 1:
+        return levels[0]
+    codes = levels[0][0]
+    for more, distinct in levels[1:]:
+        whole = (codes >= 0) & (more >= 0)
+        codes, pairs = np.full(len(codes), -1), (codes * len(distinct) + more)[whole]
+        codes[whole] = pd.factorize(pairs)[0]
+    # Each new id is one more than the largest before it.
+    first = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+    return codes, pd.MultiIndex.from_arrays([distinct[at[first]] for at, distinct in levels])

@@ -21,18 +21,27 @@ from milr_stats._frames import (
 )
 from milr_stats._support import Array, counted, listing
 from milr_stats.bags.columns import ASSAY, Column
-from milr_stats.bags.grouping import Grouping, factorize_ids
+from milr_stats.bags.grouping import Grouping, factorize_columns
 
 
 def take_rows(values: Any, kept: Any) -> Any:
     return values if kept.all() else values[kept]
 
 
+def _has_column(frame: pd.DataFrame, values: pd.Series) -> bool:
+    def agree(found: pd.Series, n_rows: int) -> bool:
+        one, other = (side.iloc[:n_rows].astype(object) for side in (found, values))
+        return one.set_axis(other.index).equals(other)
+
+    return any(agree(found, 10) and agree(found, len(values)) for _, found in frame.items())
+
+
 @dataclass(frozen=True, eq=False)
 class Rows:
     """Every row that was given, before any is left out.
 
-    `index` is None for bare arrays. `codes` gives each row's place in `ids`, or −1.
+    `index` is None for bare arrays. `codes` gives each row's place in `ids`, or −1. Categorical
+    ids may sort in a `custom_order`.
     """
 
     n_rows: int
@@ -40,17 +49,20 @@ class Rows:
     frame: pd.DataFrame | None
     codes: Array
     ids: pd.Index
+    custom_order: bool = False
 
     @classmethod
     def of(cls, n_rows: int, index: pd.Index | None, frame: pd.DataFrame | None, bags: Any) -> Rows:
-        """`bags` is as for `factorize`, or None to make each row a bag."""
+        """`bags` gives ids in one column or several, or is None to make each row a bag."""
         if bags is None:
             ids = pd.RangeIndex(n_rows) if index is None else index
             return cls(n_rows, index, frame, np.arange(n_rows), ids)
         if index is None and own_index(bags) is not None and len(bags) == n_rows:
             index = own_index(bags)
-        unnumbered = cls(n_rows, index, frame, np.arange(0), pd.Index([]))
-        return cls(n_rows, index, frame, *unnumbered.factorize(bags, "bags"))
+        parts = cls(n_rows, index, frame, np.arange(0), pd.Index([]))._parts(bags, "bags", "no")
+        orders = [part.cat.categories for part in parts.values() if part.dtype == "category"]
+        custom = not all(order.is_monotonic_increasing for order in orders)
+        return cls(n_rows, index, frame, *factorize_columns(parts.values(), "bags"), custom)
 
     @cached_property
     def labels(self) -> pd.Index:
@@ -77,22 +89,8 @@ class Rows:
             raise ValueError(f"{name} must be one column, but has {len(parts)}.")
         return pd.Series(*parts.values(), copy=False)
 
-    def factorize(self, value: Any, role: str, per_bag: str = "no") -> tuple[Array, pd.Index]:
-        """Number ids of one column or several as they first appear. A missing one gets −1."""
-        parts = [factorize_ids(part, role) for part in self._parts(value, role, per_bag).values()]
-        if len(parts) == 1:
-            return parts[0]
-        codes = parts[0][0]
-        for more, distinct in parts[1:]:
-            whole = (codes >= 0) & (more >= 0)
-            codes, pairs = np.full(self.n_rows, -1), (codes * len(distinct) + more)[whole]
-            codes[whole] = pd.factorize(pairs)[0]
-        # Each new id is one more than the largest before it.
-        first = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
-        return codes, pd.MultiIndex.from_arrays([distinct[at[first]] for at, distinct in parts])
-
     def categorical(self, value: Any, role: str, per_bag: str = "no") -> pd.Series:
-        codes, distinct = self.factorize(value, role, per_bag)
+        codes, distinct = factorize_columns(self._parts(value, role, per_bag).values(), role)
         return pd.Series(pd.Categorical.from_codes(codes, distinct.to_flat_index()))
 
     def _parts(self, value: Any, role: str, per_bag: str) -> dict[Any, pd.Series]:
@@ -135,7 +133,7 @@ class Rows:
         series = pd.Series(value, copy=isinstance(value, np.ndarray))
         if len(series) == self.n_rows:
             return series
-        clear = per_bag != "no" and self.ids.is_monotonic_increasing
+        clear = per_bag != "no" and self.ids.is_monotonic_increasing and not self.custom_order
         if len(series) != len(self.ids) or not (clear or per_bag == "any"):
             raise ValueError(
                 f"{role} has {counted(len(series), 'value')} for {counted(self.n_rows, 'row')}. "
@@ -143,17 +141,13 @@ class Rows:
             )
         matched = self._by_bag(series.set_axis(self.ids))
         # A column of the data that says the same settles what was meant.
-        if not clear and not any(self._holds(name, matched) for name in self.columns):
+        if not clear and not (self.frame is not None and _has_column(self.frame, matched)):
             doubt(
                 f"{role} is taken to list the bags as they first appear ({listing(self.ids, 3)}), "
                 "which is not their sorted order, as groupby gives it. To be sure, pass a Series "
                 "indexed by bag id."
             )
         return matched
-
-    def _holds(self, name: Any, values: pd.Series) -> bool:
-        found = pd.DataFrame(self.frame)[name].reset_index(drop=True)
-        return all(found[:n].tolist() == values[:n].tolist() for n in (10, self.n_rows))
 
     def _match_series(self, series: pd.Series, role: str) -> pd.Series:
         index, full_length = series.index, len(series) == self.n_rows

@@ -155,8 +155,9 @@ class Sample(Record, unsaved=("source", "kept", "owner")):
                 "indexed by bag id."
             )
         else:
-            if source is not None and source.frame is not None:
-                rows = replace(rows, frame=take_rows(source.frame, self.kept))
+            if source is not None:
+                frame = None if source.frame is None else take_rows(source.frame, self.kept)
+                rows = replace(rows, frame=frame, custom_order=source.custom_order)
             ids = rows.categorical(value, role, per_bag="any")
         values = grouping.one_per_bag(ids, role)
         if values.isna().any():
