@@ -57,6 +57,8 @@ def to_pandas(value: Any) -> Any:
     if not comes_from(value, "polars", "pyarrow"):
         return value
     value = value.collect() if hasattr(value, "collect") else value
+    if _was_pandas(value):
+        return value.to_pandas(integer_object_nulls=True)
     if hasattr(value, "columns"):
         names = getattr(value, "column_names", value.columns)
         frame = pd.DataFrame({name: to_pandas(value[name]) for name in names}, copy=False)
@@ -79,6 +81,15 @@ def to_pandas(value: Any) -> Any:
     return pd.Series(values, name=value.name or None)
 
 
+def _was_pandas(value: Any) -> bool:
+    """Whether this is an Arrow table that remembers a frame's index and categories."""
+    return (
+        comes_from(value, "pyarrow")
+        and hasattr(value, "schema")
+        and bool(value.schema.pandas_metadata)
+    )
+
+
 def _sorted_categories(series: pd.Series) -> pd.Series:
     categories = series.cat.categories
     return series if series.cat.ordered else series.cat.reorder_categories(categories.sort_values())
@@ -86,6 +97,11 @@ def _sorted_categories(series: pd.Series) -> pd.Series:
 
 def own_index(value: Any) -> pd.Index | None:
     """Return the caller's row labels. Arrays, polars and Arrow have none, and go by position."""
+    if _was_pandas(value):
+        stored = [
+            n for n in value.schema.pandas_metadata["index_columns"] if n in value.column_names
+        ]
+        return value.select(stored).to_pandas().index if stored else None
     if isinstance(value, Mapping) and any(isinstance(v, pd.Series) for v in value.values()):
         return pd.DataFrame(value).index
     return value.index if isinstance(value, pd.Series | pd.DataFrame) else None

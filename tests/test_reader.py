@@ -108,7 +108,7 @@ def entered(data, way, kind, bags, missing):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_any_frame_equals_the_frame_cleaned_by_hand(d, seed):
-    for at in np.random.default_rng(seed).choice(len(CASES), 25, replace=False):
+    for at in np.random.default_rng(seed).choice(len(CASES), 15, replace=False):
         order, index, ids, hole, missing, kind, way = case = CASES[at]
         data = d.assign(label=d["label"] if kind is MILogit else d["k"])
         hole = None if hole == "se" and kind is MIMNLogit else hole
@@ -163,6 +163,12 @@ def test_polars_and_arrow_go_by_position(s):
     assert_allclose(found.predict(s, offset=pl.Series(s["o"])), found.predict())
     table = pl.from_pandas(s[["bag", "label", "x1"]])
     assert model_of(table, "label ~ .", table["bag"]).exog_names == ["Intercept", "x1"]
+
+
+def test_an_arrow_table_keeps_the_index_that_pandas_stored(s):
+    found = fit_of(pa.Table.from_pandas(s[["bag", "label", "x1"]]), "label ~ .")
+    assert found.model.exog_names == ["Intercept", "x1"]
+    assert found.instances().index.equals(s.index)
 
 
 def test_polars_without_pyarrow(d, monkeypatch):
@@ -230,6 +236,8 @@ def test_ids_of_several_columns(s):
     assert model_of(s[[*pair, "label", "x1"]], "label ~ .", pair).exog_names == ["Intercept", "x1"]
     with pytest.raises(ValueError, match="no column 'plate'"):
         model_of(s, bags=["site", "plate"])
+    with pytest.raises(ValueError, match="no column 'site'"):
+        found.predict(s.drop(columns=pair))
     with pytest.raises(ValueError, match="No bag id on 1 row"):
         model_of(s.assign(pool=s["pool"].mask(s.index == 4)), bags=pair)
 

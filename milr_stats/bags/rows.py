@@ -95,12 +95,15 @@ class Rows:
 
     def _parts(self, value: Any, role: str, per_bag: str) -> dict[Any, pd.Series]:
         """Match each column of an input that may have several."""
-        if names := column_names(value, self.columns):
+        # Texts that number neither the rows nor the bags can only be names, if misspelt ones.
+        odd = isinstance(value, list | tuple) and len(value) not in (self.n_rows, len(self.ids))
+        if names := column_names(value, value[:1] if odd and len(value) < 10 else self.columns):
             return {name: self.match(name, role) for name in names}
         indexed, value = own_index(value) is not None, to_pandas(value)
+        value = value.to_frame(index=False) if isinstance(value, pd.MultiIndex) else value
         if isinstance(value, pd.DataFrame):
             return {k: self._match(part, indexed, role, per_bag) for k, part in value.items()}
-        if isinstance(value, list | np.ndarray) and np.ndim(value[:1]) == 2:
+        if np.ndim(value[:1] if isinstance(value, list) else value) == 2:
             frame = pd.DataFrame(value).add_prefix(f"{role} ")
             return {k: self._match(part, False, role, per_bag) for k, part in frame.items()}
         return {role: self._match(value, indexed, role, per_bag)}

@@ -78,6 +78,19 @@ class FormulaTable:
             first = self.labels.groupby(self.rows.codes).transform("first")
             self.labels = self.labels.where(self.labels.notna(), first)
 
+    def relabelled(self, reading: Reading, choice: Any) -> Reading:
+        """Evaluate a response such as I(y > y.median()) again, on the rows that stay."""
+        response, kept = self.formula.response, reading.kept
+        if response.is_column or kept.all() or not kept.any():
+            return reading
+        again = response.uncoded(self.frame[kept], self.formula.namespace)
+        labels = reading.grouping.one_per_bag(_labels(again, choice), "labels")
+        if labels.isna().any():
+            # Some label stood only on a row that has gone.
+            return reading
+        self.response = again
+        return replace(reading, labels=choice.checked(labels, reading.grouping))
+
     def inputs(self, reading: Reading) -> pd.DataFrame:
         """Return the reading's rows of the columns that the terms read."""
         names = dict.fromkeys(name for factor in self.formula.factors for name in factor.columns)
@@ -136,7 +149,7 @@ def from_formula(given: FormulaData, request: Request) -> tuple[Spec, DataSummar
     table = FormulaTable(draft, frame, rows, request)
     if given.subset is not None:
         table.restrict(given.subset)
-    reading = read(table, request)
+    reading = table.relabelled(read(table, request), request.response)
     learnt, summary = conclude([tally(reading)], request, frame.columns)
     inputs = table.inputs(reading)
     design, coded = draft.learn(inputs, table.known(reading))
