@@ -340,15 +340,18 @@ def test_a_loaded_fit_knows_its_clusters(d):
     found = fit_of(d, pooling=Geometric(), fit=clustered("site"))
     loaded = reloaded(found)
     assert_allclose(*(r.bootstrap(nrep=8, groups="site").params for r in (loaded, found)))
-    with pytest.raises(ValueError, match="'pool' was not saved"):
-        loaded.bootstrap(nrep=8, groups="pool")
+    with pytest.raises(ValueError, match="'w' was not saved"):
+        loaded.bootstrap(nrep=8, groups="w")
+    pair = clustered(["site", "pool"])
+    assert_allclose(found.model.fit(**pair).bse, reloaded(found).model.fit(**pair).bse)
 
 
 def test_a_dask_fit_outlives_its_cluster(d):
     from distributed import Client
 
     wanted = fit_of(d, pooling=Geometric())
-    with Client(processes=False, host="127.0.0.1", n_workers=1, dashboard_address=None):
+    options = {"protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": None}
+    with Client(processes=False, n_workers=1, **options):
         found = fit_of(dd.from_pandas(d, npartitions=2), pooling=Geometric())
     assert "Pseudo" in str(found.summary2())
     assert_allclose([found.prsquared, reloaded(found).prsquared], wanted.prsquared)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -144,7 +145,7 @@ class Sample(Record, unsaved=("source", "kept", "owner")):
         """Return each bag's id, such as that of its cluster."""
         grouping, source = self.grouping, self.source
         rows = Rows(len(self.index), self.index, self.frame, grouping.codes, grouping.ids)
-        names = column_names(value, (source or rows).columns)
+        names = column_names(value, {*(source or rows).columns, *chain(*self.looked_up)})
         if names in self.looked_up:
             return self.looked_up[names]
         if source is not None and (names or len(value) == source.n_rows):
