@@ -350,7 +350,7 @@ def test_a_dask_fit_outlives_its_cluster(d):
     from distributed import Client
 
     wanted = fit_of(d, pooling=Geometric())
-    options = {"protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": None}
+    options = {"protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with Client(processes=False, n_workers=1, **options):
         found = fit_of(dd.from_pandas(d, npartitions=2), pooling=Geometric())
     assert "Pseudo" in str(found.summary2())
