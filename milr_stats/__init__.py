@@ -1,12 +1,15 @@
-"""Multiple-instance logistic regression on statsmodels: only bags of instances have labels."""
+"""Multiple-instance regression on statsmodels: only bags of instances have labels."""
 
 from milr_stats import datasets, io, plots
-from milr_stats.models.comparison import compare
+from milr_stats.inference.cross_validation import cross_validate
 from milr_stats.models.gaussian_process import MIGaussianProcess
+from milr_stats.models.glm import MIGLM
 from milr_stats.models.logit import MILogit, MIMNLogit
-from milr_stats.models.validation import cross_validate
+from milr_stats.models.ordered import MIOrderedModel
+from milr_stats.models.survival import MIPHReg
 from milr_stats.pooling import Aggregate, Geometric, Mean, NoisyOr, Softmax
 from milr_stats.prevalence.table import pooled_prevalence
+from milr_stats.report.comparison import compare
 from milr_stats.saving import old_names as _old_names
 from milr_stats.saving.files import _rebuild as _rebuild
 from milr_stats.saving.files import load
@@ -16,11 +19,14 @@ _old_names.install()
 __version__ = "0.1.0"
 
 __all__ = [
+    "MIGLM",
     "Aggregate",
     "Geometric",
     "MIGaussianProcess",
     "MILogit",
     "MIMNLogit",
+    "MIOrderedModel",
+    "MIPHReg",
     "Mean",
     "NoisyOr",
     "Softmax",

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._support import Seed, check_count, generator
-from milr_stats.bags.columns import check_assay
+from milr_stats.bags.columns import ASSAY, check_assay
 from milr_stats.bags.layout import Layout
-from milr_stats.families.outcome import Outcome
-from milr_stats.models.base import DEFAULT_RULE, check_rule
+from milr_stats.families import Binomial, Multinomial, Outcome
+from milr_stats.models.base import DEFAULT_RULE
 from milr_stats.pooling import Rule
+from milr_stats.pooling.rule import check_rule
 
 __all__ = ["load_musk1", "load_musk2", "make_bags"]
 
@@ -84,7 +85,10 @@ def make_bags(
     check_count("bag_size", smallest)
     check_count("The largest bag_size", largest, least=smallest)
     weights = np.atleast_2d(np.asarray(params, dtype=float).T)
-    check_rule(pooling, binary=len(weights) == 1)
+    check_rule(pooling)
+    if pooling.extras:
+        raise ValueError(f"{pooling!r} cannot simulate; give p as a number.")
+    family = Binomial() if len(weights) == 1 else Multinomial(len(weights) + 1).under(pooling)
     assay = []
     if (sensitivity, specificity) != (1, 1):
         if len(weights) > 1:
@@ -96,7 +100,8 @@ def make_bags(
     layout = Layout(draws.integers(smallest, largest + 1, n_bags))
     features = draws.standard_normal((layout.n_rows, weights.shape[1] - 1))
     logits = pooling.pool(weights[:, :1] + weights[:, 1:] @ features.T, layout).logits
-    labels = Outcome(np.zeros(n_bags), np.ones(n_bags), *assay).draw_labels(logits, draws)
+    outcome = Outcome(np.zeros(n_bags), np.ones(n_bags), dict(zip(ASSAY, assay, strict=False)))
+    labels = family.draw(logits, outcome, np.empty(0), draws)["labels"]
     frame = pd.DataFrame(features, columns=[f"x{at + 1}" for at in range(features.shape[1])])
     frame.insert(0, "label", layout.expand(labels))
     frame.insert(0, "bag", layout.expand(np.arange(n_bags)))

@@ -100,7 +100,7 @@ def test_an_outsize_bag_stays_out_of_the_subsample_but_in_the_fit():
     data = datasets.make_bags(12_000, [-1, 1], bag_size=4)
     data.loc[data["bag"] >= 6000, ["bag", "label"]] = 6000, 1
     model = MILogit.from_formula("label ~ x1", data, bags="bag")
-    (subsample,) = model._likelihood.blocks.thinned(8).blocks
+    (subsample,) = model._setup.likelihood.blocks.thinned(8).blocks
     assert subsample.layout.n_rows == 6000 * 4 // 8
     assert_allclose(model.score(model.fit().params), 0, atol=1e-6)
 

@@ -160,9 +160,9 @@ def test_ridge_folds_solved_together_equal_separate_fits(kind):
         return maker(endog, exog, bags, pooling=Aggregate(1), offset=offset, freq_weights=weights)
 
     whole, masks = model(weights), [np.arange(90) % 3 == fold for fold in range(3)]
-    problem, alphas = Penalized.of(whole._likelihood, 0, True), np.array([3.0, 1.0, 0.3])
+    problem, alphas = Penalized.of(whole._setup.likelihood, 0, True), np.array([3.0, 1.0, 0.3])
     assert folds_go_together(problem)
-    *_, found = held_out_losses(problem, Block.of(whole._rows).outcome, masks, alphas, 1e-7)
+    *_, found = held_out_losses(problem, Block.of(whole._setup.rows).outcome, masks, alphas, 1e-7)
     for mask, loss in zip(masks, found, strict=True):
         train, test = model(weights * ~mask[bags]), model(weights * mask[bags])
         expected = -test.loglike(train.fit_regularized(0.3, L1_wt=0).params) / test.nobs
@@ -174,21 +174,23 @@ def test_a_column_that_hardly_varies_in_a_fold_does_not_stall_the_solver():
     for bag in range(10):
         data[f"x{bag + 2}"] = (data["bag"] == bag) + 1e-6 * data[f"x{bag + 2}"]
     model = MILogit.from_formula("label ~ .", data, bags="bag", pooling=Aggregate(1))
-    fold = Penalized.of(model._likelihood, 0, True).reweighted(1.0 * (np.arange(80) >= 10))
+    fold = Penalized.of(model._setup.likelihood, 0, True).reweighted(1.0 * (np.arange(80) >= 10))
     (found,) = fold.follow([0.1], 1e-5)
     assert found.converged and found.iterations < 100
 
 
 def test_a_wide_ridge_climbs_higher_than_the_path_of_alphas_alone():
     data = datasets.make_bags(300, np.r_[-2, np.full(150, 0.1)], bag_size=10, rng=0)
-    problem = Penalized.of(MILogit.from_formula("label ~ .", data, bags="bag")._likelihood, 0, True)
+    problem = Penalized.of(
+        MILogit.from_formula("label ~ .", data, bags="bag")._setup.likelihood, 0, True
+    )
     assert problem.fit(0.01, np.random.default_rng(0)).value > problem.approach(0.01).value + 1
 
 
 def test_the_lasso_path_does_not_crawl_past_saddles():
     model = MILogit.from_formula("label ~ .", datasets.load_musk2(), bags="bag")
     folds = weighted_folds(model.endog, np.ones(102), 10, np.random.default_rng(0))
-    problem = Penalized.of(model._likelihood, 1, True)
+    problem = Penalized.of(model._setup.likelihood, 1, True)
     path = problem.reweighted(1.0 * (folds != 1)).follow(problem.grid(50), 1e-5)
     assert all(found.converged and found.iterations < 40 for found in path)
 

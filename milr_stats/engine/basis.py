@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from milr_stats._records import Record
 from milr_stats._support import Array
 
 
 @dataclass(frozen=True, eq=False)
-class Basis:
+class Basis(Record):
     """Maps the user's `params` to `theta`, the coefficients of (x − shift) / scale.
 
     The constant column `intercept`, whose value is `level`, absorbs the shift. Methods act on the
@@ -36,10 +37,6 @@ class Basis:
             values += sign * values[..., self.intercept, None] * self.shift / self.level
         return values
 
-    def coefficients(self, theta: Array) -> Array:
-        """Return the coefficients of the shifted columns, shape (K, n_columns)."""
-        return theta.reshape(-1, len(self.scale)) / self.scale
-
     def to_params(self, theta: Array) -> Array:
         return self._move_intercept(self._by_class(theta) / self.scale, -1).reshape(theta.shape)
 
@@ -54,11 +51,3 @@ class Basis:
         """Turn gradients in `params`, such as the rows of a constraint, into ones in `theta`."""
         moved = self._move_slopes(self._by_class(gradient), -1)
         return (moved / self.scale).reshape(gradient.shape)
-
-    def covariance(self, cov: Array) -> Array:
-        """Turn a covariance of `theta` into that of `params`."""
-        return self.to_params(self.to_params(cov).T)
-
-    def information(self, information: Array) -> Array:
-        """Turn information on `theta` into information on `params`."""
-        return self.gradient_in_params(self.gradient_in_params(information).T)

@@ -42,8 +42,18 @@ class Block:
     @classmethod
     def of(cls, sample: Any) -> Block:
         """Return all the bags of a `Sample`."""
-        outcome = Outcome(sample.labels, sample.weights, sample.sensitivity, sample.specificity)
-        return cls(sample.exog, sample.grouping.layout, outcome, sample.offset)
+        columns, layout, offset = sample.columns, sample.grouping.layout, sample.offset
+        if "counts" in columns:
+            layout = Layout(layout.sizes, columns["counts"].astype(float))
+        if "exposure" in columns:
+            offset = np.log(columns["exposure"])[None] + (0 if offset is None else offset)
+        per_bag = {
+            name: getattr(values, "codes", values)
+            for name, values in columns.items()
+            if values.shape == (layout.n_bags,)
+        }
+        outcome = Outcome(sample.labels, sample.weights, per_bag)
+        return cls(sample.exog, layout, outcome, offset)
 
     @property
     def bags(self) -> slice:
@@ -56,10 +66,14 @@ class Block:
             else np.subtract(dense(self.rows), self.shift, order="C")
         )
 
-    def logits(self, design: Matrix, coefficients: Array) -> Array:
-        """Return instance logits (K, n_rows) for coefficients (K, n_columns)."""
+    def logits(self, design: Matrix, coefficients: Array, unit: float = 1.0) -> Array:
+        """Return instance logits (K, n_rows). `unit` is one of them in the offset's units."""
         logits = row_products(coefficients, design)
-        return logits if self.offset is None else logits + self.offset
+        return logits if self.offset is None else logits + self.offset / unit
+
+    def row_weights(self) -> Array:
+        """Return how many instances each row stands for in all."""
+        return self.layout.counted(self.layout.expand(self.outcome.weights))
 
     def take(self, bags: Array) -> Block:
         layout, rows = self.layout.take(bags)
@@ -67,18 +81,18 @@ class Block:
         return Block(self.rows[rows], layout, self.outcome.take(bags), offset, self.shift)
 
     def singly(self) -> Block:
-        """Make each instance a bag, with its bag's weight and no assay."""
-        layout, outcome = self.layout, self.outcome
-        alone = Outcome(layout.expand(outcome.labels), layout.expand(outcome.weights))
+        """Make each instance a bag, with its bag's weight and none of its other columns."""
+        layout = self.layout
+        alone = Outcome(layout.expand(self.outcome.labels), self.row_weights())
         return replace(self, layout=Layout(np.ones(layout.n_rows, dtype=np.intp)), outcome=alone)
 
     def mean_rows(self) -> Block:
         """Replace each bag with its mean row."""
         layout = self.layout
-        if layout.singletons:
+        if layout.single_instances:
             return self
-        rows = bag_sums(self.design(), layout, layout.expand(1 / layout.sizes))
-        offset = None if self.offset is None else layout.sum(self.offset) / layout.sizes
+        rows = bag_sums(self.design(), layout, layout.counted(layout.expand(1 / layout.instances)))
+        offset = None if self.offset is None else layout.mean(self.offset)
         return Block(
             rows, Layout(np.ones_like(layout.sizes)), self.outcome, offset, None, self.first
         )
@@ -96,7 +110,7 @@ class Blocks(Protocol):
     def transform(self, task: Callable[[Block], Block], keep: bool = False) -> Blocks:
         """Return new blocks. `keep` says that they are small, and worth storing."""
 
-    def thinned(self, stride: int) -> Blocks:
+    def thinned(self, stride: int, divisible: bool = True) -> Blocks:
         """Return about one bag in `stride`."""
 
 
@@ -112,19 +126,19 @@ class LocalBlocks:
         return sum(8 * b.layout.n_rows * (b.rows.shape[1] + 1) for b in self.blocks)
 
     @classmethod
-    def split(cls, whole: Block, n_logits: int) -> LocalBlocks:
-        """Cut between bags. Dense rows are viewed, not copied."""
+    def split(cls, whole: Block, n_logits: int, divisible: bool = True) -> LocalBlocks:
+        """Cut between bags, where that is `divisible`. Dense rows are viewed, not copied."""
         size = _DENSE_ROWS if isinstance(whole.rows, np.ndarray) else _SPARSE_ROWS
         size //= max(1, n_logits // 3)
         bounds, n_rows = whole.layout.bounds, whole.layout.n_rows
-        if 0 < n_rows <= size:
+        if n_rows and (n_rows <= size or not divisible):
             return cls([whole], n_logits)
         cuts = np.searchsorted(bounds, np.linspace(0, n_rows, -(-n_rows // size) + 1))
         blocks = []
         for first, last in pairwise(np.unique(cuts)):
-            bags, rows = slice(first, last), slice(bounds[first], bounds[last])
+            layout, rows = whole.layout.between(first, last)
             offset = None if whole.offset is None else whole.offset[:, rows]
-            layout, outcome = Layout(whole.layout.sizes[bags]), whole.outcome.take(bags)
+            outcome = whole.outcome.take(slice(first, last))
             blocks.append(Block(whole.rows[rows], layout, outcome, offset, whole.shift, int(first)))
         return cls(blocks, n_logits)
 
@@ -146,7 +160,7 @@ class LocalBlocks:
     def transform(self, task: Callable[[Block], Block], keep: bool = False) -> LocalBlocks:
         return replace(self, blocks=[task(block) for block in self.blocks])
 
-    def thinned(self, stride: int) -> LocalBlocks:
+    def thinned(self, stride: int, divisible: bool = True) -> LocalBlocks:
         if not self.blocks:
             return self
         sizes = np.concatenate([block.layout.sizes for block in self.blocks])
@@ -158,12 +172,12 @@ class LocalBlocks:
         offsets = [part.offset for part in parts if part.offset is not None]
         whole = Block(
             stacked([part.rows for part in parts]),
-            Layout(np.concatenate([part.layout.sizes for part in parts])),
+            Layout.joined([part.layout for part in parts]),
             Outcome.joined([part.outcome for part in parts]),
             np.hstack(offsets) if offsets else None,
             parts[0].shift,
         )
-        return LocalBlocks.split(whole, self.n_logits)
+        return LocalBlocks.split(whole, self.n_logits, divisible)
 
 
 def add_tuples(parts: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:

@@ -2,27 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from operator import methodcaller
 from typing import Any
 
-from milr_stats._support import require
+from milr_stats._dask import computed, on_each, persisted
 from milr_stats.engine.blocks import Block, add_tuples
-
-
-def on_each(task: Callable[[Any], Any], parts: Sequence[Any]) -> list[Any]:
-    """Return a lazy task(part) for each lazy part."""
-    lazy = require("dask", "dask").delayed(task, name="milr_stats", pure=False, traverse=False)
-    return [lazy(part) for part in parts]
-
-
-def computed(parts: Sequence[Any]) -> list[Any]:
-    return list(require("dask", "dask").compute(*parts))
-
-
-def persisted(parts: Sequence[Any]) -> list[Any]:
-    return list(require("dask", "dask").persist(*parts))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,5 +30,5 @@ class RemoteBlocks:
         parts = self._call("transform", task)
         return RemoteBlocks(persisted(parts) if keep else parts)
 
-    def thinned(self, stride: int) -> RemoteBlocks:
+    def thinned(self, stride: int, divisible: bool = True) -> RemoteBlocks:
         return RemoteBlocks(persisted(self._call("thinned", stride)))

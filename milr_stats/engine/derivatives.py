@@ -10,6 +10,7 @@ import numpy as np
 
 from milr_stats._support import Array
 from milr_stats.engine.blocks import Block
+from milr_stats.engine.parameters import Values
 from milr_stats.engine.products import (
     Matrix,
     bag_sums,
@@ -19,7 +20,7 @@ from milr_stats.engine.products import (
     scale_rows,
     side_by_side,
 )
-from milr_stats.families.outcome import LabelTerms
+from milr_stats.families.family import Family, Terms
 from milr_stats.pooling import Geometric, Rule
 
 
@@ -33,24 +34,33 @@ class Level(IntEnum):
 
 
 class BlockState:
-    """A block at given coefficients, shape (K, n_columns). Flat vectors go class by class."""
+    """A block at given values. Flat vectors are laid out as `Parameters` says.
 
-    def __init__(self, block: Block, rule: Rule, coefficients: Array) -> None:
-        self.layout, self.outcome = block.layout, block.outcome
-        self.design = block.design()
-        self.n_logits, self.n_columns = coefficients.shape
-        self.instance_logits = block.logits(self.design, coefficients)
+    The *predictors* of a bag are its K pooled logits, then the family's extras.
+    """
+
+    def __init__(self, block: Block, rule: Rule, family: Family, values: Values) -> None:
+        self.layout, self.outcome, self.family = block.layout, block.outcome, family
+        self.design, self.extra = block.design(), values.family
+        self.n_logits, self.n_columns = values.coefficients.shape
+        self.n_params = sum(part.size for part in values)
+        end = values.coefficients.size
+        self._coefficients, self._extras = slice(end), slice(end, end + len(self.extra))
+        self._rule_at = self._extras.stop
+        self.instance_logits = block.logits(self.design, values.coefficients, family.unit)
         # Every rule is the identity on a single instance, and this one is the cheapest.
-        rule = Geometric() if self.layout.singletons else rule
-        self.pooled = rule.pool(self.instance_logits, self.layout)
+        alone = self.layout.single_instances
+        rule = Geometric() if alone else rule.at(values.rule)
+        self.pooled = family.pool(rule, self.instance_logits, self.layout)
         self.coupled = self.pooled.slopes.ndim == 3
         # Not cached_property: in Python 3.11 that takes one lock for all threads.
-        self._terms: LabelTerms | None = None
-        self._jacobians: list[Matrix] = [self.design] * self.n_logits * self.layout.singletons
+        self._terms: Terms | None = None
+        plain = alone and bool((self.pooled.slopes == 1).all())
+        self._jacobians: list[Matrix] = [self.design] * self.n_logits * plain
 
     @property
-    def terms(self) -> LabelTerms:
-        self._terms = self._terms or self.outcome.terms(self.pooled.logits)
+    def terms(self) -> Terms:
+        self._terms = self._terms or self.family.terms(self.pooled.logits, self.outcome, self.extra)
         return self._terms
 
     @property
@@ -61,7 +71,7 @@ class BlockState:
 
     def span(self, logit: int) -> slice:
         """Return the coefficients on which a bag logit depends."""
-        return slice(None) if self.coupled else self._own(logit)
+        return self._coefficients if self.coupled else self._own(logit)
 
     def _own(self, logit: int) -> slice:
         return slice(logit * self.n_columns, (logit + 1) * self.n_columns)
@@ -73,57 +83,126 @@ class BlockState:
             return [side_by_side(row) for row in sums]
         return [bag_sums(self.design, self.layout, row) for row in weights]
 
-    def combined(self, multipliers: Array) -> Matrix:
-        """Return the gradient of Σ_c multipliers_c s_c for each bag, shape (n_bags, n_params)."""
-        parts = [scale_rows(*pair) for pair in zip(self.jacobians, multipliers, strict=True)]
-        return sum(parts[1:], parts[0]) if self.coupled else side_by_side(parts)
+    def _in_extras(self, multipliers: Array) -> Array:
+        """Return the part of `combined` that is past the coefficients, transposed."""
+        end, own = self._coefficients.stop, multipliers[self.n_logits :]
+        slopes = np.zeros((self.n_params - end, self.layout.n_bags))
+        slopes[: len(own)] = own
+        if self.pooled.extra is not None:
+            on_logits = multipliers[: self.n_logits] * self.pooled.extra.slope
+            slopes[self._rule_at - end] = on_logits.sum(axis=0)
+        return slopes
 
-    def covariances(self, cov: Array) -> Array:
-        """Return the delta-method covariance of each bag's logits, shape (n_bags, K, K)."""
-        out = np.empty((self.layout.n_bags, self.n_logits, self.n_logits))
-        jacobians = [dense(jacobian) for jacobian in self.jacobians]
-        for c, d in combinations_with_replacement(range(self.n_logits), 2):
-            spread = jacobians[c] @ cov[self.span(c), self.span(d)]
-            out[:, c, d] = out[:, d, c] = np.einsum("ik,ik->i", spread, jacobians[d])
-        return out
+    def combined(self, multipliers: Array) -> Matrix:
+        """Return each bag's gradient of Σ multiplier × predictor, shape (n_bags, n_params).
+
+        Here and below, multipliers that stop after the K logits are zero for the extras.
+        """
+        parts = [scale_rows(*pair) for pair in zip(self.jacobians, multipliers, strict=False)]
+        parts = [sum(parts[1:], parts[0])] if self.coupled else parts
+        if self.n_params > self._coefficients.stop:
+            parts.append(self._in_extras(multipliers).T)
+        return side_by_side(parts)
 
     def gradient(self, multipliers: Array) -> Array:
-        """Return the gradient of Σ_i Σ_c multipliers_ci s_ci without forming the Jacobians."""
-        on_rows, slopes = self.layout.expand(multipliers), self.pooled.slopes
-        pulls = np.einsum("cj,cdj->dj", on_rows, slopes) if self.coupled else on_rows * slopes
-        return column_products(pulls, self.design).ravel()
+        """Return the sum of `combined` over the bags, without forming the Jacobians for it."""
+        total = np.zeros(self.n_params)
+        if self._jacobians and self._jacobians[0] is not self.design:
+            for c, jacobian in enumerate(self._jacobians):
+                total[self.span(c)] += multipliers[c] @ jacobian
+        else:
+            on_rows, slopes = self.layout.expand(multipliers[: self.n_logits]), self.pooled.slopes
+            pulls = np.einsum("cj,cdj->dj", on_rows, slopes) if self.coupled else on_rows * slopes
+            total[self._coefficients] = column_products(pulls, self.design).ravel()
+        if self.n_params > self._coefficients.stop:
+            total[self._coefficients.stop :] = self._in_extras(multipliers).sum(axis=1)
+        return total
+
+    def covariances(self, cov: Array) -> Array:
+        """Return the delta-method covariance of each bag's predictors, (n_bags, K + E, K + E)."""
+        places, ones = np.arange(self.n_params), np.ones((self.layout.n_bags, 1))
+        parts = [(dense(rows), places[self.span(c)]) for c, rows in enumerate(self.jacobians)]
+        if self.pooled.extra is not None:
+            parts = [
+                (np.column_stack([rows, slope]), np.append(span, self._rule_at))
+                for (rows, span), slope in zip(parts, self.pooled.extra.slope, strict=True)
+            ]
+        parts += [(ones, places[[at]]) for at in places[self._extras]]
+        out = np.empty((self.layout.n_bags, len(parts), len(parts)))
+        for c, d in combinations_with_replacement(range(len(parts)), 2):
+            spread = parts[c][0] @ cov[np.ix_(parts[c][1], parts[d][1])]
+            out[:, c, d] = out[:, d, c] = np.einsum("ik,ik->i", spread, parts[d][0])
+        return out
+
+    def loglikes(self) -> Array:
+        return self.terms.loglike
+
+    def unit_weights(self) -> Array:
+        return self.outcome.weights
+
+    def scores(self) -> Matrix:
+        scores, coupling = self.combined(self.terms.residual), self.terms.coupling
+        return scores if coupling is None else dense(scores) + coupling.scores(self._whole())
+
+    def _whole(self) -> Array:
+        """Return the slopes of a single bag logit in all the parameters."""
+        return dense(self.combined(np.ones((1, self.layout.n_bags))))
 
     def totals(self, level: Level) -> tuple[Any, ...]:
         """Return the log-likelihood, score, expected and observed information, or None."""
-        weights = self.outcome.weights
-        value = self.terms.loglike @ weights
+        terms, weights = self.terms, self.outcome.weights
+        value = self.outcome.total(terms.loglike)
         if level == Level.VALUE:
             return value, None, None, None
-        residuals = self.terms.residual * weights
+        residuals = terms.residual * weights
         if level == Level.SCORE:
             return value, self.gradient(residuals), None, None
-        score = np.zeros(self.n_logits * self.n_columns)
-        for c, jacobian in enumerate(self.jacobians):
-            score[self.span(c)] += residuals[c] @ jacobian
-        expected = self._outer_products(self.terms.weight * weights)
+        expected = self._outer_products(terms.weight * weights, with_rule=True)
         if self.n_logits > 1:
-            expected -= cross_product(self.combined(self.terms.weight), weights)
-        observed = expected - self._bend(residuals) if level == Level.OBSERVED else None
-        return value, score, expected, observed
+            expected -= cross_product(self.combined(terms.weight), weights)
+        if terms.coupling is not None:
+            expected -= terms.coupling.information(self._whole())
+        if terms.extra is not None:
+            cross = np.array([self.gradient(row[None] * weights) for row in terms.extra.cross])
+            expected[self._extras] += cross
+            expected[:, self._extras] += cross.T
+            expected[self._extras, self._extras] += terms.extra.information
+        observed = None
+        if level == Level.OBSERVED:
+            observed = expected - self._mean_zero_curvature(residuals[: self.n_logits])
+        return value, self.gradient(residuals), expected, observed
 
-    def _outer_products(self, weights: Array | None) -> Array:
-        total = np.zeros((self.n_logits * self.n_columns,) * 2)
+    def _outer_products(self, weights: Array | None, with_rule: bool = False) -> Array:
+        """Return Σ weight × J Jᵀ over logits and bags. J may include the rule's parameter."""
+        total = np.zeros((self.n_params,) * 2)
         if weights is not None:
             for c, jacobian in enumerate(self.jacobians):
                 total[self.span(c), self.span(c)] += cross_product(jacobian, weights[c])
+            if with_rule and self.pooled.extra is not None:
+                total[self._rule_at] = self.gradient(weights * self.pooled.extra.slope)
+                total[:, self._rule_at] = total[self._rule_at]
         return total
 
-    def _bend(self, residuals: Array) -> Array:
-        """Return the part of the Hessian that has mean zero."""
+    def _mean_zero_curvature(self, residuals: Array) -> Array:
+        """Return Σ residual × the bag logit's Hessian, less the family's excess information."""
         instance, bag, cross = self.pooled.curvature(residuals)
-        if self.terms.excess is not None:
-            bag = (0 if bag is None else bag) - self.terms.excess * self.outcome.weights
+        terms, extra = self.terms, self.pooled.extra
+        excess = None if terms.excess is None else terms.excess * self.outcome.weights
+        if excess is not None and extra is None:
+            # One product serves for both.
+            bag, excess = (0 if bag is None else bag) - excess, None
         total = self._outer_products(bag)
+        if excess is not None:
+            total -= self._outer_products(excess, with_rule=True)
+        if terms.extra is not None:
+            total[self._extras, self._extras] -= terms.extra.excess
+        if extra is not None:
+            mixed = column_products(
+                self.layout.expand(residuals) * extra.cross, self.design
+            ).ravel()
+            total[self._rule_at, self._coefficients] += mixed
+            total[self._coefficients, self._rule_at] += mixed
+            total[self._rule_at, self._rule_at] += (residuals * extra.bend).sum()
         if cross is not None:
             for c, sums in enumerate(self.bag_sums(cross)):
                 half = dense(self.jacobians[c].T @ sums)

@@ -45,7 +45,11 @@ def check_identified(likelihood: Likelihood, names: Sequence[str]) -> None:
             f"These columns are constant{where}: {listing(columns[constant])}. "
             f"Remove them, {_REMEDY}"
         )
-    values, vectors = np.linalg.eigh(_correlation(likelihood.gram))
+    gram = likelihood.gram
+    if not likelihood.family.takes_intercept:
+        means = _column_means(likelihood)
+        gram, where = gram - np.outer(means, means), f"{where} with a constant"
+    values, vectors = np.linalg.eigh(_correlation(gram))
     involved = np.linalg.norm(vectors[:, values < _COLLINEAR], axis=1) > 1e-4
     if involved.any():
         raise ValueError(
@@ -60,14 +64,18 @@ def constant_direction(likelihood: Likelihood) -> Array | None:
     if basis.intercept is not None:
         return np.sign(basis.level) * (np.arange(len(basis.scale)) == basis.intercept)
     # A full set of dummies holds a constant too.
-    means, mass = likelihood.summands.sum(_column_totals)
-    means = means / mass / basis.scale
+    means = _column_means(likelihood)
     direction = np.linalg.lstsq(likelihood.gram, means, rcond=None)[0]
     return direction if abs(1 - direction @ means) < 1e-10 else None
 
 
+def _column_means(likelihood: Likelihood) -> Array:
+    totals, mass = likelihood.summands.sum(_column_totals)
+    return totals / mass / likelihood.basis.scale
+
+
 def _column_totals(block: Block) -> tuple[Array, float]:
-    weights = block.layout.expand(block.outcome.weights)
+    weights = block.row_weights()
     return weights @ block.design(), weights.sum()
 
 
@@ -78,10 +86,12 @@ def undetermined(likelihood: Likelihood, information: Array) -> Array:
     if np.linalg.eigvalsh(information)[0] > _FLAT * len(information):
         return np.zeros(len(information), dtype=bool)
     # Relative to the design's own correlations, which are no sign of trouble in the fit.
-    metric = np.kron(np.eye(likelihood.n_logits), _correlation(likelihood.gram))
+    parameters, correlation = likelihood.parameters, _correlation(likelihood.gram)
+    metric = linalg.block_diag(*[correlation] * parameters.n_logits, np.eye(len(parameters.extras)))
     values, vectors = linalg.eigh(information, metric + _COLLINEAR * np.eye(len(metric)))
     flat = vectors[:, values < _FLAT].T
-    moves = np.abs(likelihood.basis.to_params(flat) * likelihood.scale) if len(flat) else flat
+    sizes = parameters.scale / parameters.size_of_logit
+    moves = np.abs(parameters.to_linear(flat) * sizes) if len(flat) else flat
     largest = np.linalg.norm(flat, axis=1, keepdims=True)
     return (moves > 0.01 * largest).any(axis=0)
 

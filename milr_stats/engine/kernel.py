@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from milr_stats._records import Record
 from milr_stats._support import MOST_CELLS, Array, check_count
 from milr_stats.bags.layout import Layout
 from milr_stats.engine.products import Matrix, dense
@@ -25,7 +26,7 @@ def check_inducing(count: int, n_rows: int) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class InducingPoints:
+class InducingPoints(Record):
     """Some instances, in the units in which distances are measured: (x − centre) × `inverse_sd`."""
 
     centre: Array
@@ -61,7 +62,7 @@ class InducingPoints:
 
 
 @dataclass(frozen=True, eq=False)
-class KernelMap:
+class KernelMap(Record):
     """φ(x) = K_ZZ^(−1/2) k(Z, x) for k = exp(−d² / 2ℓ²), in the eigenvectors of K_ZZ."""
 
     inducing: InducingPoints

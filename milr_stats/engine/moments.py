@@ -8,15 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from milr_stats._records import Record
 from milr_stats._support import Array
 from milr_stats.engine.blocks import Block, Blocks
+from milr_stats.families.family import Family, Response
 
 _CHUNK_ROWS = 2048
 
 
 @dataclass(frozen=True, eq=False)
-class Moments:
-    """A parameter-sized description of the data. All but the first two count bags' frequencies.
+class Moments(Record):
+    """A parameter-sized description of the data. All but the counts follow the bags' weights.
 
     `reach` is the size of a column's influential deviations, √(Σd⁴ / Σd²). It is one for a
     dummy however rare, whereas the standard deviation vanishes. `case_mean` is the mean of the
@@ -32,6 +34,13 @@ class Moments:
     sd: Array
     reach: Array
     case_mean: Array
+    n_instances: int
+    response_mean: float = 0.0
+    response_sd: float = 1.0
+
+    @property
+    def response(self) -> Response:
+        return Response(self.class_totals, self.response_mean, self.response_sd)
 
     @property
     def nobs(self) -> float:
@@ -45,13 +54,14 @@ class Moments:
         return next((int(found[0]) for found in (ones, constant) if len(found)), None)
 
 
-def measure(blocks: Blocks, n_logits: int, pivot: Array | None = None) -> Moments:
+def measure(blocks: Blocks, family: Family) -> Moments:
     """Measure the blocks. Deviations from a typical row keep the digits of a calendar year."""
-    if pivot is None:
-        pivot = np.quantile(blocks.map(_typical_row), 0.5, axis=0, method="lower")
-    n_bags, n_rows, totals, mass, offset, case_mass, powers = blocks.sum(
-        partial(_sums, pivot=pivot, n_classes=n_logits + 1)
+    typical = np.quantile(blocks.map(_typical_row), 0.5, axis=0, method="lower")
+    pivot, middle = typical[:-1], typical[-1]
+    counts, totals, (mass, case_mass), offset, responses, powers = blocks.sum(
+        partial(_sums, pivot=pivot, middle=middle, family=family)
     )
+    lead, square = responses / totals.sum()
     first, case, second, fourth = powers / mass
     mean = pivot + first
     variance = second - first**2
@@ -59,8 +69,8 @@ def measure(blocks: Blocks, n_logits: int, pivot: Array | None = None) -> Moment
     with np.errstate(divide="ignore", invalid="ignore"):
         reach = np.where(constant, np.abs(mean), np.sqrt(fourth / second))
     return Moments(
-        n_bags=n_bags,
-        n_rows=n_rows,
+        n_bags=int(counts[0]),
+        n_rows=int(counts[1]),
         class_totals=totals,
         mean_size=mass / totals.sum(),
         offset_mean=offset / mass,
@@ -68,19 +78,26 @@ def measure(blocks: Blocks, n_logits: int, pivot: Array | None = None) -> Moment
         sd=np.sqrt(np.where(constant, 0, variance)),
         reach=np.where(reach > 0, reach, 1),
         case_mean=case + pivot * case_mass / mass,
+        n_instances=int(counts[2]),
+        response_mean=float(middle + lead),
+        response_sd=float(np.sqrt(max(square - lead**2, 0))),
     )
 
 
 def _typical_row(block: Block) -> Array:
+    """Return a median of some rows, and then a response."""
+    response = block.outcome.labels[block.outcome.weights.argmax()]
     if not isinstance(block.rows, np.ndarray):
-        return np.zeros(block.rows.shape[1])
+        return np.append(np.zeros(block.rows.shape[1]), response)
     some = np.sort(block.rows[:: max(1, block.layout.n_rows // 31)], axis=0)
-    return some[len(some) // 2] - (0 if block.shift is None else block.shift)
+    return np.append(some[len(some) // 2] - (0 if block.shift is None else block.shift), response)
 
 
-def _sums(block: Block, pivot: Array, n_classes: int) -> tuple[Any, ...]:
+def _sums(block: Block, pivot: Array, middle: float, family: Family) -> tuple[Any, ...]:
     layout, outcome, design = block.layout, block.outcome, block.design()
-    weights = layout.expand(np.stack([outcome.weights, outcome.weights * (outcome.labels > 0)]))
+    weights = layout.counted(
+        layout.expand(np.stack([outcome.weights, outcome.weights * (outcome.labels > 0)]))
+    )
     powers = np.zeros((4, design.shape[1]))
     if isinstance(design, np.ndarray):
         for first in range(0, layout.n_rows, _CHUNK_ROWS):
@@ -91,6 +108,8 @@ def _sums(block: Block, pivot: Array, n_classes: int) -> tuple[Any, ...]:
                 power += weights[0, rows] @ np.square(deviations, out=deviations)
     else:
         powers[:] = *(weights @ design), weights[0] @ design.power(2), weights[0] @ design.power(4)
-    totals = np.bincount(outcome.labels, outcome.weights, n_classes)
+    totals = np.bincount(family.class_codes(outcome), outcome.weights, family.n_classes)
     offset = np.zeros(1) if block.offset is None else block.offset @ weights[0]
-    return layout.n_bags, layout.n_rows, totals, weights[0].sum(), offset, weights[1].sum(), powers
+    counts = np.array([layout.n_bags, layout.n_rows, layout.instances.sum()])
+    responses = (outcome.labels - middle) ** np.array([[1], [2]]) @ outcome.weights
+    return counts, totals, weights.sum(axis=1), offset, responses, powers

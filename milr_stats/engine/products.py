@@ -91,7 +91,7 @@ def cross_product(matrix: Matrix, weights: Array) -> Array:
 def side_by_side(matrices: Sequence[Matrix]) -> Matrix:
     if isinstance(matrices[0], np.ndarray):
         return np.hstack(matrices)
-    return sparse.hstack(matrices, format="csr")
+    return sparse.hstack([sparse.csr_array(part) for part in matrices], format="csr")
 
 
 def stacked(matrices: Sequence[Matrix]) -> Matrix:

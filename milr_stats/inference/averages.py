@@ -1,4 +1,4 @@
-"""Class probabilities averaged over bags, for marginal effects and prevalence."""
+"""Means averaged over bags, for marginal effects and prevalence."""
 
 from __future__ import annotations
 
@@ -9,27 +9,20 @@ import numpy as np
 from milr_stats._support import Array
 from milr_stats.engine.derivatives import BlockState
 from milr_stats.engine.likelihood import Likelihood
-from milr_stats.pooling.rule import log_probabilities
 
 
-def mean_probabilities(likelihood: Likelihood, theta: Array) -> Array:
-    """Return a row for each class: its mean label probability, then the gradient in `theta`."""
+def average_means(likelihood: Likelihood, theta: Array) -> Array:
+    """Return a row for each of the family's means: its average, then the gradient in `theta`."""
     totals, gradients, mass = likelihood.sum(theta, _totals)
     return np.column_stack([totals, gradients / likelihood.scale]) / mass
 
 
 def _totals(state: BlockState) -> tuple[Array, Array, float]:
-    outcome, logits = state.outcome, state.pooled.logits
-    truth = np.exp(log_probabilities(logits))
-    weights = outcome.weights
-    if outcome.sensitivity is not None:
-        weights = weights * (outcome.sensitivity + outcome.specificity - 1)
-    own = np.eye(len(truth))[:, 1:, None]
-    gradients = [
-        state.gradient(weights * truth[c] * (own[c] - truth[1:])) for c in range(len(truth))
-    ]
-    totals = np.exp(outcome.log_probabilities(logits)) @ outcome.weights
-    return totals, np.array(gradients), outcome.weights.sum()
+    family, weights = state.family, state.outcome.weights
+    values, slopes = family.linked(state.pooled.logits, state.extra)
+    means, rates = family.unlinked(values, state.outcome)
+    gradients = [state.gradient(row) for row in (weights * rates)[:, None] * slopes]
+    return means @ weights, np.array(gradients), weights.sum()
 
 
 def delta_errors(gradients: Array, cov: Any) -> Array:

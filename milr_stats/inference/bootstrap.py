@@ -14,10 +14,13 @@ from milr_stats.engine.blocks import Block
 from milr_stats.engine.likelihood import Likelihood
 from milr_stats.engine.threads import serial_blas
 from milr_stats.families.outcome import Outcome
-from milr_stats.inference.refit import Fitted
-from milr_stats.solvers.maximum import judged
+from milr_stats.fitting.fit import Fit
+from milr_stats.solvers.maximum import checked_for_runaway
 from milr_stats.solvers.newton import newton
+from milr_stats.solvers.objective import Objective
 from milr_stats.solvers.search import restart
+
+_MOST_COPIES = 10_000_000
 
 #: Draws one replicate's likelihood.
 Resampler = Callable[[np.random.Generator], Likelihood]
@@ -82,24 +85,42 @@ def of_clusters(likelihood: Likelihood, weights: Array, clusters: Array) -> Resa
 
 
 def of_labels(likelihood: Likelihood, outcome: Outcome, theta: Array) -> Resampler:
+    family, extra = likelihood.family, likelihood.parameters.values(theta).family
+    if likelihood.unit.codes is not None:
+        raise NotImplementedError(
+            f"A parametric bootstrap draws each bag alone, but a {likelihood.unit.noun} joins "
+            "several. Resample with kind='bags'."
+        )
     logits = likelihood.bag_logits(theta)
     if (outcome.weights == 1).all():
-        return lambda rng: likelihood.with_outcome(labels=outcome.draw_labels(logits, rng))
-    # Each copy of a weighted bag draws its own label, so the bag stands once for each class.
-    counts, probabilities = _counts(outcome.weights), np.exp(outcome.log_probabilities(logits)).T
-    spread = replace(
-        likelihood, blocks=likelihood.blocks.transform(partial(_per_class, len(logits) + 1))
-    )
-    return lambda rng: spread.with_outcome(
+        return lambda rng: likelihood.with_outcome(**family.draw(logits, outcome, extra, rng))
+    # Each copy of a weighted bag draws its own label.
+    counts = _counts(outcome.weights)
+    if not family.categorical:
+        if counts.sum() > _MOST_COPIES:
+            raise ValueError(f"This bootstrap is limited to {_MOST_COPIES:,} copies of bags.")
+        copies = replace(likelihood, blocks=likelihood.blocks.transform(partial(_repeated, counts)))
+        alone = outcome.take(np.arange(len(counts)).repeat(counts))
+        return of_labels(copies, alone.changed(weights=np.ones(counts.sum())), theta)
+    # It is enough that the bag stands once for each class.
+    probabilities = np.exp(family.log_probabilities(logits, outcome, extra)).T
+    blocks = likelihood.blocks.transform(partial(_per_class, family.n_classes))
+    return lambda rng: replace(likelihood, blocks=blocks).with_outcome(
         weights=rng.multinomial(counts, probabilities).ravel().astype(float)
     )
+
+
+def _repeated(counts: Array, block: Block) -> Block:
+    copies = block.take(np.arange(block.layout.n_bags).repeat(counts[block.bags]))
+    outcome = copies.outcome.changed(weights=np.ones(copies.layout.n_bags))
+    return replace(copies, outcome=outcome, first=int(counts[: block.first].sum()))
 
 
 def _per_class(n_classes: int, block: Block) -> Block:
     bags, labels = np.divmod(np.arange(block.layout.n_bags * n_classes), n_classes)
     copies = block.take(bags)
     return replace(
-        copies, outcome=replace(copies.outcome, labels=labels), first=block.first * n_classes
+        copies, outcome=copies.outcome.changed(labels=labels), first=block.first * n_classes
     )
 
 
@@ -111,7 +132,7 @@ def _counts(weights: Array) -> Array:
 
 @serial_blas()
 def replicate(
-    fitted: Fitted,
+    fit: Fit,
     resampler: Resampler,
     nrep: int,
     n_starts: int,
@@ -120,18 +141,20 @@ def replicate(
     progress: bool | None,
 ) -> Array:
     """Return the replicates' `params`, shape (nrep, n_params), with NaN for a failed refit."""
-    task = partial(_refit, fitted, resampler, n_starts)
+    task = partial(_refit, fit.objective, fit.theta, resampler, n_starts)
     seeds = rng.integers(2**63, size=nrep).tolist()
     thetas = run_tasks(task, seeds, n_jobs=n_jobs, progress=progress, title="Bootstrap")
-    return fitted.objective.likelihood.basis.to_params(np.array(thetas))
+    return fit.parameters.to_params(np.array(thetas))
 
 
-def _refit(fitted: Fitted, resampler: Resampler, n_starts: int, seed: int) -> Array:
+def _refit(whole: Objective, theta: Array, resampler: Resampler, n_starts: int, seed: int) -> Array:
     rng = np.random.default_rng(seed)
-    objective = fitted.objective.on(resampler(rng))
+    objective = whole.on(resampler(rng))
     # The error left is about the square of the last step, far below the Monte Carlo error.
-    found = newton(objective, fitted.theta, tol=1e-13, last_step=5e-4)
-    found = restart(objective, found, n_starts - 1, rng, anchor=fitted.theta)
+    found = newton(objective, theta, tol=1e-13, last_step=5e-4)
+    found = restart(objective, found, n_starts - 1, rng, anchor=theta)
     return (
-        found.theta if judged(objective, found)[0].converged else np.full_like(found.theta, np.nan)
+        found.theta
+        if checked_for_runaway(objective, found)[0].converged
+        else np.full_like(found.theta, np.nan)
     )

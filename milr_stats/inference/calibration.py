@@ -1,4 +1,4 @@
-"""Residuals and a calibration test, from the bags' log label probabilities, shape (J, n_bags)."""
+"""Whether the bags' outcomes are as the fit expects. Log probabilities are (J, n_bags)."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp, ndtri_exp
+from scipy.special import ndtri_exp
 
 from milr_stats._support import Array, check_count
 from milr_stats.inference.hypotheses import ChiSquareTest
@@ -31,30 +31,11 @@ def _observed(log_p: Array, labels: Array) -> Array:
     return np.arange(len(log_p))[:, None] == labels
 
 
-def response_residuals(log_p: Array, labels: Array) -> Array:
-    return np.where(_observed(log_p, labels), -np.expm1(log_p), -np.exp(log_p))
-
-
-def pearson_residuals(log_p: Array, labels: Array) -> Array:
-    log_odds = log_p - np.array(
-        [logsumexp(np.delete(log_p, c, 0), axis=0) for c in range(len(log_p))]
-    )
-    observed = _observed(log_p, labels)
-    return np.where(observed, 1, -1) * np.exp(np.where(observed, -log_odds, log_odds) / 2)
-
-
-def deviance_residuals(log_p: Array, labels: Array) -> Array:
-    """The sign is negative for a baseline bag."""
-    loglikes = log_p[labels, np.arange(len(labels))]
-    return np.where(labels > 0, 1, -1) * np.sqrt(np.maximum(-2 * loglikes, 0))
-
-
-def quantile_residuals(log_p: Array, labels: Array, rng: np.random.Generator) -> Array:
+def quantile_residuals(log_tails: Array, rng: np.random.Generator) -> Array:
     """Standard normal under the model (Dunn and Smyth 1996), taken from the nearer tail."""
-    places, uniform = np.arange(len(log_p))[:, None], rng.random(len(labels))
-    own = _observed(log_p, labels)
-    lower = logsumexp(log_p, axis=0, b=(places < labels) + own * uniform)
-    upper = logsumexp(log_p, axis=0, b=(places > labels) + own * (1 - uniform))
+    (below, at, above), uniform = log_tails, rng.random(log_tails.shape[1])
+    lower = np.logaddexp(below, at + np.log(uniform))
+    upper = np.logaddexp(above, at + np.log1p(-uniform))
     return np.where(lower < upper, 1, -1) * ndtri_exp(np.minimum(lower, upper))
 
 

@@ -9,9 +9,10 @@ from scipy import stats
 
 from milr_stats._support import Array
 from milr_stats.engine.identification import invert_information
-from milr_stats.inference.refit import BEATEN, Fitted, refit, warn_of_local_optimum
+from milr_stats.fitting.fit import Fit
+from milr_stats.inference.refit import BEATEN, refit, warn_of_local_optimum
 from milr_stats.solvers.newton import Estimate, newton
-from milr_stats.solvers.objective import Constraint
+from milr_stats.solvers.objective import Constraint, Objective
 
 
 @dataclass(frozen=True)
@@ -41,21 +42,22 @@ class ChiSquareTest:
 
 
 def likelihood_ratio(
-    fitted: Fitted, restricted_value: float, restricted_theta: Array, df: int
+    fit: Fit, restricted_value: float, restricted_theta: Array, df: int
 ) -> ChiSquareTest:
     """Test against a restricted fit. If that is the better one, the full fit climbs on from it."""
-    full = fitted.value
+    full, profiled = fit.details.value, fit.likelihood.profiled
     if restricted_value > full + BEATEN:
         warn_of_local_optimum(
             restricted_value - full, "The test uses a higher maximum found from there."
         )
-        full = newton(fitted.objective, restricted_theta).value
-    return ChiSquareTest("Likelihood-ratio test", max(2 * (full - restricted_value), 0.0), df)
+        full = newton(fit.objective, restricted_theta).value
+    statistic = float(2 * (profiled(full) - profiled(restricted_value)))
+    return ChiSquareTest("Likelihood-ratio test", max(statistic, 0.0), df)
 
 
-def constraint_ratio(fitted: Fitted, constraint: Constraint) -> ChiSquareTest:
-    restricted = refit(fitted.objective, constraint, [fitted.theta])
-    return likelihood_ratio(fitted, restricted.value, restricted.theta, len(constraint.values))
+def constraint_ratio(fit: Fit, constraint: Constraint) -> ChiSquareTest:
+    restricted = refit(fit.objective, constraint, [fit.theta])
+    return likelihood_ratio(fit, restricted.value, restricted.theta, len(constraint.values))
 
 
 def score_statistic(restricted: Estimate) -> float:
@@ -64,10 +66,8 @@ def score_statistic(restricted: Estimate) -> float:
     return float(np.abs(score @ invert_information(information) @ score))
 
 
-def score_test(fitted: Fitted, constraint: Constraint) -> ChiSquareTest:
-    restricted = refit(fitted.without_firth(), constraint, [fitted.theta])
-    if not fitted.objective.firth and restricted.value > fitted.value + BEATEN:
-        warn_of_local_optimum(
-            restricted.value - fitted.value, "The score test does not depend on it."
-        )
+def score_test(fit: Fit, constraint: Constraint) -> ChiSquareTest:
+    restricted = refit(Objective(fit.likelihood), constraint, [fit.theta])
+    if not fit.details.firth and (excess := restricted.value - fit.details.value) > BEATEN:
+        warn_of_local_optimum(excess, "The score test does not depend on it.")
     return ChiSquareTest("Score test", score_statistic(restricted), len(constraint.values))

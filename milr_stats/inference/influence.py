@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._support import Array
-from milr_stats.engine.derivatives import BlockState
-from milr_stats.engine.likelihood import Likelihood
+from milr_stats.engine.derivatives import BlockState, Level
+from milr_stats.engine.identification import invert_information
 from milr_stats.engine.products import dense
+from milr_stats.fitting.fit import Fit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,7 +22,7 @@ class Influence:
     Attributes
     ----------
     hat_matrix_diag : Series, shape (n_bags,)
-        Leverage. It sums to the number of parameters.
+        Leverage. It sums to the number of parameters, in a Cox model roughly.
     cooks_distance : Series, shape (n_bags,)
     d_params : DataFrame, shape (n_bags, n_params)
         The estimates less those without the bag, by a one-step approximation.
@@ -41,26 +42,43 @@ class Influence:
         )
 
 
-def influence(
-    likelihood: Likelihood, theta: Array, cov: Array, ids: pd.Index, names: list[str]
-) -> Influence:
-    """`cov` is the inverse of the expected information."""
-    scale, basis = likelihood.scale, likelihood.basis
+def influence(fit: Fit) -> Influence:
+    ids = fit.setup.sample("get_influence()").grouping.ids
+    likelihood, parameters, theta = fit.likelihood, fit.parameters, fit.theta
+    if likelihood.unit.codes is not None:
+        raise NotImplementedError(
+            f"get_influence() leaves one bag out at a time, but a {likelihood.unit.noun} joins "
+            "several. See model.score_obs(params) for the pull of each."
+        )
+    cov = invert_information(likelihood.evaluate(theta, Level.EXPECTED).expected)
+    scale = parameters.scale
     table = likelihood.per_bag(theta, partial(_deletions, cov=cov / np.outer(scale, scale)))
     leverage, scores = table[:, 0], table[:, 1:] / scale
     moves = scores @ cov
     cooks = (moves * scores).sum(axis=1) / len(theta)
-    d_params = pd.DataFrame(basis.to_params(moves), ids, names)
-    errors = np.sqrt(np.diag(basis.covariance(cov)))
+    changes = parameters.to_linear(moves) * parameters.rates(theta)
+    d_params = pd.DataFrame(changes, ids, fit.setup.param_names)
+    errors = np.sqrt(np.diag(parameters.covariance(cov, theta)))
     return Influence(pd.Series(leverage, ids), pd.Series(cooks, ids), d_params, d_params / errors)
 
 
 def _deletions(state: BlockState, cov: Array) -> Array:
     """Return each bag's leverage, then its score, inflated for the information that it takes."""
-    weight, identity = state.terms.weight.T, np.eye(state.n_logits)
+    terms, spreads = state.terms, state.covariances(cov)
+    if terms.coupling is not None:
+        # A bag's own share of the information is the spread of its influence on the score.
+        scores = dense(state.scores())
+        leverage = np.einsum("ik,ik->i", scores @ cov, scores)
+        return np.column_stack([leverage, scores])
+    if terms.extra is not None:
+        leverage = terms.weight[0] * spreads[:, 0, 0] + terms.extra.leverage(spreads[0, 1:, 1:])
+        leverage += 2 * np.einsum("ei,ie->i", terms.extra.cross, spreads[:, 0, 1:])
+        inflation = 1 / np.maximum(1 - leverage, 1e-8)
+        return np.column_stack([leverage, dense(state.combined(terms.residual * inflation))])
+    weight, identity = terms.weight.T, np.eye(state.n_logits)
     information = weight[:, :, None] * identity
     if state.n_logits > 1:
         information -= weight[:, :, None] * weight[:, None, :]
-    hat = information @ state.covariances(cov)
-    inflated = (np.linalg.pinv(identity - hat) @ state.terms.residual.T[:, :, None])[:, :, 0]
+    hat = information @ spreads
+    inflated = (np.linalg.pinv(identity - hat) @ terms.residual.T[:, :, None])[:, :, 0]
     return np.column_stack([np.trace(hat, axis1=1, axis2=2), dense(state.combined(inflated.T))])

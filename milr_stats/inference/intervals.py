@@ -11,8 +11,9 @@ from scipy import optimize, stats
 from milr_stats._support import Array, generator
 from milr_stats.engine.identification import invert_information
 from milr_stats.engine.threads import serial_blas
+from milr_stats.fitting.fit import Fit
 from milr_stats.inference.hypotheses import score_statistic
-from milr_stats.inference.refit import BEATEN, Fitted, unit_rows, warn_of_local_optimum
+from milr_stats.inference.refit import BEATEN, unit_rows, warn_of_local_optimum
 from milr_stats.solvers.newton import Estimate, newton
 from milr_stats.solvers.objective import Constraint, Objective
 from milr_stats.solvers.search import find_maximum
@@ -24,21 +25,19 @@ _TOL = 1e-13
 
 
 @serial_blas()
-def inverted_intervals(
-    fitted: Fitted, method: str, alpha: float, positions: Sequence[int]
-) -> Array:
-    """Return the ends for these parameters, shape (len(positions), 2); an open end is infinite."""
-    objective = fitted.without_firth() if method == "score" else fitted.objective
-    centre = newton(objective, fitted.theta)
+def inverted_intervals(fit: Fit, method: str, alpha: float, positions: Sequence[int]) -> Array:
+    """Return these parameters' ends on the linear scale, shape (n, 2); an open end is infinite."""
+    objective = Objective(fit.likelihood) if method == "score" else fit.objective
+    centre = newton(objective, fit.theta)
     critical = float(stats.norm.isf(alpha / 2))
-    rows = objective.likelihood.basis.gradient_in_theta(unit_rows(positions, len(fitted.theta)))
+    rows = fit.parameters.gradient_in_theta(unit_rows(positions, len(fit.theta)))
     ends, highest = [], -np.inf
     for row in rows:
         length = np.linalg.norm(row)
         traces = [_Trace(objective, centre, side * row / length, method) for side in (-1, 1)]
         ends.append([-length * traces[0].end(critical), length * traces[1].end(critical)])
         highest = max(highest, *(trace.highest for trace in traces))
-    if highest > centre.value + BEATEN and objective.firth == fitted.objective.firth:
+    if highest > centre.value + BEATEN and objective.firth == fit.objective.firth:
         warn_of_local_optimum(highest - centre.value, "These intervals surround the lower maximum.")
     return np.array(ends)
 
@@ -85,7 +84,8 @@ class _Trace:
         self.highest = max(self.highest, fit.value)
         if self.method == "score":
             return float(np.sqrt(score_statistic(fit)))
-        return float(np.sqrt(np.clip(2 * (self.centre.value - fit.value), 0, 1e12)))
+        top, here = self.objective.likelihood.profiled(np.array([self.centre.value, fit.value]))
+        return float(np.sqrt(np.clip(2 * (top - here), 0, 1e12)))
 
     def _crossing(self, critical: float) -> float:
         wald = critical * self.se

@@ -1,14 +1,15 @@
-"""A fit that can be repeated under constraints."""
+"""Repeating a fit under constraints."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
-from milr_stats._support import Array, generator, warn
+from milr_stats._support import Array, generator, listing, warn
+from milr_stats.engine.parameters import Parameters
 from milr_stats.solvers.newton import Estimate
 from milr_stats.solvers.objective import Constraint, Objective
 from milr_stats.solvers.search import find_maximum
@@ -17,20 +18,21 @@ from milr_stats.solvers.search import find_maximum
 BEATEN = 1e-5
 
 
-@dataclass(frozen=True, eq=False)
-class Fitted:
-    """An objective with its estimate `theta` and its `value` there."""
-
-    objective: Objective
-    theta: Array
-    value: float
-
-    def constraint(self, matrix: Array, values: Array) -> Constraint:
-        """Express matrix @ params = values in the solvers' coordinates."""
-        return Constraint.of(self.objective.likelihood.basis.gradient_in_theta(matrix), values)
-
-    def without_firth(self) -> Objective:
-        return replace(self.objective, firth=False)
+def constraint_on(parameters: Parameters, matrix: Array, values: Array) -> Constraint:
+    """Express matrix @ params = values in the solvers' coordinates."""
+    matrix, values = np.array(matrix, dtype=float), np.array(values, dtype=float)
+    for at, extra in enumerate(parameters.extras, parameters.n_coefficients):
+        for row in np.flatnonzero(matrix[:, at]) if extra.transform != "identity" else ():
+            with np.errstate(all="ignore"):
+                fixed = parameters.unreported(
+                    np.full(len(parameters), values[row] / matrix[row, at])
+                )
+            if np.count_nonzero(matrix[row]) > 1 or not abs(fixed[at]) <= extra.bound:
+                raise ValueError(
+                    f"A hypothesis can only set {listing([extra.name])} to a value in its range."
+                )
+            matrix[row, at], values[row] = 1, fixed[at]
+    return Constraint.of(parameters.gradient_in_theta(matrix), values)
 
 
 def refit(objective: Objective, constraint: Constraint, starts: Sequence[Array]) -> Estimate:

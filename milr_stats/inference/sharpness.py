@@ -11,8 +11,9 @@ from scipy import optimize, stats
 from milr_stats._support import Array
 from milr_stats.engine.likelihood import Likelihood
 from milr_stats.engine.threads import serial_blas
+from milr_stats.fitting.dispersion import reported_loglike
 from milr_stats.pooling import Aggregate
-from milr_stats.solvers.maximum import judged
+from milr_stats.solvers.maximum import checked_for_runaway
 from milr_stats.solvers.newton import Estimate, newton
 from milr_stats.solvers.objective import Objective
 from milr_stats.solvers.search import find_maximum
@@ -63,17 +64,27 @@ def profile_p(
     def at(p: float) -> Objective:
         return Objective(replace(likelihood, rule=replace(rule, p=float(p))))
 
+    def level(fit: Estimate) -> float:
+        if likelihood.family.dispersion is None:
+            return fit.value
+        return float(likelihood.profiled(fit.value) + constant)
+
     fits: list[Estimate] = []
     for p in grid:
         fits.append(find_maximum(at(p), rng, starts=[fit.theta for fit in fits[-1:]]))
+    # What makes a value with the dispersion maximised out the fit's own log-likelihood.
+    first = replace(likelihood, rule=replace(rule, p=float(grid[0])))
+    constant = reported_loglike(first, fits[0].theta, first.n_params) - first.profiled(
+        fits[0].value
+    )
     # A maximum found late may also be the highest at the values of p before it.
     for k in reversed(range(len(grid) - 1)):
         fits[k] = max(fits[k], newton(at(grid[k]), fits[k + 1].theta), key=lambda fit: fit.value)
-    values = np.array([fit.value for fit in fits])
+    values = np.array([level(fit) for fit in fits])
 
     def height(p: float) -> float:
         right = int(np.clip(np.searchsorted(grid, p), 1, len(grid) - 1))
-        return max(newton(at(p), fit.theta).value for fit in fits[right - 1 : right + 1])
+        return max(level(newton(at(p), fit.theta)) for fit in fits[right - 1 : right + 1])
 
     top = int(values.argmax())
     best_p, llf = float(grid[top]), float(values[top])
@@ -96,6 +107,8 @@ def profile_p(
             if len(beyond)
             else open_end
         )
-    converged = [judged(at(p), fit)[0].converged for p, fit in zip(grid, fits, strict=True)]
+    converged = [
+        checked_for_runaway(at(p), fit)[0].converged for p, fit in zip(grid, fits, strict=True)
+    ]
     table = pd.DataFrame({"llf": values, "converged": converged}, pd.Index(grid, name="p"))
     return ProfileP(table, best_p, llf, (ends[0], ends[1]), alpha)

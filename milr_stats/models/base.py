@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections import ChainMap
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,14 +14,15 @@ from statsmodels.base.model import Model
 
 from milr_stats._frames import is_dask
 from milr_stats.bags.request import Request
-from milr_stats.bags.sample import DataSummary, Sample, Spec
+from milr_stats.bags.sample import Sample, Spec
 from milr_stats.bags.tables import FormulaData, from_arrays, from_formula
-from milr_stats.engine.basis import Basis
-from milr_stats.engine.blocks import Block, LocalBlocks
-from milr_stats.engine.likelihood import Likelihood
-from milr_stats.engine.moments import Moments
-from milr_stats.models.remote import RemoteSample, read_remote
+from milr_stats.families import Binomial, Family, Multinomial
+from milr_stats.fitting.fit import Fit
+from milr_stats.fitting.remote import RemoteSample, read_remote
+from milr_stats.fitting.setup import Setup
+from milr_stats.fitting.trouble import warn_of_trouble
 from milr_stats.pooling import Aggregate, Rule
+from milr_stats.pooling.rule import check_rule
 from milr_stats.saving.files import Storable
 
 DEFAULT_RULE = Aggregate()
@@ -31,6 +33,7 @@ class BagModel(Storable, Model):
 
     #: Whether a fit warns of trouble. Cross-validation reports on its folds in one warning.
     _warns = True
+    _TAKES_INTERCEPT = True
 
     @classmethod
     def from_formula(
@@ -52,8 +55,8 @@ class BagModel(Storable, Model):
             Where names that are not columns are found: that many frames above the caller, or a
             mapping. The default is the caller's own names.
         **kwargs
-            The constructor's keywords. ``bags``, ``offset``, ``freq_weights``, ``sensitivity``
-            and ``specificity`` may name columns.
+            The constructor's keywords. Those that hold data, such as ``bags`` and ``offset``,
+            may name columns.
 
         Returns
         -------
@@ -70,152 +73,95 @@ class BagModel(Storable, Model):
         cls.__init__(model, None, None, **kwargs)
         return model
 
-    def _enter(self, endog: Any, exog: Any, request: Request, pooling: Rule) -> None:
-        """Read the data. A constructor's keywords say which columns its model accepts."""
-        check_rule(pooling, binary=request.response.kind != "multinomial")
+    def _enter(self, endog: Any, exog: Any, request: Request, pooling: Rule, family: Any) -> None:
+        """Read the data. `family` is one, or a function that makes it from the `Spec`."""
+        check_rule(pooling)
+        if isinstance(family, Family):
+            family.under(pooling)
         rows: Sample | RemoteSample
         if (given := vars(self).pop("_formula_data", None)) is not None:
             read = read_remote if is_dask(given.data) else from_formula
-            spec, data_summary, rows = read(given, request)
+            spec, data_summary, rows = read(
+                given._replace(intercept=self._TAKES_INTERCEPT), request
+            )
         elif is_dask(exog):
             raise TypeError("Dask data enter through from_formula.")
         else:
             spec, data_summary, rows = from_arrays(endog, exog, request)
-        if spec.design is not None and spec.design.clusters:
-            raise NotImplementedError(
-                f"{type(self).__name__} does not take random intercepts. For errors that allow "
-                "for clusters, fit with cov_type='cluster'."
-            )
-        check_rule(pooling, spec.classes.binary)
-        if "sensitivity" in spec.sources and not spec.classes.binary:
+        family = family if isinstance(family, Family) else family(spec)
+        if "sensitivity" in spec.sources and not isinstance(family, Binomial):
             raise ValueError("sensitivity and specificity apply to binary models only.")
-        if any(source.estimated for source in spec.sources.values()):
-            raise ValueError("An assay can be estimated only where people are tested again.")
-        self._hold(spec, data_summary, pooling, rows)
+        self._set_parts(Setup.of(spec, data_summary, pooling, family, rows))
 
-    def _hold(
-        self,
-        spec: Spec,
-        data_summary: DataSummary,
-        rule: Rule,
-        rows: Sample | RemoteSample | None,
-        basis: Basis | None = None,
-        moments: Moments | None = None,
-        fingerprint: tuple[int, ...] | None = None,
-    ) -> None:
-        """Set the model up. The last three come with a saved model, and are else computed."""
+    def _set_parts(self, setup: Setup) -> None:
         super().__init__(np.zeros(1), None)
         # statsmodels has set these for a model that counts rows; the properties below take over.
         for name in ("endog", "exog", "k_constant"):
             delattr(self, name)
-        self.data.ynames, self.data.xnames = spec.response, list(spec.names)
-        self.data.param_names = spec.param_names
-        self._spec, self._data_summary, self._rule, self._rows = spec, data_summary, rule, rows
-        self._saved_fingerprint = fingerprint
-        if basis is None or moments is None:
-            dense = not isinstance(rows, Sample) or isinstance(rows.exog, np.ndarray)
-            self._likelihood = Likelihood.of(self._blocks(), rule, spec.n_logits, centre=dense)
-            basis, moments = self._likelihood.basis, self._likelihood.moments
-        self._basis, self._moments = basis, moments
+        self.data.ynames, self.data.xnames = setup.spec.response, list(setup.spec.names)
+        self.data.param_names = setup.param_names
+        self._setup = setup
 
     def _parts(self, with_rows: bool = True) -> dict[str, Any]:
-        keep = with_rows and isinstance(self._rows, Sample)
-        return {
-            "spec": self._spec,
-            "data_summary": self._data_summary,
-            "rule": self._rule,
-            "rows": self._rows if keep else None,
-            "basis": self._basis,
-            "moments": self._moments,
-            "fingerprint": None if keep else self._fingerprint,
-        }
+        return {"setup": self._setup.stored(with_rows)}
 
-    def _blocks(self) -> Any:
-        if isinstance(self._rows, RemoteSample):
-            return self._rows.blocks
-        return LocalBlocks.split(Block.of(self._sample("This")), self._spec.n_logits)
-
-    @cached_property
-    def _likelihood(self) -> Likelihood:
-        return Likelihood.in_basis(self._blocks(), self._rule, self._basis, self._moments)
-
-    def _sample(self, task: str) -> Sample:
-        """Return the rows, or say why `task` cannot have them."""
-        if isinstance(self._rows, RemoteSample):
-            raise NotImplementedError(
-                f"{task} is not available on Dask data, since it needs the bags in one place. "
-                "Fit a pandas DataFrame instead."
-            )
-        if self._rows is None:
-            raise ValueError(
-                f"{task} needs the training data, which were removed or not saved. Refit, or "
-                "save an in-memory fit without remove_data."
-            )
-        return self._rows
-
-    @cached_property
-    def _fingerprint(self) -> tuple[int, ...]:
-        if self._rows is None:
-            return self._saved_fingerprint or ()
-        return self._rows.fingerprint(self._spec)
+    def _results(self, kind: Callable[..., Any], fit: Fit) -> Any:
+        if self._warns:
+            warn_of_trouble(fit.ending)
+        return kind(self, fit)
 
     @property
     def pooling(self) -> Rule:
-        """The rule that turns instance logits into bag logits."""
-        return self._rule
+        """The rule that turns the instances' predictors into the bag's."""
+        return self._setup.rule
 
     @property
     def formula(self) -> str | None:
         """The formula, or None for a model made from arrays."""
-        return None if self._spec.design is None else self._spec.design.formula
+        design = self._setup.spec.design
+        return None if design is None else design.formula
 
     @property
-    def classes(self) -> list[Any]:
-        """The labels. In a binary model the positive one is last."""
-        return list(self._spec.classes.labels)
+    def classes(self) -> list[Any] | None:
+        """The labels, or None for a numeric response. Of two, the positive one is last."""
+        classes = self._setup.spec.classes
+        return None if classes is None else list(classes.labels)
 
     @property
     def baseline(self) -> Any:
-        """The label that has no coefficients."""
-        return self._spec.classes.baseline
+        """The label that has no coefficients, or None for a numeric response."""
+        return getattr(self._setup.spec.classes, "baseline", None)
 
     @property
     def nobs(self) -> float:
         """The number of bags, counting frequency weights."""
-        nobs = self._moments.nobs
-        return int(nobs) if nobs.is_integer() else nobs
+        return self._setup.nobs
 
     @property
     def bag_ids(self) -> pd.Index:
         """The bags in order of first appearance, shape (n_bags,)."""
-        return self._sample("bag_ids").grouping.ids
+        return self._setup.sample("bag_ids").grouping.ids
 
     @cached_property
     def endog(self) -> Any:
-        """Each bag's position in `classes`, shape (n_bags,); None without rows in memory."""
-        if not isinstance(self._rows, Sample):
+        """Each bag's number, or position in `classes`, shape (n_bags,); None without rows."""
+        rows, classes = self._setup.rows, self._setup.spec.classes
+        if not isinstance(rows, Sample):
             return None
-        return np.argsort(self._spec.classes.shown)[self._rows.labels]
+        return rows.labels.copy() if classes is None else np.argsort(classes.shown)[rows.labels]
 
     @cached_property
     def exog(self) -> Any:
         """The design, shape (n_instances, n_columns); None without rows in memory."""
-        rows = self._rows
+        rows = self._setup.rows
         return rows.grouping.ungrouped(rows.exog) if isinstance(rows, Sample) else None
 
     @cached_property
     def k_constant(self) -> int:
-        """Whether the design holds a constant."""
-        return int(self._basis.intercept is not None)
+        """Whether the design holds a constant, as a column or as a full set of dummies."""
+        return self._setup.k_constant
 
 
-def check_rule(rule: Any, binary: bool) -> None:
-    if not isinstance(rule, Rule):
-        raise TypeError(
-            f"pooling must be a rule, such as Aggregate(p=5) or NoisyOr(), not {rule!r}."
-        )
-    if rule.binary_only and not binary:
-        raise ValueError(
-            f"{rule!r} is for binary models only: {rule.binary_only}. Use Aggregate, Mean or "
-            "Geometric."
-        )
+def family_of_classes(spec: Spec) -> Family:
+    """Return the logit family of two classes, or of several."""
+    return Multinomial(spec.n_logits + 1) if spec.multinomial else Binomial()

@@ -35,7 +35,7 @@ class _StackedIntervals(pd.DataFrame):
 
 
 class CoefficientResults(BagResults, GenericLikelihoodModelResults):
-    """Base of the results of `MILogit` and `MIMNLogit`.
+    """Base of the results of the regression models.
 
     Attributes
     ----------
@@ -43,14 +43,23 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
         By term; for `MIMNLogit`, terms by non-baseline classes.
     """
 
-    scale = 1.0
     _use_t = False
+
+    @property
+    def scale(self) -> float:
+        """The dispersion, where the family has one to estimate; else one."""
+        return self._fit.predictor.family.dispersion or 1.0
 
     def _labelled(self, flat: Array) -> Any:
         spec = self._spec
-        if spec.classes.binary:
-            return pd.Series(flat, spec.names)
+        if spec.classes is None or not self._is_tabled:
+            return pd.Series(flat, self._fit.setup.param_names)
         return pd.DataFrame(flat.reshape(spec.n_logits, -1).T, spec.names, spec.classes.coded[1:])
+
+    @property
+    def _is_tabled(self) -> bool:
+        """Whether `params` is a table of terms by classes, which has no place for an extra."""
+        return self._spec.multinomial and not self._fit.parameters.extras
 
     @property
     def endog(self) -> Any:
@@ -62,13 +71,13 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
 
     @property
     def df_model(self) -> float:
-        """The number of parameters other than intercepts."""
-        return self.df_modelwc - self._spec.n_logits * self.k_constant
+        """The number of parameters that the model without covariates lacks."""
+        return self.df_modelwc - self._fit.setup.n_null_params
 
     @property
     def df_modelwc(self) -> float:
         """The number of parameters."""
-        return len(self._predictor.theta)
+        return len(self._fit.theta)
 
     @property
     def df_resid(self) -> float:
@@ -78,7 +87,7 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
     @property
     def df_resid_inference(self) -> float:
         """The degrees of freedom of t and F: clusters less one, or else `df_resid`."""
-        n_clusters = getattr(self._details, "n_clusters", None)
+        n_clusters = getattr(self._fit.details, "n_clusters", None)
         return self.df_resid if n_clusters is None else n_clusters - 1
 
     @property
@@ -93,16 +102,18 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
 
     @cached_property
     def normalized_cov_params(self) -> Array | None:
-        cov = self._predictor.cov
-        return None if cov is None else self._predictor.basis.covariance(cov)
+        """The covariance of `params` over `scale`."""
+        fit = self._fit
+        cov = fit.predictor.cov
+        return None if cov is None else fit.parameters.covariance(cov, fit.theta) / self.scale
 
     def _flat(self, task: str | None = None) -> LikelihoodModelResults:
         """Return statsmodels' own results on flat parameters. A `task` needs their covariance."""
-        if task is not None and self._predictor.cov is None:
+        if task is not None and self._fit.predictor.cov is None:
             self._refuse(task)
         params = np.asarray(self.params).ravel(order="F")
         flat = LikelihoodModelResults(
-            self.model, params, self.normalized_cov_params, use_t=self.use_t
+            self.model, params, self.normalized_cov_params, self.scale, use_t=self.use_t
         )
         flat.df_resid = self.df_resid_inference if self.use_t or task else np.nan
         return flat
@@ -113,34 +124,53 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
             "the usual errors and p-values would be wrong. Use fit(), or stability_selection()."
         )
 
+    def _wald(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the Wald table. An extra's test and interval are formed where it is unbounded."""
+        fit, flat = self._fit, self._flat()
+        parameters = fit.parameters
+        if not parameters.extras or fit.predictor.cov is None:
+            return _wald_table(flat, alpha)
+        reported = {"coef": flat.params, "std_err": np.sqrt(np.diag(flat.cov_params()))}
+        flat.params = parameters.to_linear(fit.theta)
+        flat.normalized_cov_params = parameters.linear_covariance(fit.predictor.cov) / self.scale
+        table = _wald_table(flat, alpha).assign(**reported)
+        table.iloc[:, -2:] = parameters.reported_ends(table.iloc[:, -2:].to_numpy())
+        table.loc[~parameters.can_be_zero, ["z", "pvalue"]] = np.nan
+        table.loc[fit.at_bound, "std_err":] = np.nan
+        return table
+
     @property
     def bse(self) -> Any:
-        return self._labelled(self._flat().bse)
+        return self._labelled(self._wald()["std_err"].to_numpy())
 
     @property
     def tvalues(self) -> Any:
-        return self._labelled(self._flat().tvalues)
+        return self._labelled(self._wald()["z"].to_numpy())
 
     @property
     def pvalues(self) -> Any:
-        return self._labelled(self._flat().pvalues)
+        return self._labelled(self._wald()["pvalue"].to_numpy())
 
     def cov_params(self, *args: Any, **kwargs: Any) -> Any:
         """Return the covariance, shape (n_params, n_params). The arguments are statsmodels'."""
-        cov, names = self._flat("cov_params()").cov_params(*args, **kwargs), self._spec.param_names
+        cov, names = (
+            self._flat("cov_params()").cov_params(*args, **kwargs),
+            self._fit.setup.param_names,
+        )
         return cov if args or kwargs else pd.DataFrame(cov, names, names)
 
     def _intervals(self, ends: Array, names: Any) -> pd.DataFrame:
-        return (pd.DataFrame if self._spec.classes.binary else _StackedIntervals)(ends, names)
+        return (_StackedIntervals if self._is_tabled else pd.DataFrame)(ends, names)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return Wald intervals of level 1 − `alpha`, shape (n_params, 2); NaN if penalised."""
-        check_level(alpha)
-        return self._intervals(self._flat().conf_int(alpha), self._spec.param_names)
+        return self._intervals(
+            self._wald(alpha).iloc[:, -2:].to_numpy(), self._fit.setup.param_names
+        )
 
     def _constraints(self, hypotheses: Any) -> tuple[Array, Array]:
         """Return R and q of R params = q."""
-        return linear_hypotheses(hypotheses, self._spec.param_names)
+        return linear_hypotheses(hypotheses, self._fit.setup.param_names)
 
     def t_test(self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None) -> Any:
         """Test each linear hypothesis, as in ``"x1 = x2"``, on its own; see statsmodels."""
@@ -164,7 +194,7 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
         spec = self._spec
         starts = len(spec.names) * np.arange(spec.n_logits)
         return {
-            name: unit_rows(np.add.outer(starts, columns).ravel(), len(self._predictor.theta))
+            name: unit_rows(np.add.outer(starts, columns).ravel(), len(self._fit.theta))
             for name, columns in spec.term_columns.items()
         }
 
@@ -206,7 +236,7 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
         differences = np.kron(np.eye(spec.n_logits), coding[second] - coding[first])
         contrasts = differences @ self._term_rows()[term_name]
         labels = [f"{levels[b]}-{levels[a]}" for a, b in zip(first, second, strict=True)]
-        if not spec.classes.binary:
+        if spec.classes and spec.multinomial:
             labels = [f"{pair}[{label}]" for label in spec.classes.others for pair in labels]
         table = t_test_multi(self, contrasts, method, alpha, contrast_names=labels)
         return MultiCompResult(table, contrasts, term_name, labels, coding)
@@ -226,10 +256,11 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
             ``ci_lower`` and ``ci_upper``; the last five are NaN after a penalised fit. With
             `use_t`, ``z`` is the t statistic.
         """
-        spec, table = self._spec, _wald_table(self._flat(), alpha)
-        if not spec.classes.binary:
-            table.insert(0, "class", spec.classes.coded[1:].repeat(len(spec.names)))
-        table.insert(0, "term", spec.names * spec.n_logits)
+        spec, table = self._spec, self._wald(alpha)
+        if spec.classes and spec.multinomial:
+            table.insert(0, "class", pd.Series(spec.classes.coded[1:].repeat(len(spec.names))))
+        extras = [extra.name for extra in self._fit.parameters.extras]
+        table.insert(0, "term", spec.names * spec.n_logits + extras)
         return table
 
     def odds_ratios(self, alpha: float = 0.05, **options: Any) -> pd.DataFrame:
@@ -246,12 +277,19 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
         DataFrame
             The columns are ``odds_ratio``, ``ci_lower`` and ``ci_upper``.
         """
+        if (family := self._fit.setup.family).ratio != "odds_ratio":
+            family.refuse("odds_ratios()", "its coefficients are not log odds")
+        return self._ratios(alpha, options)
+
+    def _ratios(self, alpha: float, options: dict[str, Any]) -> pd.DataFrame:
+        """Return exp(coefficient) under the family's name for it, with intervals."""
         table = pd.DataFrame(self.conf_int(alpha, **options)).set_axis(
             ["ci_lower", "ci_upper"], axis=1
         )
-        table.insert(0, "odds_ratio", pd.Series(self._flat().params, self._spec.param_names))
+        setup = self._fit.setup
+        table.insert(0, setup.family.ratio, pd.Series(self._flat().params, setup.param_names))
         with np.errstate(over="ignore"):
-            return np.exp(table)
+            return np.exp(table[table.index.isin(setup.spec.param_names)])
 
     def contrast(self, a: Any, b: Any, alpha: float = 0.05) -> pd.DataFrame:
         """Return the coefficients of an instance's log(P_a / P_b), a row for each term.
@@ -268,13 +306,16 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
             The numeric columns of `tidy`.
         """
         spec, flat = self._spec, self._flat()
+        if spec.classes is None or not self._fit.setup.family.has_logits:
+            self._fit.setup.family.refuse("contrast()", "it has no logit for each class")
         signs = np.eye(spec.n_logits + 1)[[spec.classes.code(a, "a"), spec.classes.code(b, "b")]]
         signs = (signs[0] - signs[1])[1:]
         if not signs.any():
             raise ValueError(f"Both classes are {a!r}; give two different ones.")
-        flat.params = signs @ flat.params.reshape(spec.n_logits, -1)
+        end = self._fit.parameters.n_coefficients
+        flat.params = signs @ flat.params[:end].reshape(spec.n_logits, -1)
         if flat.normalized_cov_params is not None:
-            matrix = np.kron(signs, np.eye(len(spec.names)))
+            matrix = np.kron(signs, np.eye(len(spec.names))) @ np.eye(end, len(self._fit.theta))
             flat.normalized_cov_params = flat.cov_params(matrix)
         return _wald_table(flat, alpha).set_axis(spec.names)
 

@@ -14,10 +14,11 @@ from milr_stats.engine.blocks import Block
 from milr_stats.engine.derivatives import Level
 from milr_stats.engine.identification import check_dense_size, invert_information
 from milr_stats.engine.kernel import InducingPoints, KernelMap, check_inducing
-from milr_stats.inference.records import Smoothing
-from milr_stats.models.base import DEFAULT_RULE, BagModel
+from milr_stats.fitting.fit import Fit
+from milr_stats.fitting.records import Smoothing
+from milr_stats.fitting.trouble import ending
+from milr_stats.models.base import DEFAULT_RULE, BagModel, family_of_classes
 from milr_stats.models.results import BagResults
-from milr_stats.models.trouble import ending
 from milr_stats.pooling import Rule
 from milr_stats.pooling.rule import is_finite_number
 from milr_stats.prediction.predictor import Predictor
@@ -43,15 +44,15 @@ class GaussianProcessResults(BagResults, stored_as="GaussianProcessResults"):
 
     @property
     def length_scale(self) -> float:
-        return self._predictor.kernel.length_scale  # type: ignore[union-attr]
+        return self._fit.predictor.kernel.length_scale  # type: ignore[union-attr]
 
     @property
     def alpha(self) -> float:
-        return self._details.alpha
+        return self._fit.details.alpha
 
     @property
     def tuning(self) -> pd.DataFrame | None:
-        return self._details.table
+        return self._fit.details.table
 
     def _parts(self, with_rows: bool = True) -> dict[str, Any]:
         if not with_rows:
@@ -75,7 +76,7 @@ class MIGaussianProcess(BagModel, stored_as="MIGaussianProcess"):
 
     Parameters
     ----------
-    endog, exog, bags, pooling, offset, freq_weights, sensitivity, specificity, missing
+    endog, exog, bags, pooling, offset, counts, freq_weights, sensitivity, specificity, missing
         As in `MILogit`. `exog` needs no constant.
     positive : optional
         For two classes, as in `MILogit`.
@@ -93,6 +94,7 @@ class MIGaussianProcess(BagModel, stored_as="MIGaussianProcess"):
         positive: Any = None,
         baseline: Any = None,
         offset: Any = None,
+        counts: Any = None,
         freq_weights: Any = None,
         sensitivity: Any = None,
         specificity: Any = None,
@@ -104,11 +106,12 @@ class MIGaussianProcess(BagModel, stored_as="MIGaussianProcess"):
             bags,
             missing,
             offset=offset,
+            counts=counts,
             freq_weights=freq_weights,
             sensitivity=sensitivity,
             specificity=specificity,
         )
-        self._enter(endog, exog, request, pooling)
+        self._enter(endog, exog, request, pooling, family_of_classes)
 
     def fit(
         self,
@@ -136,34 +139,41 @@ class MIGaussianProcess(BagModel, stored_as="MIGaussianProcess"):
         GaussianProcessResults
         """
         scale, penalty = _setting("length_scale", length_scale), _setting("alpha", alpha)
-        whole, moments = Block.of(self._sample("A Gaussian process")), self._moments
+        setup = self._setup
+        whole, moments = Block.of(setup.sample("A Gaussian process")), setup.moments
+        if setup.parameters.extras:
+            raise ValueError(
+                f"A Gaussian process cannot estimate {setup.parameters.extras[0].name!r}. Give it "
+                "as a number, or leave it out."
+            )
         check_inducing(n_inducing, moments.n_rows)
         width = min(n_inducing, moments.n_rows) + 1
-        check_dense_size(width * self._spec.n_logits, "Lower n_inducing.")
+        check_dense_size(width * setup.spec.n_logits, "Lower n_inducing.")
         if not moments.sd.any():
             raise ValueError("A Gaussian process needs at least one column that varies.")
-        draws, rule, n_logits = generator(rng), self._rule, self._spec.n_logits
+        draws, rule, family = generator(rng), setup.rule, setup.family
         live = whole.take(np.flatnonzero(whole.outcome.weights > 0))
         inducing = InducingPoints.choose(
             live.rows, live.layout, moments.mean, moments.sd, n_inducing, draws
         )
         table = None
         if scale is None or penalty is None:
-            table = tune_kernel(live, rule, n_logits, inducing, scale, penalty, draws)
+            table = tune_kernel(live, rule, family, inducing, scale, penalty, draws)
             scale = float(table["cv_loss"].idxmin())
             penalty = float(table.loc[scale, "alpha"])
         kernel = KernelMap.of(inducing, scale)
-        problem = kernel_problem(live, rule, n_logits, kernel)
+        problem = kernel_problem(live, rule, family, kernel)
         found = problem.fit(penalty, draws)
         point = problem.likelihood.evaluate(found.theta, Level.EXPECTED)
         cov = invert_information(point.expected + np.diag(problem.net.at(penalty).l2))
-        basis, variance = problem.likelihood.basis, 1 / (penalty * moments.nobs)
-        return GaussianProcessResults(
-            self,
-            Predictor(self._spec, rule, basis, found.theta, cov, kernel, variance),
-            ending(self, "newton", found, point.value),
+        parameters, variance = problem.likelihood.parameters, 1 / (penalty * moments.nobs)
+        fit = Fit(
+            setup,
+            Predictor(setup.spec, rule, family, parameters, found.theta, cov, kernel, variance),
+            ending(setup, "newton", found, point.value),
             Smoothing(penalty, float((cov * point.expected).sum()), table),
         )
+        return self._results(GaussianProcessResults, fit)
 
 
 def _setting(name: str, value: Any) -> float | None:

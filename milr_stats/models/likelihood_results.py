@@ -25,19 +25,21 @@ from milr_stats._support import (
 from milr_stats.engine.blocks import Block
 from milr_stats.engine.derivatives import Level
 from milr_stats.engine.identification import constant_direction, invert_information
+from milr_stats.fitting.covariance import clusters_of, score_products
+from milr_stats.fitting.fit import fit_of
 from milr_stats.inference import bootstrap, hypotheses
-from milr_stats.inference.averages import delta_errors, mean_probabilities
-from milr_stats.inference.covariance import score_products
+from milr_stats.inference.averages import average_means, delta_errors
 from milr_stats.inference.hypotheses import ChiSquareTest
 from milr_stats.inference.influence import Influence, influence
 from milr_stats.inference.intervals import inverted_intervals
-from milr_stats.inference.refit import Fitted
+from milr_stats.inference.nesting import nested_test
+from milr_stats.inference.null_model import null_fit
+from milr_stats.inference.refit import constraint_on
 from milr_stats.models.coefficients import CoefficientResults
-from milr_stats.models.comparison import nested_test
-from milr_stats.models.margins import MarginalEffects, marginal_effects
 from milr_stats.report import summary
+from milr_stats.report.effects import MarginalEffects, effects_of
 from milr_stats.report.tables import Summary, Summary2
-from milr_stats.solvers.objective import Constraint, Objective
+from milr_stats.solvers.objective import Constraint
 
 
 class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
@@ -55,26 +57,21 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
     _LAZY: ClassVar[tuple[str, ...]] = ("llnull", "llr")
 
     def _parts(self, with_rows: bool = True) -> dict[str, Any]:
-        details = self._details if with_rows else replace(self._details, clusters=None)
+        details = self._fit.details if with_rows else replace(self._fit.details, clusters=None)
         return super()._parts(with_rows) | {"details": details}
 
     @property
     def cov_type(self) -> str:
-        return self._details.cov_type
+        return self._fit.details.cov_type
 
     @property
     def use_t(self) -> bool:
         """Whether Wald tests and intervals of the coefficients use t and F, not z and χ²."""
-        return self._details.use_t
+        return self._fit.details.use_t
 
     @use_t.setter
     def use_t(self, value: bool) -> None:
-        self._details = replace(self._details, use_t=bool(value))
-
-    @property
-    def _maximum(self) -> Fitted:
-        objective = Objective(self.model._likelihood, firth=self._details.firth)
-        return Fitted(objective, self._predictor.theta, self._details.value)
+        self._fit = replace(self._fit, details=replace(self._fit.details, use_t=bool(value)))
 
     def _warn_if_robust(self, what: str) -> None:
         if self.cov_type != "nonrobust":
@@ -87,14 +84,19 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
     @cached_property
     def llr(self) -> float:
         """The likelihood-ratio statistic against the null model; NaN without a constant."""
-        if not self.k_constant:
+        fit = self._fit
+        if not fit.setup.has_null_model:
             return np.nan
-        if not self._details.firth or self.df_model == 0:
+        if self.df_model and fit.setup.family.dispersion is not None:
+            null, found = null_fit(fit.setup.likelihood)
+            gain = fit.likelihood.profiled(fit.details.value) - null.profiled(found.value)
+            return max(2 * float(gain), 0.0)
+        if not self._fit.details.firth or self.df_model == 0:
             return max(2 * (self.llf - self.llnull), 0.0) if self.df_model else 0.0
-        constant = np.array([constant_direction(self.model._likelihood)])
+        constant = np.array([constant_direction(self._fit.likelihood)])
         slopes = Constraint.of(constant, np.zeros(1)).free.T
         null = Constraint.of(slopes, np.zeros(len(slopes)))
-        return hypotheses.constraint_ratio(self._maximum, null).statistic
+        return hypotheses.constraint_ratio(fit, null).statistic
 
     @property
     def llr_pvalue(self) -> float:
@@ -127,7 +129,7 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
         check_choice("method", method, ("wald", "profile", "score", "bootstrap"))
         if options and method != "bootstrap":
             raise TypeError(f"conf_int(method={method!r}) does not take {listing(options)}.")
-        names = pd.Index(self._spec.param_names)
+        names = pd.Index(self._fit.setup.param_names)
         wanted = names if cols is None else pd.Index([cols] if isinstance(cols, str) else cols)
         positions = names.get_indexer(wanted)
         if (positions < 0).any():
@@ -135,12 +137,14 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
                 f"cols has {listing(wanted[positions < 0])}; use {listing(names, 20)}."
             )
         if method == "wald":
-            ends = self._flat().conf_int(alpha)[positions]
+            ends = self._wald(alpha).iloc[positions, -2:].to_numpy()
         elif method == "bootstrap":
             ends = self.bootstrap(**options).conf_int(alpha).to_numpy()[positions]
         else:
             self._warn_if_robust(f"A {method} interval")
-            ends = inverted_intervals(self._maximum, method, alpha, positions)
+            ends = np.zeros((len(names), 2))
+            ends[positions] = inverted_intervals(self._fit, method, alpha, positions)
+            ends = self._fit.parameters.reported_ends(ends)[positions]
             if (unbounded := np.isinf(ends).any(axis=1)).any():
                 warn(
                     f"The {method} interval of {listing(wanted[unbounded])} is unbounded: the data "
@@ -165,10 +169,14 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
         """
         self._warn_if_robust("A likelihood-ratio test")
         if hasattr(restricted, "params"):
-            return nested_test(self, restricted)
-        maximum = self._maximum
-        constraint = maximum.constraint(*self._constraints(restricted))
-        return hypotheses.constraint_ratio(maximum, constraint)
+            if not isinstance(restricted, LikelihoodResults):
+                raise ValueError(
+                    "lr_test() needs another fit() of the same kind of model. A reference or "
+                    "penalised fit is not nested in this one; use compare()."
+                )
+            return nested_test(self._fit, fit_of(restricted))
+        constraint = constraint_on(self._fit.parameters, *self._constraints(restricted))
+        return hypotheses.constraint_ratio(self._fit, constraint)
 
     def score_test(self, r_matrix: Any) -> ChiSquareTest:
         """Test linear hypotheses by the score at the restricted fit, with expected information.
@@ -183,8 +191,8 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
         ChiSquareTest
         """
         self._warn_if_robust("A score test")
-        maximum = self._maximum
-        return hypotheses.score_test(maximum, maximum.constraint(*self._constraints(r_matrix)))
+        constraint = constraint_on(self._fit.parameters, *self._constraints(r_matrix))
+        return hypotheses.score_test(self._fit, constraint)
 
     def anova(self) -> pd.DataFrame:
         """Test, by the likelihood ratio, dropping each term's columns while the others stay.
@@ -195,11 +203,11 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
             ``statistic``, ``df`` and ``pvalue`` for each term but the intercept.
         """
         self._warn_if_robust("A likelihood-ratio test")
-        maximum, rows = self._maximum, {}
+        fit, rows = self._fit, {}
         for name, matrix in self._term_rows().items():
-            if list(self._spec.term_columns[name]) != [self._predictor.basis.intercept]:
-                constraint = maximum.constraint(matrix, np.zeros(len(matrix)))
-                test = hypotheses.constraint_ratio(maximum, constraint)
+            if list(self._spec.term_columns[name]) != [fit.parameters.basis.intercept]:
+                constraint = constraint_on(fit.parameters, matrix, np.zeros(len(matrix)))
+                test = hypotheses.constraint_ratio(fit, constraint)
                 rows[name] = test.statistic, test.df, test.pvalue
         return pd.DataFrame(rows.values(), list(rows), ["statistic", "df", "pvalue"])
 
@@ -240,24 +248,28 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
         """
         check_count("nrep", nrep, least=2)
         check_count("n_starts", n_starts)
-        sample, likelihood = self.model._sample("The bootstrap"), self.model._likelihood
-        clusters = self._details.clusters if groups is None else sample.bag_codes(groups, "groups")
+        sample, likelihood = self._fit.setup.sample("The bootstrap"), self._fit.likelihood
+        clusters = (
+            self._fit.details.clusters if groups is None else clusters_of(self._fit.setup, groups)
+        )
         kind = kind or ("bags" if clusters is None else "clusters")
         check_choice("kind", kind, ("bags", "clusters", "parametric"))
         if (kind == "clusters" and clusters is None) or (kind != "clusters" and groups is not None):
             raise ValueError("kind='clusters' and groups= go together; give both or neither.")
         if kind == "clusters":
             resampler = bootstrap.of_clusters(likelihood, sample.weights, clusters)
+        elif kind == "bags" and likelihood.unit.codes is not None:
+            resampler = bootstrap.of_clusters(likelihood, sample.weights, likelihood.unit.codes)
         elif kind == "bags":
             resampler = bootstrap.of_bags(likelihood, sample.weights)
         else:
             outcome = Block.of(sample).outcome
-            resampler = bootstrap.of_labels(likelihood, outcome, self._predictor.theta)
+            resampler = bootstrap.of_labels(likelihood, outcome, self._fit.theta)
         params = bootstrap.replicate(
-            self._maximum, resampler, nrep, n_starts, generator(rng), n_jobs, progress
+            self._fit, resampler, nrep, n_starts, generator(rng), n_jobs, progress
         )
         found = bootstrap.BootstrapResults(
-            pd.DataFrame(params, columns=self._spec.param_names), kind
+            pd.DataFrame(params, columns=self._fit.setup.param_names), kind
         )
         if found.n_failed:
             warn(
@@ -270,7 +282,7 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
     def get_margeff(
         self, at: str = "overall", method: str = "dydx", atexog: Any = None, *, dummy: bool = False
     ) -> MarginalEffects:
-        """Return the average effects on the bag probability of changing all a bag's instances.
+        """Return the average effects on a bag's mean outcome of changing all its instances.
 
         A numeric variable shifts, through every term that uses it. A factor moves from its
         reference level to each other level.
@@ -291,8 +303,7 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
         MarginalEffects
         """
         check_choice("method", method, ("dydx",))
-        sample = self.model._sample("get_margeff()")
-        return marginal_effects(self._predictor, sample, self.model._moments, dummy, at, atexog)
+        return effects_of(self._fit, at, atexog, dummy)
 
     def prevalence(self, alpha: float = 0.05) -> Any:
         """Estimate the share of the fitted instances that are positive.
@@ -308,35 +319,36 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
             ``prevalence``, ``se``, ``ci_lower`` and ``ci_upper``; with several classes, by row.
         """
         check_level(alpha)
-        means = mean_probabilities(self.model._likelihood.of_instances(), self._predictor.theta)
-        shares, errors = means[:, 0], delta_errors(means[:, 1:], self._predictor.cov)
+        predictor = self._fit.predictor
+        if not predictor.family.categorical:
+            predictor.family.refuse("prevalence()", "its outcome is not a class")
+        means = average_means(self._fit.likelihood.of_instances(), self._fit.theta)
+        shares, errors = means[:, 0], delta_errors(means[:, 1:], predictor.cov)
         with np.errstate(all="ignore"):
             reach = stats.norm.isf(alpha / 2) * errors / (shares * (1 - shares))
             ends = [expit(logit(shares) + side * reach) for side in (-1, 1)]
         rows = np.column_stack([shares, errors, *ends])
-        return self._predictor.labelled(
-            rows, pd.Index(["prevalence", "se", "ci_lower", "ci_upper"])
-        ).T
+        return predictor.labelled(rows, pd.Index(["prevalence", "se", "ci_lower", "ci_upper"])).T
 
     def get_influence(self) -> Influence:
         """Return each bag's leverage, Cook's distance and dfbetas."""
-        ids = self.model._sample("get_influence()").grouping.ids
-        likelihood, theta = self.model._likelihood, self._predictor.theta
-        cov = invert_information(likelihood.evaluate(theta, Level.EXPECTED).expected)
-        return influence(likelihood, theta, cov, ids, self._spec.param_names)
+        return influence(self._fit)
 
     @property
     def covjac(self) -> Array:
         """The covariance from the outer products of the bags' scores."""
-        products = score_products(self.model._likelihood, self._predictor.theta)
-        return self._predictor.basis.covariance(invert_information(products))
+        fit = self._fit
+        products = score_products(fit.likelihood, fit.theta)
+        return fit.parameters.covariance(invert_information(products), fit.theta)
 
     @property
     def covjhj(self) -> Array:
         """The sandwich covariance with the Hessian as its bread."""
-        likelihood, theta = self.model._likelihood, self._predictor.theta
+        likelihood, theta = self._fit.likelihood, self._fit.theta
         bread = invert_information(likelihood.evaluate(theta, Level.OBSERVED).observed)
-        return self._predictor.basis.covariance(bread @ score_products(likelihood, theta) @ bread)
+        return likelihood.parameters.covariance(
+            bread @ score_products(likelihood, theta) @ bread, theta
+        )
 
     def summary(
         self,

@@ -1,9 +1,9 @@
-"""Models whose instance logits are linear in the coefficients."""
+"""Models whose instances' predictors are linear in the coefficients."""
 
 from __future__ import annotations
 
-from functools import cached_property
-from typing import Any, NoReturn
+from functools import partial
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -15,103 +15,129 @@ from milr_stats.engine.derivatives import Level
 from milr_stats.engine.identification import (
     check_dense_size,
     check_identified,
-    constant_direction,
 )
+from milr_stats.engine.likelihood import Likelihood, Point
+from milr_stats.fitting.covariance import Sandwich
+from milr_stats.fitting.dispersion import as_reported
+from milr_stats.fitting.penalized import Tuning, fit_penalized, penalized_problem
+from milr_stats.fitting.reference import fit_reference
+from milr_stats.fitting.setup import Setup
+from milr_stats.fitting.unpenalized import fit_likelihood
 from milr_stats.inference.sharpness import DEFAULT_GRID, ProfileP, profile_p
 from milr_stats.models.base import BagModel
-from milr_stats.models.fitting import fit_likelihood, fit_penalized
 from milr_stats.models.likelihood_results import LikelihoodResults
 from milr_stats.models.penalized_results import PenalizedResults
-from milr_stats.models.reference import fit_reference
 from milr_stats.pooling import Aggregate
 from milr_stats.prediction.predictor import Predictor
-
-# Up to this many columns, a design without an intercept is searched for a hidden constant.
-_MOST_SEARCHED = 2_000
+from milr_stats.solvers.maximum import Search
 
 
 class LinearModel(BagModel, GenericLikelihoodModel):
-    """Base of `MILogit` and `MIMNLogit`. An observation is a bag."""
+    """Base of the regression models. An observation is a bag."""
+
+    _RESULTS: ClassVar[Any] = LikelihoodResults
+    _PENALIZED_RESULTS: ClassVar[Any] = PenalizedResults
 
     def initialize(self) -> None:
         """Do nothing: the degrees of freedom are worked out on demand."""
 
-    def _parts(self, with_rows: bool = True) -> dict[str, Any]:
-        return super()._parts(with_rows) | {"k_constant": self.k_constant}
-
-    def _hold(self, *args: Any, k_constant: int | None = None, **kwargs: Any) -> None:
-        super()._hold(*args, **kwargs)
-        self.nparams = len(self._spec.param_names)
-        if k_constant is not None:
-            self.k_constant = k_constant
-
-    @cached_property
-    def k_constant(self) -> int:
-        """Whether the design holds a constant, as a column or as a full set of dummies."""
-        if self._basis.intercept is None and len(self._spec.names) > _MOST_SEARCHED:
-            return 0
-        return int(constant_direction(self._likelihood) is not None)
+    def _set_parts(self, setup: Setup) -> None:
+        super()._set_parts(setup)
+        self.nparams = len(setup.parameters)
 
     @property
     def df_model(self) -> int:
-        """The number of parameters other than intercepts."""
-        return self.nparams - self._spec.n_logits * self.k_constant
+        """The number of parameters that the model without covariates lacks."""
+        return self.nparams - self._setup.n_null_params
 
     @property
     def df_resid(self) -> float:
         """Bags less parameters."""
         return self.nobs - self.nparams
 
+    @property
+    def freq_weights(self) -> Array:
+        """Each bag's frequency, shape (n_bags,). statsmodels' sandwich functions read it."""
+        sample = self._setup.sample("freq_weights")
+        return self._setup.unit.of_units(
+            sample.columns.get("freq_weights", np.ones(len(sample.labels)))
+        )
+
     def _theta(self, params: Any) -> Array:
         """Take flat parameters, or a table of terms by classes, to the solvers' coordinates."""
-        spec = self._spec
+        spec, flat_names = self._setup.spec, self._setup.param_names
         if isinstance(params, pd.Series | pd.DataFrame):
-            for names in (spec.names, spec.param_names):
+            for names in (spec.names, flat_names):
                 if set(params.index) == set(names):
                     params = params.loc[names]
-            if params.ndim == 2 and set(params.columns) == set(spec.classes.others):
+            if (
+                params.ndim == 2
+                and spec.classes
+                and set(params.columns) == set(spec.classes.others)
+            ):
                 params = params[spec.classes.others]
         values = np.asarray(params, dtype=float)
-        if values.shape not in ((self.nparams,), (len(spec.names), spec.n_logits)):
+        tabled = values.shape == (len(spec.names), spec.n_logits)
+        if values.size != self.nparams or not (tabled or values.ndim == 1):
             raise ValueError(
                 f"The parameters have shape {values.shape}, but the model has {self.nparams}: "
-                f"{listing(spec.param_names)}."
+                f"{listing(flat_names)}."
             )
-        if not np.isfinite(values).all():
-            raise ValueError("The parameters must be finite numbers.")
-        return self._basis.to_theta(values.ravel(order="F"))
+        with np.errstate(all="ignore"):
+            theta = self._setup.parameters.to_theta(values.ravel(order="F"))
+        if not np.isfinite(theta).all():
+            raise ValueError("The parameters must be finite numbers, each inside its range.")
+        return theta
+
+    def _at(self, params: Any) -> tuple[Likelihood, Array]:
+        """Return the likelihood, with any scale estimated at `params` as in `GLM`, and `theta`."""
+        theta = self._theta(params)
+        return as_reported(self._setup.likelihood, theta, self.nparams), theta
+
+    def _unit_weights(self, task: str) -> Array:
+        weights = self._setup.sample(task).weights
+        return self._setup.unit.weights(weights)
 
     def loglike(self, params: Any) -> float:
         """Return the log-likelihood at `params`, shape (n_params,)."""
-        return self._likelihood.evaluate(self._theta(params), Level.VALUE).value
+        likelihood, theta = self._at(params)
+        return likelihood.evaluate(theta, Level.VALUE).value
 
     def loglikeobs(self, params: Any) -> Array:
         """Return each bag's log-likelihood times its weight, shape (n_bags,)."""
-        return self._sample("loglikeobs").weights * self._likelihood.loglikes(self._theta(params))
+        likelihood, theta = self._at(params)
+        return self._unit_weights("loglikeobs") * likelihood.loglikes(theta)
 
     def score(self, params: Any) -> Array:
         """Return the gradient of the log-likelihood, shape (n_params,)."""
-        point = self._likelihood.evaluate(self._theta(params), Level.SCORE)
-        return self._basis.gradient_in_params(point.score)
+        likelihood, theta = self._at(params)
+        score = likelihood.evaluate(theta, Level.SCORE).score
+        return likelihood.parameters.gradient_in_params(score, theta)
 
     def score_obs(self, params: Any) -> Array:
         """Return each bag's score times its weight, shape (n_bags, n_params)."""
-        weights = self._sample("score_obs").weights[:, None]
-        return weights * self._basis.gradient_in_params(
-            self._likelihood.scores(self._theta(params))
-        )
+        likelihood, theta = self._at(params)
+        scores = self._unit_weights("score_obs")[:, None] * likelihood.scores(theta)
+        return likelihood.parameters.gradient_in_params(scores, theta)
 
     def hessian(self, params: Any) -> Array:
         """Return the Hessian of the log-likelihood, shape (n_params, n_params)."""
-        return -self._basis.information(self._second_order(params, Level.OBSERVED).observed)
+        point, theta = self._second_order(params, Level.OBSERVED)
+        return -self._setup.parameters.information(point.observed, theta, point.score)
 
     def information(self, params: Any) -> Array:
         """Return the expected information, shape (n_params, n_params)."""
-        return self._basis.information(self._second_order(params, Level.EXPECTED).expected)
+        if not (unit := self._setup.unit).has_expected_information:
+            raise NotImplementedError(
+                f"The expected information of a {unit.noun} has no closed form; use hessian()."
+            )
+        point, theta = self._second_order(params, Level.EXPECTED)
+        return self._setup.parameters.information(point.expected, theta)
 
-    def _second_order(self, params: Any, level: Level) -> Any:
+    def _second_order(self, params: Any, level: Level) -> tuple[Point, Array]:
         check_dense_size(self.nparams, "Use fewer terms.")
-        return self._likelihood.evaluate(self._theta(params), level)
+        likelihood, theta = self._at(params)
+        return likelihood.evaluate(theta, level), theta
 
     def hessian_factor(self, *args: Any, **kwargs: Any) -> NoReturn:
         """Refuse: a bag's curvature is not one weight for each row."""
@@ -125,8 +151,13 @@ class LinearModel(BagModel, GenericLikelihoodModel):
 
     def predict(self, params: Any, exog: Any = None, *, which: str = "mean", **data: Any) -> Any:
         """Predict for each bag at `params`. The other arguments are those of ``res.predict``."""
-        predictor = Predictor(self._spec, self._rule, self._basis, self._theta(params))
-        return predictor.apply(Predictor.predict, self._rows, NewData(exog, **data), which=which)
+        setup = self._setup
+        predictor = Predictor(
+            setup.spec, setup.rule, setup.family, setup.parameters, self._theta(params)
+        )
+        return predictor.apply(
+            partial(predictor.predict, which=which), setup.rows, NewData(exog, **data)
+        )
 
     def fit(
         self,
@@ -137,7 +168,7 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         cov_type: str = "nonrobust",
         cov_kwds: dict[str, Any] | None = None,
         use_t: bool = False,
-        information: str = "expected",
+        information: str | None = None,
         n_starts: int | None = None,
         firth: bool = False,
         rng: Seed = None,
@@ -162,8 +193,9 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         use_t : bool, default False
             Refer the coefficients' Wald tests and intervals to t and F. With clusters, these have
             one degree of freedom fewer than there are clusters.
-        information : {"expected", "observed"}
-            What the covariance inverts. The observed information understates errors at large p.
+        information : {"expected", "observed"}, optional
+            What the covariance inverts. The default is the expected information wherever it has a
+            closed form, since the observed one understates errors at large p.
         n_starts : int, optional
             The number of starts. By default it follows from the rule and the size of the data.
         firth : bool, default False
@@ -181,10 +213,10 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         LikelihoodResults
         """
         start = None if start_params is None else self._theta(start_params)
-        results = fit_likelihood(
-            self, start, method, maxiter, cov_type, cov_kwds, information, n_starts, firth,
-            generator(rng), options,
-        )  # fmt: skip
+        search = Search(generator(rng), method, start, maxiter, n_starts, options)
+        sandwich = Sandwich.of(self._setup, cov_type, cov_kwds)
+        fit = fit_likelihood(self._setup, search, sandwich, information, bool(firth))
+        results = self._results(self._RESULTS, fit)
         results.use_t = use_t
         if disp:
             print(f"Converged: {results.converged}. Log-likelihood: {results.llf:.6f}.")
@@ -196,6 +228,7 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         L1_wt: float = 1.0,
         standardize: bool = True,
         *,
+        unpenalized: Any = None,
         cv_rule: str = "min",
         n_folds: int = 10,
         n_alphas: int = 50,
@@ -218,6 +251,8 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         standardize : bool, default True
             Penalise the coefficients of columns scaled to unit standard deviation over the
             instances. Results are on the original scale either way.
+        unpenalized : list of str, optional
+            Terms, or columns of the design, that the penalty leaves alone.
         cv_rule : {"min", "1se"}
             The alpha of least held-out log loss, or the largest within one standard error of it.
         n_folds : int, default 10
@@ -239,10 +274,11 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         PenalizedResults
         """
         start = None if start_params is None else self._theta(start_params)
-        return fit_penalized(
-            self, alpha, L1_wt, standardize, cv_rule, n_folds, n_alphas, start, maxiter, n_jobs,
-            progress, generator(rng),
-        )  # fmt: skip
+        search = Search(generator(rng), start=start, maxiter=maxiter)
+        tuning = Tuning(cv_rule, n_folds, n_alphas, n_jobs, progress)
+        problem = penalized_problem(self._setup, L1_wt, standardize, unpenalized)
+        fit = fit_penalized(self._setup, problem, alpha, tuning, search)
+        return self._results(self._PENALIZED_RESULTS, fit)
 
     def fit_reference(self) -> Any:
         """Fit statsmodels' own `Logit` or `MNLogit` to the bags' mean rows.
@@ -255,7 +291,7 @@ class LinearModel(BagModel, GenericLikelihoodModel):
             With two more attributes: ``baseline``, and ``classes``, the class of each column of
             ``params``.
         """
-        return fit_reference(self._spec, self._sample("fit_reference()"), self._fingerprint)
+        return fit_reference(self._setup)
 
     def profile_p(self, grid: Any = None, alpha: float = 0.05, rng: Seed = None) -> ProfileP:
         """Profile the likelihood over the sharpness p of the `Aggregate` rule.
@@ -273,12 +309,13 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         ProfileP
         """
         check_level(alpha)
-        if not isinstance(self._rule, Aggregate):
-            raise ValueError(f"{self._rule!r} has no p. Make the model with pooling=Aggregate().")
-        if self._likelihood.is_linear:
+        rule, likelihood = self.pooling, self._setup.likelihood
+        if not isinstance(rule, Aggregate):
+            raise ValueError(f"{rule!r} has no p. Make the model with pooling=Aggregate().")
+        if likelihood.is_linear:
             raise ValueError("Every bag has one instance, so the likelihood does not depend on p.")
         grid = np.unique(np.asarray(DEFAULT_GRID if grid is None else grid, dtype=float))
         if len(grid) < 2 or not (np.isfinite(grid) & (grid > 0)).all():
             raise ValueError("grid must hold at least two finite values of p above zero.")
-        check_identified(self._likelihood, self._spec.names)
-        return profile_p(self._likelihood, self._rule, grid, alpha, generator(rng))
+        check_identified(likelihood, self._setup.spec.names)
+        return profile_p(likelihood, rule, grid, alpha, generator(rng))

@@ -6,7 +6,7 @@ from typing import Any
 
 from milr_stats.bags.labels import Response
 from milr_stats.bags.request import Request
-from milr_stats.models.base import DEFAULT_RULE
+from milr_stats.models.base import DEFAULT_RULE, family_of_classes
 from milr_stats.models.linear import LinearModel
 from milr_stats.pooling import Rule
 
@@ -29,8 +29,12 @@ class MILogit(LinearModel, stored_as="MILogit"):
         The label that an instance causes. Needed unless the labels are 0/1, ±1 or bool.
     offset : array_like, shape (n_instances,), optional
         Added to the instance logits.
+    counts : array_like, shape (n_instances,), optional
+        How many identical instances each row stands for, such as the size of a pool.
     freq_weights : array_like, optional
         How many times each bag occurs; given as `endog` is.
+    sampling_weights : array_like, optional
+        Each bag's weight in a survey; given as `endog` is. Errors are then design-based.
     sensitivity, specificity : float or array_like, optional
         The accuracy of the assay that gave the labels: one number, or given as `endog` is.
     missing : {"drop", "drop_bags", "raise"}
@@ -50,7 +54,9 @@ class MILogit(LinearModel, stored_as="MILogit"):
         pooling: Rule = DEFAULT_RULE,
         positive: Any = None,
         offset: Any = None,
+        counts: Any = None,
         freq_weights: Any = None,
+        sampling_weights: Any = None,
         sensitivity: Any = None,
         specificity: Any = None,
         missing: str = "drop",
@@ -61,11 +67,13 @@ class MILogit(LinearModel, stored_as="MILogit"):
             bags,
             missing,
             offset=offset,
+            counts=counts,
             freq_weights=freq_weights,
+            sampling_weights=sampling_weights,
             sensitivity=sensitivity,
             specificity=specificity,
         )
-        self._enter(endog, exog, request, pooling)
+        self._enter(endog, exog, request, pooling, family_of_classes)
 
 
 class MIMNLogit(LinearModel, stored_as="MIMNLogit"):
@@ -85,8 +93,12 @@ class MIMNLogit(LinearModel, stored_as="MIMNLogit"):
         Under `Aggregate` it is the class that needs no key instance, so it changes the model.
     offset : array_like, shape (n_instances,) or (n_instances, n_classes − 1), optional
         Added to the logits of the non-baseline classes.
+    counts : array_like, shape (n_instances,), optional
+        How many identical instances each row stands for, such as the size of a pool.
     freq_weights : array_like, optional
         How many times each bag occurs; given as `endog` is.
+    sampling_weights : array_like, optional
+        Each bag's weight in a survey; given as `endog` is. Errors are then design-based.
     missing : {"drop", "drop_bags", "raise"}
         Drop incomplete rows, or the bags that have any, with a warning; or refuse them.
 
@@ -105,9 +117,19 @@ class MIMNLogit(LinearModel, stored_as="MIMNLogit"):
         pooling: Rule = DEFAULT_RULE,
         baseline: Any = None,
         offset: Any = None,
+        counts: Any = None,
         freq_weights: Any = None,
+        sampling_weights: Any = None,
         missing: str = "drop",
     ) -> None:
         response = Response("multinomial", baseline=baseline)
-        request = Request.to_fit(response, bags, missing, offset=offset, freq_weights=freq_weights)
-        self._enter(endog, exog, request, pooling)
+        request = Request.to_fit(
+            response,
+            bags,
+            missing,
+            offset=offset,
+            counts=counts,
+            freq_weights=freq_weights,
+            sampling_weights=sampling_weights,
+        )
+        self._enter(endog, exog, request, pooling, family_of_classes)

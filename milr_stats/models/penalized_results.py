@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._support import Seed, check_count, generator
-from milr_stats.engine.blocks import Block
+from milr_stats.fitting.penalized import penalized_problem
 from milr_stats.models.coefficients import CoefficientResults
 from milr_stats.report import summary
 from milr_stats.report.tables import Summary, Summary2
@@ -54,32 +54,35 @@ class PenalizedResults(CoefficientResults, stored_as="PenalizedResults"):
 
     @property
     def alpha(self) -> float:
-        return self._details.alpha
+        return self._fit.details.alpha
 
     @property
     def L1_wt(self) -> float:
-        return self._details.l1_weight
+        return self._fit.details.l1_weight
 
     @property
     def path(self) -> pd.DataFrame | None:
-        return None if self._details.table is None else self._details.table.copy()
+        return None if self._fit.details.table is None else self._fit.details.table.copy()
 
     @property
     def path_params(self) -> pd.DataFrame | None:
-        table, path = self._details.table, self._details.path
+        table, path = self._fit.details.table, self._fit.details.path
         return (
             None
             if table is None
-            else pd.DataFrame(path, table.index, self._spec.param_names, copy=True)
+            else pd.DataFrame(path, table.index, self._fit.setup.param_names, copy=True)
         )
 
     def _problem(self) -> Penalized:
-        return Penalized.of(self.model._likelihood, self.L1_wt, self._details.standardize)
+        details = self._fit.details
+        return penalized_problem(
+            self._fit.setup, self.L1_wt, details.standardize, details.unpenalized
+        )
 
     @cached_property
     def df_modelwc(self) -> float:
         """The effective number of parameters: the non-zero ones, discounted for a ridge term."""
-        return self._problem().degrees_of_freedom(self.alpha, self._predictor.theta)
+        return self._problem().degrees_of_freedom(self.alpha, self._fit.theta)
 
     def stability_selection(
         self,
@@ -112,16 +115,20 @@ class PenalizedResults(CoefficientResults, stored_as="PenalizedResults"):
             raise ValueError(
                 "Only an L1 penalty selects terms; refit with L1_wt and alpha above 0."
             )
-        outcome = Block.of(self.model._sample("stability_selection()")).outcome
+        outcome = self._fit.setup.outcome("stability_selection()")
         nonzero = nonzero_in_halves(
             self._problem(), outcome, self.alpha, nrep, generator(rng), n_jobs, progress
         )
-        by_column = nonzero.reshape(nrep, self._spec.n_logits, -1).any(axis=1)
+        by_column = (
+            nonzero[:, : self._fit.parameters.n_coefficients]
+            .reshape(nrep, self._spec.n_logits, -1)
+            .any(axis=1)
+        )
         terms = self._spec.term_columns
         starts = np.array([columns.start for columns in terms.values()])
         shares = np.logical_or.reduceat(by_column, starts, axis=1).mean(axis=0)
         return pd.Series(shares, list(terms), name="selected")[
-            starts != self._predictor.basis.intercept
+            starts != self._fit.parameters.basis.intercept
         ]
 
     def summary(

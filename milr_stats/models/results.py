@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,16 +11,20 @@ import pandas as pd
 from statsmodels.base.model import Results
 
 from milr_stats._support import Array, Seed, generator
+from milr_stats.bags.labels import Classes
+from milr_stats.bags.sample import Sample
 from milr_stats.bags.tables import NewData
+from milr_stats.fitting.dispersion import reported_loglike
+from milr_stats.fitting.fit import Fit
+from milr_stats.fitting.records import Ending
+from milr_stats.fitting.setup import setup_of
 from milr_stats.inference import calibration
-from milr_stats.inference.records import Ending
+from milr_stats.inference.null_model import null_fit
 from milr_stats.models.base import BagModel
-from milr_stats.models.remote import RemoteSample
+from milr_stats.prediction.instances import instances, uses_labels
 from milr_stats.prediction.intervals import Prediction
 from milr_stats.prediction.predictor import Predictor
 from milr_stats.saving import files as saving
-from milr_stats.solvers.newton import newton
-from milr_stats.solvers.objective import Objective
 
 
 class BagResults(saving.Storable, Results):
@@ -38,28 +42,30 @@ class BagResults(saving.Storable, Results):
     #: What is computed on demand from the rows, and has to outlive them.
     _LAZY: ClassVar[tuple[str, ...]] = ("llnull",)
 
-    def __init__(self, model: BagModel, predictor: Predictor, ending: Ending, details: Any) -> None:
-        self._hold(model, predictor, ending, details, {})
-        if isinstance(model._rows, RemoteSample):
-            # The cluster may have closed by the time that these are asked for.
+    def __init__(self, model: BagModel, fit: Fit) -> None:
+        self._set_parts(model, fit.predictor, fit.ending, fit.details, {})
+        if not isinstance(fit.setup.rows, Sample):
+            # A Dask cluster may have closed by the time that these are asked for.
             self._parts()
 
-    def _hold(
+    def _set_parts(
         self, model: BagModel, predictor: Predictor, ending: Ending, details: Any, known: Any
     ) -> None:
-        self._predictor, self._ending, self._details = predictor, ending, details
+        self._fit = Fit(setup_of(model), predictor, ending, details)
         self._spec = predictor.spec
-        Results.__init__(self, model, self._labelled(predictor.basis.to_params(predictor.theta)))
+        Results.__init__(
+            self, model, self._labelled(predictor.parameters.to_params(predictor.theta))
+        )
         self.mle_retvals = {"converged": ending.converged, "iterations": ending.iterations}
         self.__dict__.update(known)
 
     def _parts(self, with_rows: bool = True) -> dict[str, Any]:
-        model = self.model
+        model, fit = self.model, self._fit
         return {
             "model": type(model)._restore(**model._parts(with_rows)),
-            "predictor": self._predictor,
-            "ending": self._ending,
-            "details": self._details,
+            "predictor": fit.predictor,
+            "ending": fit.ending,
+            "details": fit.details,
             "known": {name: getattr(self, name) for name in self._LAZY},
         }
 
@@ -72,17 +78,19 @@ class BagResults(saving.Storable, Results):
 
     @property
     def llf(self) -> float:
-        return self._ending.llf
+        return self._fit.ending.llf
 
     @property
     def converged(self) -> bool:
-        return self._ending.converged
+        return self._fit.ending.converged
 
     @cached_property
     def llnull(self) -> float:
         """The log-likelihood of intercepts alone, under the same rule, offset and assay."""
-        null = self.model._likelihood.intercept_only()
-        return newton(Objective(null), null.null_start(), tol=1e-12).value
+        null, found = null_fit(self._fit.setup.likelihood)
+        if null.family.dispersion is None:
+            return found.value
+        return reported_loglike(null, found.theta, null.n_params)
 
     @property
     def prsquared(self) -> float:
@@ -98,10 +106,10 @@ class BagResults(saving.Storable, Results):
             New data with a row for each instance: a frame after a formula fit, else a design of
             shape (n_instances, n_columns). The default is the fitted data.
         which : {"mean", "linear", "class", "true"}
-            The probability of the label, the bag logit, or the likeliest label. With an
+            The probability or the mean, the pooled predictor, or the likeliest label. With an
             imperfect assay, "true" is the probability of being truly positive.
         **data
-            ``bags``, ``offset``, ``sensitivity`` and ``specificity`` for the new rows. Each is
+            ``bags``, ``offset``, ``counts``, the assay and so on, for the new rows. Each is
             needed only if the fit took it as values and not as a column name.
 
         Returns
@@ -109,8 +117,7 @@ class BagResults(saving.Storable, Results):
         Series or DataFrame, shape (n_bags,) or (n_bags, n_classes)
             Indexed by bag id; lazy for a Dask frame. A bag with a missing value gets NaN.
         """
-        new = NewData(exog, **data)
-        return self._predictor.apply(Predictor.predict, self.model._rows, new, which=which)
+        return self._apply(partial(self._fit.predictor.predict, which=which), NewData(exog, **data))
 
     def get_prediction(self, exog: Any = None, *, which: str = "mean", **data: Any) -> Prediction:
         """Predict with standard errors and intervals.
@@ -129,7 +136,7 @@ class BagResults(saving.Storable, Results):
             Its ``summary_frame()`` has a row for each bag, or for each instance.
         """
         new = NewData(exog, **data, singly=which == "instance")
-        return self._predictor.apply(Predictor.prediction, self.model._rows, new, which=which)
+        return self._apply(partial(self._fit.predictor.prediction, which=which), new, lazy=False)
 
     def instances(self, exog: Any = None, **data: Any) -> pd.DataFrame:
         """Show which instances are responsible for their bags.
@@ -143,23 +150,37 @@ class BagResults(saving.Storable, Results):
         -------
         DataFrame, shape (n_instances, ...)
             On the data's index; lazy for a Dask frame. The columns are ``bag``; the instance's
-            own ``logit`` and ``prob``; ``weight``, its share in the bag; and ``key``, true for
-            each bag's strongest instance. With several classes each has its own, as in
+            own ``logit`` and ``prob`` (under another link ``linear``, and for numbers ``mean``);
+            ``weight``, its share in the bag; and ``key``, true for each bag's strongest instance
+            and any that tie with it. With several classes each has its own, as in
             ``key[crack]``. Under `NoisyOr`, data with labels also get ``posterior``, the
             probability that the instance is positive given its bag's label.
         """
-        return self._predictor.apply(Predictor.instances, self.model._rows, NewData(exog, **data))
+        predictor, new = self._fit.predictor, NewData(exog, **data)
+        return self._apply(partial(instances, predictor), new, with_labels=uses_labels(predictor))
 
     @property
     def fittedvalues(self) -> Any:
-        """The fitted probabilities (not logits), a row for each bag."""
+        """The fitted probabilities or means (not logits), a row for each bag."""
         return self.predict()
 
-    def _fitted(self, task: str) -> tuple[Array, Array, Array, pd.Index]:
-        """Return the fitted bags' log label probabilities, labels, weights and ids."""
-        sample = self.model._sample(task)
-        log_p = self._predictor.log_probabilities(sample)
-        return log_p, sample.labels, sample.weights, sample.grouping.ids
+    def _apply(self, task: Any, new: NewData, **options: Any) -> Any:
+        return self._fit.predictor.apply(task, self._fit.setup.rows, new, **options)
+
+    def _classified(self, task: str) -> tuple[Array, Array, Array, Classes]:
+        """Return the fitted bags' log label probabilities, labels and weights, and the classes."""
+        sample, predictor = self._fit.setup.sample(task), self._fit.predictor
+        if (classes := self._spec.classes) is None:
+            predictor.family.refuse(task, "its outcome is not a class")
+        return predictor.log_probabilities(sample), sample.labels, sample.weights, classes
+
+    def _residuals(self, kind: str) -> Any:
+        fit = self._fit
+        found = fit.predictor.family.residuals(kind, *fit.fitted("A residual"))
+        ids = self.model.bag_ids
+        return (
+            pd.Series(found[0], ids) if kind == "deviance" else fit.predictor.labelled(found, ids)
+        )
 
     def pred_table(self, threshold: float | None = None) -> pd.DataFrame:
         """Count the fitted bags by observed class (rows) and predicted class (columns).
@@ -170,8 +191,7 @@ class BagResults(saving.Storable, Results):
             For two classes, the probability above which a bag is positive. By default the
             likeliest class is predicted.
         """
-        log_p, labels, weights, _ = self._fitted("pred_table()")
-        classes = self._spec.classes
+        log_p, labels, weights, classes = self._classified("pred_table()")
         if threshold is not None and len(log_p) > 2:
             raise ValueError("threshold applies to two classes only; leave it out.")
         guesses = log_p.argmax(axis=0) if threshold is None else 1 * (np.exp(log_p[1]) > threshold)
@@ -184,21 +204,18 @@ class BagResults(saving.Storable, Results):
 
     @property
     def resid_response(self) -> Any:
-        """Label less probability: a row for each bag, and a column for each of several classes."""
-        log_p, labels, _, ids = self._fitted("A residual")
-        return self._predictor.labelled(calibration.response_residuals(log_p, labels), ids)
+        """Outcome less its mean: a row for each bag, and a column for each of several classes."""
+        return self._residuals("response")
 
     @property
     def resid_pearson(self) -> Any:
         """`resid_response` in standard deviations, for one copy of each bag."""
-        log_p, labels, _, ids = self._fitted("A residual")
-        return self._predictor.labelled(calibration.pearson_residuals(log_p, labels), ids)
+        return self._residuals("pearson")
 
     @property
     def resid_dev(self) -> pd.Series:
         """Deviance residuals for one copy of each bag, negative for the baseline class."""
-        log_p, labels, _, ids = self._fitted("A residual")
-        return pd.Series(calibration.deviance_residuals(log_p, labels), ids)
+        return self._residuals("deviance")
 
     def resid_quantile(self, rng: Seed = None) -> pd.Series:
         """Return randomised quantile residuals, shape (n_bags,): normal if the model holds.
@@ -208,10 +225,10 @@ class BagResults(saving.Storable, Results):
         rng : int or Generator, optional
             None is a fixed seed.
         """
-        log_p, labels, _, ids = self._fitted("A residual")
         # A stream of its own: data simulated from the same seed would repeat these draws.
         stream = generator(rng).spawn(1)[0]
-        return pd.Series(calibration.quantile_residuals(log_p, labels, stream), ids)
+        tails = self._fit.predictor.family.log_tails(*self._fit.fitted("A residual"))
+        return pd.Series(calibration.quantile_residuals(tails, stream), self.model.bag_ids)
 
     def calibration_test(self, n_groups: int = 10) -> calibration.CalibrationTest:
         """Compare observed with expected labels in groups of bags (Hosmer–Lemeshow).
@@ -221,10 +238,8 @@ class BagResults(saving.Storable, Results):
         n_groups : int, default 10
             Groups of about equal size, by fitted probability.
         """
-        log_p, labels, weights, _ = self._fitted("calibration_test()")
-        return calibration.hosmer_lemeshow(
-            log_p, labels, weights, n_groups, self._spec.classes.coded
-        )
+        log_p, labels, weights, classes = self._classified("calibration_test()")
+        return calibration.hosmer_lemeshow(log_p, labels, weights, n_groups, classes.coded)
 
     def save(self, fname: str | os.PathLike[str], remove_data: bool = False) -> None:
         """Write the results to a file that `milr_stats.load` reads. The results do not change.
@@ -245,4 +260,4 @@ class BagResults(saving.Storable, Results):
 
     def remove_data(self) -> None:
         """Drop the training rows from these results. Other fits of the model keep theirs."""
-        self._hold(**self._parts(with_rows=False))
+        self._set_parts(**self._parts(with_rows=False))

@@ -39,15 +39,22 @@ class Penalty:
 
 @dataclass(frozen=True, eq=False)
 class ElasticNet:
-    """A family of penalties, one for each alpha."""
+    """A family of penalties, one for each alpha.
+
+    `free` marks the columns that it leaves alone. `mass` is the number of bags over the family's
+    dispersion: as in statsmodels, alpha is set against a log-likelihood whose scale is one.
+    `floor` is a ridge that holds at every alpha.
+    """
 
     l1_weight: float
     standardize: bool
+    free: Array
     factors: Array
+    floor: Array
     spread: Array
     idle: Array
     means: Array
-    nobs: float
+    mass: float
 
     @classmethod
     def of(
@@ -55,28 +62,37 @@ class ElasticNet:
         likelihood: Likelihood,
         l1_weight: float,
         standardize: bool,
+        free: Array | None = None,
         moments: Moments | None = None,
     ) -> ElasticNet:
         """`moments` are those of a training fold, when the likelihood is reweighted to one."""
-        moments = moments or likelihood.moments
-        sd = np.tile(moments.sd, likelihood.n_logits)
-        is_slope = likelihood.is_slope
-        factors = is_slope * (sd if standardize else 1) / likelihood.scale
-        spread = 0.1 * moments.nobs * np.where(sd > 0, sd / likelihood.scale, 1) ** 2
-        means = np.tile(moments.mean - likelihood.basis.shift, likelihood.n_logits)
-        idle, means = is_slope & (sd == 0), is_slope * means / likelihood.scale
-        return cls(l1_weight, standardize, factors, spread, idle, means, moments.nobs)
+        moments, parameters = moments or likelihood.moments, likelihood.parameters
+        free = np.zeros(len(moments.sd), dtype=bool) if free is None else free
+        sd, is_slope, scale = (
+            parameters.spread(moments.sd, 1),
+            parameters.is_slope,
+            parameters.scale,
+        )
+        penalised = is_slope & ~parameters.spread(free, True)
+        factors = penalised * (sd if standardize else 1) * parameters.size_of_logit / scale
+        spread = 0.1 * moments.nobs * np.where(sd > 0, sd / scale, 1) ** 2
+        means = is_slope * parameters.spread(moments.mean - likelihood.basis.shift, 0) / scale
+        idle = is_slope & (sd == 0)
+        # Any penalty holds an idle coefficient at zero, and this one is well conditioned. The null
+        # model says nothing of a rule's own parameter, so that keeps its vague prior.
+        priors = [(e in parameters.of_rule) / e.prior_sd**2 for e in parameters.extras]
+        floor = idle * moments.nobs + parameters.spread(np.zeros_like(moments.sd), priors)
+        mass = moments.nobs / (likelihood.family.dispersion or 1)
+        return cls(l1_weight, standardize, free, factors, floor, spread, idle, means, mass)
 
     def at(self, alpha: float) -> Penalty:
-        strength = alpha * self.nobs
-        l2 = strength * (1 - self.l1_weight) * self.factors**2
-        # Any penalty holds an idle coefficient at zero, and this one is well conditioned.
-        l2 = np.where(self.idle, self.nobs, l2)
+        strength = alpha * self.mass
+        l2 = strength * (1 - self.l1_weight) * self.factors**2 + self.floor
         l1 = strength * self.l1_weight * self.factors
         return Penalty(l1, l2, self.spread, self.idle, self.means)
 
     def entry_alpha(self, null_score: Array) -> float:
         """Return the alpha below which a pure lasso leaves the null model."""
         penalised = (self.factors > 0) & ~self.idle
-        pulls = np.abs(null_score[penalised]) / self.factors[penalised] / self.nobs
+        pulls = np.abs(null_score[penalised]) / self.factors[penalised] / self.mass
         return float(pulls.max(initial=0)) or 1.0

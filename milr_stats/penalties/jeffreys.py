@@ -50,7 +50,8 @@ def _block_gradient(state: BlockState, inverse: Array) -> tuple[Array]:
     solved = jacobian @ inverse
     variances = np.einsum("ik,ik->i", solved, jacobian)
     weights = state.terms.weight * state.outcome.weights
-    along_jacobian = weights * state.outcome.weight_rate(state.pooled.logits) * variances / 2
+    rate = state.family.weight_rate(state.pooled.logits, state.outcome)  # type: ignore[attr-defined]
+    along_jacobian = weights * rate * variances / 2
     instance, bag, cross = state.pooled.curvature(weights)
     on_rows = np.zeros(layout.n_rows)
     if instance is not None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from milr_stats._support import require
+from milr_stats.fitting.fit import fit_of
 
 GUIDE: dict[str, Any] = {"color": "0.55", "linewidth": 1, "linestyle": "--", "zorder": 0}
 
@@ -26,6 +27,6 @@ def literal(value: Any) -> str:
 
 def classes_shown(results: Any) -> list[tuple[int, Any]]:
     """Return the code and label of the positive class, or of each of several."""
-    classes = results._spec.classes
+    classes = fit_of(results).setup.spec.classes
     pairs = list(zip(classes.shown, classes.labels, strict=True))
     return pairs[1:] if classes.binary else pairs

@@ -25,7 +25,7 @@ def calibration(results: Any, n_groups: int = 10, *, ax: Any = None) -> Any:
     Figure
         The bars show how far chance alone moves a group: two standard errors.
     """
-    log_p, labels, weights, _ = results._fitted("A calibration plot")
+    log_p, labels, weights, _ = results._classified("A calibration plot")
     ax = axes(ax)
     ax.plot([0, 1], [0, 1], **GUIDE)
     for code, label in classes_shown(results):
@@ -50,7 +50,7 @@ def roc(results: Any, *, ax: Any = None) -> Any:
     -------
     Figure
     """
-    log_p, labels, weights, _ = results._fitted("A ROC curve")
+    log_p, labels, weights, _ = results._classified("A ROC curve")
     ax = axes(ax)
     ax.plot([0, 1], [0, 1], **GUIDE)
     for code, label in classes_shown(results):

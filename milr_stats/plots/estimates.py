@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import stats
 
 from milr_stats._support import listing
+from milr_stats.fitting.fit import fit_of
 from milr_stats.plots.canvas import GUIDE, axes, literal
 
 _DEFAULT_BAGS = 12
@@ -30,9 +31,9 @@ def coefficients(results: Any, *, intercept: bool = False, ax: Any = None, **opt
     -------
     Figure
     """
-    spec = results._spec
+    spec = fit_of(results).setup.spec
     table = results.tidy().set_axis(spec.param_names)
-    slopes = np.arange(len(table)) % len(spec.names) != results._predictor.basis.intercept
+    slopes = np.arange(len(table)) % len(spec.names) != fit_of(results).parameters.basis.intercept
     table = table[(slopes | intercept) & ((table["coef"] != 0) | table["std_err"].notna())]
     table = table[["coef"]].join(results.conf_int(**options), how="inner")
     ax, places = axes(ax, len(table)), np.arange(len(table))
@@ -68,7 +69,7 @@ def instances(
     -------
     Figure
     """
-    classes = results._spec.classes
+    classes = fit_of(results).setup.spec.classes
     label = classes.others[0] if label is None else label
     if label not in classes.others:
         raise ValueError(f"label must be a non-baseline class: {listing(classes.others)}.")

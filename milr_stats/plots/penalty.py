@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from milr_stats.fitting.fit import fit_of
 from milr_stats.plots.canvas import GUIDE, axes, literal
 
 _MOST_NAMED = 8
@@ -31,7 +32,9 @@ def path(results: Any, *, ax: Any = None) -> Any:
     Figure
     """
     _path_table(results)
-    scaled = results.path_params * np.tile(results.model._moments.sd, results._spec.n_logits)
+    scaled = results.path_params * np.tile(
+        fit_of(results).setup.moments.sd, fit_of(results).setup.spec.n_logits
+    )
     scaled = scaled.loc[:, (scaled != 0).any()]
     sizes = scaled.loc[results.alpha].abs()
     named = sizes[sizes > 0].nlargest(_MOST_NAMED).index

@@ -22,8 +22,11 @@ class Geometric(Rule):
     linear: ClassVar[bool] = True
 
     def pool(self, logits: Array, layout: Layout) -> Pooled:
-        slopes = np.broadcast_to(layout.expand(1 / layout.sizes), logits.shape)
-        return Pooled(layout.sum(logits) / layout.sizes, slopes, lambda _: Curvature())
+        slopes = np.broadcast_to(layout.counted(layout.expand(1 / layout.instances)), logits.shape)
+        return Pooled(layout.mean(logits), slopes, lambda _: Curvature())
+
+    def values(self, logits: Array, layout: Layout) -> Array:
+        return layout.mean(logits)
 
     def evidence(self, logits: Array) -> Array:
         return np.zeros_like(logits)

@@ -26,16 +26,19 @@ class NoisyOr(Rule):
         "it cannot say which label a bag takes when its instances belong to several classes"
     )
 
+    on_probabilities: ClassVar[bool] = True
+
+    def values(self, logits: Array, layout: Layout) -> Array:
+        _, hazards, lift = _hazards(logits, layout)
+        total = layout.sum(layout.counted(hazards))
+        return total + np.log(-np.expm1(-total)) - lift
+
     def pool(self, logits: Array, layout: Layout) -> Pooled:
-        lift: Array | float = 0.0
-        if logits.min() < _RARE:
-            # Keeps a bag of very unlikely instances from underflowing to probability zero.
-            lift = np.maximum(_RARE - layout.max(logits), 0)
-            logits = logits + layout.expand(np.asarray(lift))
-        hazards = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))
-        total = layout.sum(hazards)
+        # With H = −Σ log(1 − q), s = H + log(1 − exp(−H)), whose slope in a logit is q / π.
+        logits, hazards, lift = _hazards(logits, layout)
+        total = layout.sum(layout.counted(hazards))
         positive = -np.expm1(-total)
-        slopes = np.exp(logits - hazards) / layout.expand(positive)
+        slopes = layout.counted(np.exp(logits - hazards)) / layout.expand(positive)
 
         def curvature(multipliers: Array) -> Curvature:
             return Curvature(
@@ -47,3 +50,13 @@ class NoisyOr(Rule):
 
     def common_logit(self, bag_logits: Array, size: float) -> Array:
         return np.log(np.expm1(np.logaddexp(0, bag_logits) / size))
+
+
+def _hazards(logits: Array, layout: Layout) -> tuple[Array, Array, Array | float]:
+    """Return the logits, −log(1 − q), and the lift that was added to each bag's logits."""
+    lift: Array | float = 0.0
+    if logits.min() < _RARE:
+        # Keeps a bag of very unlikely instances from underflowing to probability zero.
+        lift = np.maximum(_RARE - layout.max(logits), 0)
+        logits = logits + layout.expand(np.asarray(lift))
+    return logits, np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits))), lift

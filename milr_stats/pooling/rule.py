@@ -1,7 +1,8 @@
 """What a pooling rule owes the likelihood engine.
 
 Arrays have a row for each non-baseline class: instance logits are (K, n_rows) and bag logits
-(K, n_bags). A binary model has K = 1.
+(K, n_bags). Every model but the multinomial has K = 1. The code says "logit" for any linear
+predictor, whatever the link. A row's slope is that of all the instances that it stands for.
 """
 
 from __future__ import annotations
@@ -14,8 +15,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from milr_stats._records import Record
 from milr_stats._support import Array
 from milr_stats.bags.layout import Layout
+from milr_stats.pooling.extra import Extra
 
 
 class Curvature(NamedTuple):
@@ -32,6 +35,17 @@ class Curvature(NamedTuple):
     cross: Array | None = None
 
 
+class ExtraSlopes(NamedTuple):
+    """Derivatives in a rule's own parameter.
+
+    `slope` and `bend` are the first and second of the bag logits, and `cross` that of the slopes.
+    """
+
+    slope: Array
+    bend: Array
+    cross: Array
+
+
 class Pooled(NamedTuple):
     """Bag logits with their derivatives.
 
@@ -43,19 +57,39 @@ class Pooled(NamedTuple):
     logits: Array
     slopes: Array
     curvature: Callable[[Array], Curvature]
+    extra: ExtraSlopes | None = None
 
 
-class Rule(ABC):
+class Rule(Record, ABC):
     """Base of the pooling rules, which are immutable values. Its methods are internal."""
 
     #: Why the rule has no form for more than two classes, or None if it has one.
     binary_only: ClassVar[str | None] = None
     #: Whether the bag logit is the logit of the bag's mean row.
     linear: ClassVar[bool] = False
+    #: Whether the rule pools the instances' probabilities. The others commute with a shift.
+    on_probabilities: ClassVar[bool] = False
+
+    @property
+    def extras(self) -> tuple[Extra, ...]:
+        """The rule's own parameter, if it is estimated."""
+        return ()
+
+    def at(self, extra: Array) -> Rule:
+        """Return the rule at these values of its `extras`, shape (..., n_extras)."""
+        return self
 
     @abstractmethod
     def pool(self, logits: Array, layout: Layout) -> Pooled:
         """Turn instance logits into bag logits."""
+
+    @abstractmethod
+    def values(self, logits: Array, layout: Layout) -> Array:
+        """Return the bag logits alone, for instance logits of shape (..., K, n_rows)."""
+
+    def ranking(self, logits: Array) -> Array:
+        """Return what is largest on a bag's key instance."""
+        return logits if len(logits) == 1 or self.linear else self.evidence(logits)
 
     def evidence(self, logits: Array) -> Array:
         """Return the log of what each instance contributes to its bag, up to a constant."""
@@ -70,14 +104,21 @@ class Rule(ABC):
         return bag_logits
 
 
+def check_rule(rule: Any) -> None:
+    if not isinstance(rule, Rule):
+        raise TypeError(
+            f"pooling must be a rule, such as Aggregate(p=5) or NoisyOr(), not {rule!r}."
+        )
+
+
 def log_probabilities(logits: Array) -> Array:
-    """Return log class probabilities, shape (K + 1, n), with the baseline first."""
-    top = np.maximum(logits.max(axis=0), 0)
-    shifted = np.vstack([-top, logits - top])
-    if len(logits) == 1:
+    """Return log class probabilities, shape (..., K + 1, n), with the baseline first."""
+    top = np.maximum(logits.max(axis=-2, keepdims=True), 0)
+    shifted = np.concatenate([-top, logits - top], axis=-2)
+    if logits.shape[-2] == 1:
         # log1p keeps the digits of a probability close to one.
         return shifted - np.log1p(np.exp(-np.abs(logits)))
-    return shifted - np.log(np.exp(shifted).sum(axis=0))
+    return shifted - np.log(np.exp(shifted).sum(axis=-2, keepdims=True))
 
 
 def is_finite_number(value: Any) -> bool:

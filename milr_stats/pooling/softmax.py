@@ -28,6 +28,7 @@ class Softmax(Rule):
         "it would weight the instances differently for each class, so the class probabilities "
         "would not sum to one"
     )
+    on_probabilities: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if not is_finite_number(self.alpha) or self.alpha < 0:
@@ -54,6 +55,11 @@ class Softmax(Rule):
             )
 
         return Pooled(log_totals[1:] - log_totals[:1], pulls[1:] - pulls[:1], curvature)
+
+    def values(self, logits: Array, layout: Layout) -> Array:
+        log_q = log_probabilities(logits)
+        log_totals = layout.log_total(log_q + self.alpha * np.exp(log_q[..., 1:, :]))
+        return log_totals[..., 1:, :] - log_totals[..., :1, :]
 
     def evidence(self, logits: Array) -> Array:
         log_q = super().evidence(logits)

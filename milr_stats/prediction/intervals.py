@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 from scipy import stats
-from scipy.special import expit, logsumexp
 
 from milr_stats._support import Array, check_level
-from milr_stats.bags.labels import Classes
 
 
 class Prediction:
-    """Predictions with delta-method errors. A probability's interval is formed on its logit.
+    """Predictions with delta-method errors. Intervals are formed on the link scale.
 
     With more than two classes, the index gains a level for the class.
 
@@ -24,44 +22,31 @@ class Prediction:
     """
 
     def __init__(
-        self,
-        logits: Array,
-        cov: Array,
-        index: pd.Index,
-        classes: Classes,
-        linear: bool,
-        sensitivity: Array | None,
-        specificity: Array | None,
+        self, centre: Array, spread: Array, index: pd.Index, unlink: Callable[[Array], tuple]
     ) -> None:
-        self._linear = linear
-        self._floor = 0.0 if specificity is None else 1 - specificity
-        self._span = 1.0 if sensitivity is None else sensitivity - self._floor
-        if linear or classes.binary:
-            shown, variances = classes.coded[1:], np.einsum("icc->ic", cov)
-        else:
-            shown = classes.index
-            logits, variances = _one_against_the_rest(logits, cov, classes.shown)
-        self._centre, self._spread = logits.ravel(), np.sqrt(np.maximum(variances, 0)).ravel()
-        self._index = index if classes.binary else _by_class(index, shown)
-
-    def _link(self, logits: Array) -> Array:
-        return logits if self._linear else self._floor + self._span * expit(logits)
+        self._centre, self._spread, self._index, self._unlink = centre, spread, index, unlink
 
     @property
     def predicted(self) -> pd.Series:
-        return pd.Series(self._link(self._centre), self._index, name="predicted")
+        return pd.Series(self._unlink(self._centre)[0], self._index, name="predicted")
 
     @property
     def se(self) -> pd.Series:
-        slope = 1 if self._linear else self._span * expit(self._centre) * expit(-self._centre)
-        return pd.Series(slope * self._spread, self._index, name="se")
+        slope = self._unlink(self._centre)[1]
+        return pd.Series(np.abs(slope) * self._spread, self._index, name="se")
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return intervals of level 1 − `alpha`, in the columns 0 and 1."""
         check_level(alpha)
-        reach = stats.norm.isf(alpha / 2) * self._spread
-        ends = [self._link(self._centre + side * reach) for side in (-1, 1)]
-        return pd.DataFrame(np.column_stack(ends), self._index)
+        predicted, slope = self._unlink(self._centre)
+        reach = stats.norm.isf(alpha / 2) * np.where(slope < 0, -self._spread, self._spread)
+        with np.errstate(all="ignore"):
+            low, high = (self._unlink(self._centre + side * reach)[0] for side in (-1, 1))
+        # An inverse link passes through infinity where the predictor crosses zero.
+        slack = 1e-9 * np.abs(predicted)
+        low = np.where(low > predicted + slack, -np.inf, low)
+        high = np.where(high < predicted - slack, np.inf, high)
+        return pd.DataFrame(np.column_stack([low, high]), self._index)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the columns ``predicted``, ``se``, ``ci_lower`` and ``ci_upper``."""
@@ -72,20 +57,8 @@ class Prediction:
         )
 
 
-def _one_against_the_rest(logits: Array, cov: Array, codes: Array) -> tuple[Array, Array]:
-    """Return the logit of each class's probability, and its variance, both (n, n_classes)."""
-    padded = np.column_stack([np.zeros(len(logits)), logits])
-    centres, variances = [], []
-    for code in codes:
-        rest = np.where(np.arange(len(codes)) == code, -np.inf, padded)
-        total = logsumexp(rest, axis=1)
-        gradient = (np.eye(len(codes))[code] - np.exp(rest - total[:, None]))[:, 1:]
-        centres.append(padded[:, code] - total)
-        variances.append(np.einsum("ic,icd,id->i", gradient, cov, gradient))
-    return np.column_stack(centres), np.column_stack(variances)
-
-
-def _by_class(index: pd.Index, classes: pd.Index) -> Any:
+def by_class(index: pd.Index, classes: pd.Index) -> pd.MultiIndex:
+    """Return the index with each entry repeated for each class."""
     levels = [index.get_level_values(at).repeat(len(classes)) for at in range(index.nlevels)]
     tiled = classes[np.tile(np.arange(len(classes)), len(index))]
     return pd.MultiIndex.from_arrays([*levels, tiled], names=[*index.names, "class"])

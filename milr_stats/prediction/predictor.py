@@ -1,4 +1,4 @@
-"""Predictions for bags and instances from fitted coefficients."""
+"""Predictions for bags from fitted parameters."""
 
 from __future__ import annotations
 
@@ -11,45 +11,52 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._frames import is_dask
+from milr_stats._records import Record
 from milr_stats._support import Array, check_choice, listing
 from milr_stats.bags.partitions import Partitions, predict_lazily
 from milr_stats.bags.sample import Sample, Spec
 from milr_stats.bags.tables import NewData
-from milr_stats.engine.basis import Basis
 from milr_stats.engine.blocks import Block, LocalBlocks
 from milr_stats.engine.derivatives import BlockState
 from milr_stats.engine.kernel import KernelMap, unexplained_variance
-from milr_stats.families.outcome import label_log_probabilities
-from milr_stats.pooling import NoisyOr, Rule
-from milr_stats.pooling.rule import log_probabilities
-from milr_stats.prediction.intervals import Prediction
+from milr_stats.engine.parameters import Parameters, Values
+from milr_stats.families import Family, Outcome
+from milr_stats.pooling import Rule
+from milr_stats.prediction.intervals import Prediction, by_class
 
 
 @dataclass(frozen=True, eq=False)
-class Predictor:
+class Predictor(Record):
     """All that prediction needs. `cov` is that of `theta`.
 
-    A Gaussian process has a `kernel`, and the `prior_variance` of its function.
+    A Gaussian process has a `kernel`, and the `prior_variance` of its function. A fit that 0.1.0
+    saved marks only the first of the instances that tie as a bag's key, as it did then.
     """
 
     spec: Spec
     rule: Rule
-    basis: Basis
+    family: Family
+    parameters: Parameters
     theta: Array
     cov: Array | None = None
     kernel: KernelMap | None = None
     prior_variance: float = 0.0
+    marks_ties: bool = True
+
+    @property
+    def values(self) -> Values:
+        return self.parameters.values(self.theta)
 
     def apply(
         self,
-        method: Callable[..., Any],
+        task: Callable[[Sample], Any],
         fitted: Sample | Partitions | None,
         new: NewData,
-        **options: Any,
+        *,
+        with_labels: bool = False,
+        lazy: bool = True,
     ) -> Any:
-        """Run one of the methods below on the `new` data, or on the `fitted` rows without any."""
-        with_labels = method is Predictor.instances and isinstance(self.rule, NoisyOr)
-        task = partial(method, self, **options)
+        """Run a task on the `new` data, or on the `fitted` rows without any."""
         if new.exog is None:
             if any(value is not None for value in new.keywords.values()):
                 raise ValueError(
@@ -62,142 +69,151 @@ class Predictor:
             new = NewData(fitted.frame)
         if not is_dask(new.exog):
             return task(new.read(self.spec, with_labels))
-        if method not in (Predictor.predict, Predictor.instances):
+        if not lazy:
             raise NotImplementedError(
                 "On Dask data only predict() and instances() are available. Pass a pandas frame."
             )
         return predict_lazily(task, self.spec, new, with_labels)
 
-    def blocks(self, sample: Sample) -> LocalBlocks:
-        """Return the sample's blocks, in which missing values are zeros."""
-        whole = Block.of(sample)
+    def blocks(self, sample: Sample, singly: bool = False, centred: bool = True) -> LocalBlocks:
+        """Return blocks that the values apply to, with zeros for what is missing.
+
+        Unless they are `centred`, a model without an intercept gets the user's own rows.
+        """
+        whole, basis = Block.of(sample), self.parameters.basis
         if sample.incomplete is not None:
             rows = whole.rows.copy()
             np.nan_to_num(rows if isinstance(rows, np.ndarray) else rows.data, copy=False)
             offset = None if whole.offset is None else np.nan_to_num(whole.offset)
             whole = replace(whole, rows=rows, offset=offset)
+        shifted = basis.shift.any() and (centred or self.family.takes_intercept)
+        whole = replace(whole.singly() if singly else whole, shift=basis.shift if shifted else None)
         return LocalBlocks.split(whole, self.spec.n_logits)
 
-    def _per_bag(
+    def per_bag(
         self,
         sample: Sample,
         task: Callable[[BlockState], Array],
         shape: tuple[int, ...],
-        singly: bool,
+        singly: bool = False,
+        centred: bool = True,
     ) -> Array:
         """Join a task's results, each of this `shape`, for the bags or for the instances."""
-        shift = self.basis.shift if self.basis.shift.any() else None
 
         def run(block: Block) -> Array:
             rows = block.rows if self.kernel is None else self.kernel.features(block.rows)
-            block = replace(block.singly() if singly else block, rows=rows, shift=shift)
-            return task(BlockState(block, self.rule, self.basis.coefficients(self.theta)))
+            with np.errstate(all="ignore"):
+                return task(
+                    BlockState(replace(block, rows=rows), self.rule, self.family, self.values)
+                )
 
-        values = np.concatenate([np.empty((0, *shape)), *self.blocks(sample).map(run)])
+        found = self.blocks(sample, singly, centred).map(run)
+        values = np.concatenate([np.empty((0, *shape)), *found])
         if sample.incomplete is not None:
             lacking = sample.incomplete
             values[lacking if singly else sample.grouping.layout.max(lacking)] = np.nan
         return values
 
-    def logits(self, sample: Sample, singly: bool = False) -> Array:
+    @property
+    def centres_means(self) -> bool:
+        """Whether a parameter absorbs the columns' shift. A hazard ratio has none that could."""
+        return self.family.takes_intercept or bool(self.family.extras)
+
+    def logits(self, sample: Sample, singly: bool = False, centred: bool = True) -> Array:
         """Return the logits, (K, n_bags) or (K, n_rows), with NaN where a value is missing."""
         shape = (self.spec.n_logits,)
-        return self._per_bag(sample, lambda state: state.pooled.logits.T, shape, singly).T
+        return self.per_bag(sample, lambda state: state.pooled.logits.T, shape, singly, centred).T
 
     def _covariances(self, state: BlockState) -> Array:
-        scale = np.tile(self.basis.scale, self.spec.n_logits)
+        scale = self.parameters.scale
         covariances = state.covariances(self.cov / np.outer(scale, scale))
         if self.kernel is not None:
             # What the inducing points miss is taken as fully correlated in a bag: an upper bound.
-            missed = np.sqrt(unexplained_variance(state.design + self.basis.shift))
+            missed = np.sqrt(unexplained_variance(state.design + self.parameters.basis.shift))
             spread = state.layout.sum(np.abs(state.pooled.slopes) * missed) ** 2
             own = np.arange(state.n_logits)
             spread = spread.sum(axis=1) if state.coupled else spread
             covariances[:, own, own] += self.prior_variance * spread.T
         return covariances
 
-    def _assay(self, sample: Sample) -> tuple[Array | None, Array | None]:
-        if "sensitivity" in self.spec.sources and sample.sensitivity is None and len(sample.labels):
+    def outcome(self, sample: Sample, which: str = "mean") -> Outcome | None:
+        """Return what says how the bags' labels are read; nothing for their "true" state."""
+        if which != "mean":
+            return None
+        given = self.spec.sources.get("sensitivity")
+        if given is not None and sample.sensitivity is None and len(sample.labels):
             raise ValueError(
                 "The fit had an assay for each bag. Pass sensitivity= and specificity= for the new "
                 "bags, or ask for which='true', the probability of being truly positive."
             )
-        return sample.sensitivity, sample.specificity
+        return Block.of(sample).outcome
 
     def log_probabilities(self, sample: Sample) -> Array:
-        """Return the log probability of each label, shape (K + 1, n_bags), the baseline first."""
+        """Return the log probability of each label, (n_classes, n_bags), the baseline first."""
+        logits, outcome = self.logits(sample), self.outcome(sample)
         with np.errstate(invalid="ignore"):
-            return label_log_probabilities(self.logits(sample), *self._assay(sample))
+            return self.family.log_probabilities(logits, outcome, self.values.family)
 
-    def labelled(self, by_class: Array, index: pd.Index) -> Any:
-        """Turn rows for the classes, baseline first, into a frame; or the positive's Series."""
+    def labelled(self, means: Array, index: pd.Index) -> Any:
+        """Turn a family's rows of means into a Series, or a frame with a column for each class."""
         classes = self.spec.classes
-        if classes.binary:
-            return pd.Series(by_class[1], index)
-        return pd.DataFrame(by_class[classes.shown].T, index, classes.index)
+        if classes is None or classes.binary:
+            return pd.Series(means[-1], index)
+        return pd.DataFrame(means[classes.shown].T, index, classes.index)
 
     def predict(self, sample: Sample, which: str) -> Any:
-        check_choice("which", which, ("mean", "linear", "class", "true"))
-        classes, ids = self.spec.classes, sample.grouping.ids
+        classes, ids, family = self.spec.classes, sample.grouping.ids, self.family
+        check_choice("which", which, ("mean", "linear", *(("class", "true") if classes else ())))
         if which == "linear":
-            logits = self.logits(sample)
-            if classes.binary:
-                return pd.Series(logits[0], ids)
-            return pd.DataFrame(logits.T, ids, classes.coded[1:])
-        if which == "true":
-            return self.labelled(np.exp(log_probabilities(self.logits(sample))), ids)
-        log_p = self.log_probabilities(sample)
-        if which == "mean":
-            return self.labelled(np.exp(log_p), ids)
-        labels, unknown = pd.Series(classes.coded[log_p.argmax(axis=0)], ids), np.isnan(log_p[0])
-        return labels.astype(object).mask(unknown) if unknown.any() else labels
+            linear = family.linear(self.logits(sample, centred=False))[0]
+            if classes and self.spec.multinomial:
+                return pd.DataFrame(linear.T, ids, classes.coded[1:])
+            return pd.Series(linear[0], ids)
+        if classes and which == "class":
+            log_p = self.log_probabilities(sample)
+            labels, unknown = (
+                pd.Series(classes.coded[log_p.argmax(axis=0)], ids),
+                np.isnan(log_p[0]),
+            )
+            return labels.astype(object).mask(unknown) if unknown.any() else labels
+        logits, outcome = (
+            self.logits(sample, centred=self.centres_means),
+            self.outcome(sample, which),
+        )
+        with np.errstate(invalid="ignore"):
+            return self.labelled(family.means(logits, outcome, self.values.family), ids)
 
     def prediction(self, sample: Sample, which: str) -> Prediction:
-        check_choice("which", which, ("mean", "linear", "true", "instance"))
-        singly, grouping = which == "instance", sample.grouping
-        logits = self.logits(sample, singly).T
-        cov = self._per_bag(sample, self._covariances, (self.spec.n_logits,) * 2, singly)
-        if singly:
-            logits, cov = grouping.ungrouped(logits), grouping.ungrouped(cov)
-        return Prediction(
-            logits,
-            cov,
-            sample.index if singly else grouping.ids,
-            self.spec.classes,
-            which == "linear",
-            *(self._assay(sample) if which == "mean" else (None, None)),
+        classes, family, grouping = self.spec.classes, self.family, sample.grouping
+        check_choice(
+            "which", which, ("mean", "linear", "instance", *(("true",) if classes else ()))
         )
+        linear, singly = which == "linear", which == "instance"
+        several = classes is not None and (self.spec.multinomial if linear else not classes.binary)
+        shown = (classes.coded[1:] if linear else classes.index) if classes and several else None
 
-    def instances(self, sample: Sample) -> pd.DataFrame:
-        grouping, classes, rule = sample.grouping, self.spec.classes, self.rule
-        layout, logits = grouping.layout, self.logits(sample, singly=True)
-        whole = ~layout.expand(layout.max(np.isnan(logits[0])))
-        log_q, evidence = log_probabilities(logits), rule.evidence(np.nan_to_num(logits))
-        ranking = np.nan_to_num(logits) if rule.linear or len(logits) == 1 else evidence
-        by_class = {
-            "logit": logits,
-            "prob": np.exp(log_q[1:]),
-            "weight": np.where(whole, layout.softmax(evidence)[1], np.nan),
-            "key": layout.first_max(ranking) & whole,
-        }
-        columns = {
-            name if classes.binary else f"{name}[{label}]": grouping.ungrouped(row)
-            for name, rows in by_class.items()
-            for label, row in zip(classes.others, rows, strict=True)
-        }
-        if isinstance(rule, NoisyOr) and sample.labelled:
-            columns["posterior"] = grouping.ungrouped(self._posterior(sample, log_q[1]))
-        bags = grouping.ids.to_flat_index()[grouping.codes]
-        return pd.DataFrame({"bag": bags.array, **columns}, sample.index)
+        def centre_and_spread(state: BlockState) -> Array:
+            logits, cov = state.pooled.logits, self._covariances(state)
+            if linear:
+                centre, variances = logits.T, np.einsum("icc->ic", cov)[:, : len(logits)]
+            else:
+                values, slopes = family.linked(logits, state.extra)
+                order = classes.shown if classes and several else slice(None)
+                centre = values.T[:, order]
+                variances = np.einsum("jci,icd,jdi->ij", slopes, cov, slopes, optimize=True)[
+                    :, order
+                ]
+            return np.stack([centre, np.sqrt(np.maximum(variances, 0))], axis=1)
 
-    def _posterior(self, sample: Sample, log_q: Array) -> Array:
-        """Bayes' rule: a positive instance makes its bag truly positive."""
-        labels, layout = sample.labels, sample.grouping.layout
-        if "sensitivity" in self.spec.sources and sample.sensitivity is None:
-            return np.full(layout.n_rows, np.nan)
-        sensitivity = 1.0 if sample.sensitivity is None else sample.sensitivity
-        log_p = self.log_probabilities(sample)
-        with np.errstate(divide="ignore"):
-            ratio = np.log(np.where(labels == 1, sensitivity, 1 - sensitivity))
-        ratio -= np.where(labels == 1, log_p[1], log_p[0])
-        return np.exp(np.minimum(log_q + layout.expand(np.where(labels < 0, np.nan, ratio)), 0))
+        shape, centred = (2, 1 if shown is None else len(shown)), self.centres_means and not linear
+        found = self.per_bag(sample, centre_and_spread, shape, singly, centred)
+        found, index = (
+            (grouping.ungrouped(found), sample.index) if singly else (found, grouping.ids)
+        )
+        unlink = (
+            family.linear
+            if linear
+            else partial(family.unlinked, outcome=self.outcome(sample, which))
+        )
+        index = index if shown is None else by_class(index, shown)
+        return Prediction(found[:, 0].ravel(), found[:, 1].ravel(), index, unlink)

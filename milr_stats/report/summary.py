@@ -9,6 +9,7 @@ import pandas as pd
 
 from milr_stats._support import counted
 from milr_stats.bags.columns import ASSAY
+from milr_stats.fitting.fit import Fit, fit_of
 from milr_stats.pooling import Aggregate
 from milr_stats.report.tables import Content
 
@@ -26,30 +27,36 @@ _CHOSEN_BY = {
 
 def _describe(results: Any, method: str) -> tuple[dict[str, str], dict[str, str], list[str]]:
     """Return the left and right columns and the notes that every summary has."""
-    model, spec = results.model, results._spec
-    data, classes = model._data_summary, spec.classes
+    fit = fit_of(results)
+    model, spec = results.model, fit.setup.spec
+    data, classes = fit.setup.data_summary, spec.classes
     left = {"Dep. Variable": spec.response, "Model": type(model).__name__}
-    if classes.binary:
+    if classes and classes.binary:
         left["Positive label"] = str(classes.others[0])
-    else:
+    elif classes and spec.multinomial:
         left["Baseline"] = str(classes.baseline)
     left |= {"Pooling": repr(model.pooling), "Method": method, "Converged": str(results.converged)}
     for name in ASSAY:
         if (given := spec.sources.get(name)) is not None:
             left[name.capitalize()] = "by bag" if given.number is None else f"{given.number:g}"
-    right = {"No. Bags": f"{model._moments.n_bags}"}
-    if model.nobs != model._moments.n_bags:
+    right = {"No. Bags": f"{fit.setup.moments.n_bags}"}
+    if model.nobs != fit.setup.moments.n_bags:
         right["Sum of weights"] = f"{model.nobs:.10g}"
     right |= {
-        "No. Instances": f"{model._moments.n_rows}",
+        "No. Instances": f"{fit.setup.moments.n_instances}",
         "Bag sizes": f"{data.smallest_bag} to {data.largest_bag}",
         "Log-Likelihood": f"{results.llf:.3f}",
         "LL-Null": f"{results.llnull:.3f}",
         "Pseudo R-squ.": f"{results.prsquared:.4f}",
     }
     left["Rows dropped"] = f"{data.dropped_rows}"
-    notes = [results._ending.trouble] if results._ending.trouble else []
-    if not classes.binary and isinstance(model.pooling, Aggregate) and data.largest_bag > 1:
+    notes = [fit.ending.trouble] if fit.ending.trouble else []
+    if (
+        classes
+        and spec.multinomial
+        and isinstance(model.pooling, Aggregate)
+        and data.largest_bag > 1
+    ):
         notes.append(
             f"The baseline, {classes.baseline}, is the one class that needs no key instance. "
             "Another baseline= is a different model."
@@ -64,18 +71,32 @@ def _describe(results: Any, method: str) -> tuple[dict[str, str], dict[str, str]
 
 def _by_class(results: Any, table: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """Split a table of flat parameters. Each part is indexed by the columns' positions."""
-    spec, width = results._spec, len(results._spec.names)
-    headings = (
-        [""] if spec.classes.binary else [f"{spec.response}={c}" for c in spec.classes.others]
-    )
-    parts = (table[table.index // width == at] for at in range(len(headings)))
-    return {
-        name: part.set_axis(part.index % width) for name, part in zip(headings, parts, strict=True)
+    fit = fit_of(results)
+    spec, width = fit.setup.spec, len(fit.setup.spec.names)
+    if not (spec.classes and spec.multinomial):
+        return {"": table}
+    parts = {
+        f"{spec.response}={label}": table[table.index // width == at]
+        for at, label in enumerate(spec.classes.others)
     }
+    parts = {name: part.set_axis(part.index % width) for name, part in parts.items()}
+    end = fit.parameters.n_coefficients
+    extras = table[table.index >= end]
+    return parts | ({"": extras.set_axis(extras.index - end + width)} if len(extras) else {})
+
+
+def _row_names(fit: Fit) -> list[str]:
+    return [*fit.setup.spec.names, *(extra.name for extra in fit.parameters.extras)]
+
+
+def _title(fit: Fit) -> str:
+    family = fit.setup.family
+    return f"Multiple-Instance {'Logit' if family.has_logits else family.title.title()} Results"
 
 
 def of_likelihood(results: Any, alpha: float) -> Content:
-    details, method = results._details, results._ending.method
+    fit = fit_of(results)
+    details, method = fit.details, fit.ending.method
     estimator = "Firth" if details.firth else "MLE"
     left, right, notes = _describe(
         results, estimator if method == "newton" else f"{estimator} ({method})"
@@ -88,8 +109,8 @@ def of_likelihood(results: Any, alpha: float) -> Content:
         "AIC": f"{results.aic:.2f}",
         "BIC": f"{results.bic:.2f}",
     }
-    rarest = results.model._moments.class_totals.min()
-    few = results.nobs < _ENOUGH_BAGS or rarest < _ENOUGH_A_COLUMN * len(results._spec.names)
+    rarest = fit.setup.moments.class_totals.min()
+    few = results.nobs < _ENOUGH_BAGS or rarest < _ENOUGH_A_COLUMN * len(fit.setup.spec.names)
     if details.n_clusters is not None and details.n_clusters < _ENOUGH_CLUSTERS:
         notes.append(f"With {details.n_clusters} clusters, these errors tend to be too small.")
     if few and results.converged and details.n_clusters is None:
@@ -100,13 +121,12 @@ def of_likelihood(results: Any, alpha: float) -> Content:
     letter = "t" if results.use_t else "z"
     columns = ["coef", "std err", letter, f"P>|{letter}|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
     tables = _by_class(results, results.tidy(alpha).iloc[:, -6:].set_axis(columns, axis=1))
-    return Content(
-        "Multiple-Instance Logit Results", left, right, notes, results._spec.names, tables
-    )
+    return Content(_title(fit), left, right, notes, _row_names(fit), tables)
 
 
 def of_penalized(results: Any) -> Content:
-    details = results._details
+    fit = fit_of(results)
+    details = fit.details
     kind = {0: "ridge", 1: "lasso"}.get(
         details.l1_weight, f"elastic net, L1_wt={details.l1_weight:g}"
     )
@@ -114,13 +134,17 @@ def of_penalized(results: Any) -> Content:
     left |= {"alpha": f"{details.alpha:.4g}", "Choice of alpha": _CHOSEN_BY[details.chosen_by]}
     table = results.tidy()[["coef"]]
     shown = table[table["coef"] != 0]
-    right |= {"Non-zero": f"{len(shown)} of {len(table)}", "Standardized": str(details.standardize)}
+    slopes = fit.theta[fit.parameters.is_slope]
+    right |= {
+        "Non-zero": f"{np.count_nonzero(slopes)} of {len(slopes)}",
+        "Standardized": str(details.standardize),
+    }
     notes.append(
         "No standard errors or p-values: the penalty biases the estimates towards zero, so the "
         "usual ones would be wrong."
     )
     if len(shown) > _MOST_SHOWN:
-        sizes = np.abs(table["coef"] * np.tile(results.model._moments.sd, results._spec.n_logits))
+        sizes = np.abs(table["coef"] * fit.parameters.spread(fit.setup.moments.sd, 1))
         shown = table.loc[np.sort(sizes.nlargest(_MOST_SHOWN).index)]
         notes.append(f"Shown are the {_MOST_SHOWN} largest standardised coefficients; see params.")
     elif len(shown) < len(table):
@@ -129,16 +153,17 @@ def of_penalized(results: Any) -> Content:
         notes.append(
             "The chosen alpha is the smallest that was tried; a smaller one may do better."
         )
-    title = "Penalised Multiple-Instance Logit Results"
-    return Content(title, left, right, notes, results._spec.names, _by_class(results, shown))
+    title = f"Penalised {_title(fit)}"
+    return Content(title, left, right, notes, _row_names(fit), _by_class(results, shown))
 
 
 def of_gaussian_process(results: Any) -> Content:
+    fit = fit_of(results)
     left, right, notes = _describe(results, "Laplace")
     left |= {"Length scale": f"{results.length_scale:.4g}", "alpha": f"{results.alpha:.4g}"}
     right |= {
-        "Inducing points": f"{len(results._predictor.kernel.inducing.points)}",
-        "Effective Df": f"{results._details.effective_df:.1f}",
+        "Inducing points": f"{len(fit.predictor.kernel.inducing.points)}",
+        "Effective Df": f"{fit.details.effective_df:.1f}",
     }
     if results.tuning is not None:
         right["CV log loss"] = f"{results.tuning['cv_loss'].min():.4f}"

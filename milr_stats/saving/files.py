@@ -14,6 +14,8 @@ from typing import Any, ClassVar, Self
 
 from statsmodels.base.wrapper import ResultsWrapper
 
+from milr_stats.fitting.fit import fit_of
+from milr_stats.fitting.setup import setup_of
 from milr_stats.formula.namespace import Unavailable
 from milr_stats.saving import plain_data
 from milr_stats.saving.upgrades import TAG, upgraded
@@ -24,7 +26,7 @@ _PROTOCOL = 4
 
 
 class Storable:
-    """A model or results. `_parts` returns the keywords from which `_hold` sets it up again."""
+    """A model or results. `_parts` returns the keywords that `_set_parts` takes."""
 
     _stored_as: ClassVar[str]
 
@@ -37,13 +39,13 @@ class Storable:
     def _parts(self, with_rows: bool = True) -> dict[str, Any]:
         raise NotImplementedError
 
-    def _hold(self, *args: Any, **kwargs: Any) -> None:
+    def _set_parts(self, *args: Any, **kwargs: Any) -> None:
         raise NotImplementedError
 
     @classmethod
     def _restore(cls, **parts: Any) -> Self:
         restored = cls.__new__(cls)
-        restored._hold(**parts)
+        restored._set_parts(**parts)
         return restored
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -181,8 +183,9 @@ def load(path: Any, eval_env: Mapping[str, Any] | None = None) -> Any:
         raise ValueError(
             f"Cannot load {path}. It holds a {type(stored).__name__}, not a saved fit."
         )
-    for holder in (stored, getattr(stored, "model", stored)):
-        namespace = getattr(holder._spec.design, "namespace", {})  # type: ignore[union-attr]
+    model = getattr(stored, "model", stored)
+    for holder in (setup_of(model), *([] if model is stored else [fit_of(stored).predictor])):
+        namespace = getattr(holder.spec.design, "namespace", {})
         for name, value in (eval_env or {}).items():
             if isinstance(namespace.get(name), Unavailable) or callable(namespace.get(name)):
                 namespace[name] = value

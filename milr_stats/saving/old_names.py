@@ -9,12 +9,18 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
+from milr_stats.families import Binomial, Outcome
+
 _BLEND_PART = "sklearn.released.Part"
 
 #: The present home of each class that has moved, whether or not its old module is still there.
 OLD_NAMES: dict[str, str] = {
     "estimation.kernel.InducingPoints": _BLEND_PART,
     "estimation.kernel.KernelMap": _BLEND_PART,
+    "models.margins.MarginalEffects": "report.effects.MarginalEffects",
+    "models.validation.CrossValidation": "inference.cross_validation.CrossValidation",
     "models.prediction.Prediction": "prediction.intervals.Prediction",
     "models.report.Summary": "report.tables.Summary",
     "models.report.Summary2": "report.tables.Summary2",
@@ -25,9 +31,20 @@ OLD_NAMES: dict[str, str] = {
     "selection.views.View": _BLEND_PART,
 }
 
+
+def _prediction(state: dict[str, Any]) -> None:
+    if "_unlink" not in state:
+        floor, span = state.pop("_floor"), state.pop("_span")
+        assay = {"sensitivity": floor + span, "specificity": 1 - floor}
+        probability = partial(Binomial().unlinked, outcome=Outcome(np.empty(0), np.empty(0), assay))
+        state["_unlink"] = Binomial().linear if state.pop("_linear") else probability
+
+
 #: By present name, the classes whose attributes have changed, each with a function that edits an
 #: unpickled ``__dict__`` in place. It meets new pickles too, and must leave those alone.
-CONVERSIONS: dict[str, Callable[[dict[str, Any]], None]] = {}
+CONVERSIONS: dict[str, Callable[[dict[str, Any]], None]] = {
+    "prediction.intervals.Prediction": _prediction
+}
 
 
 def install() -> None:

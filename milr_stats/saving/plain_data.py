@@ -19,26 +19,11 @@ from scipy import sparse
 
 from milr_stats._frames import plain
 from milr_stats._records import RECORDS, Record, taken_apart
-from milr_stats.bags.layout import Layout
 from milr_stats.bags.sample import Sample
-from milr_stats.engine.basis import Basis
-from milr_stats.engine.kernel import InducingPoints, KernelMap
-from milr_stats.engine.moments import Moments
 from milr_stats.formula.design import Design
 from milr_stats.formula.namespace import Namespace, Unavailable
-from milr_stats.inference.records import Ending, Inference, Shrinkage, Smoothing
-from milr_stats.pooling import Rule
-from milr_stats.prediction.predictor import Predictor
 from milr_stats.saving import pandas_data
 from milr_stats.saving.upgrades import TAG
-
-# These have yet to subclass Record.
-_RECORDS = (
-    Layout,
-    *(Basis, InducingPoints, KernelMap, Moments, Predictor),
-    *(Ending, Inference, Shrinkage, Smoothing),
-    *Rule.__subclasses__(),
-)
 
 
 def _imported(module: str, name: str | None) -> Any:
@@ -51,7 +36,6 @@ def _imported(module: str, name: str | None) -> Any:
 
 #: What builds the object of a tag that is no Record's. Models and results add themselves.
 BUILDERS: dict[str, Callable[..., Any]] = {
-    **{record.__name__: record for record in _RECORDS},
     "Design": lambda namespace, **fields: Design(namespace=Namespace(namespace), **fields),
     "dict": lambda items: dict(items),
     "import": _imported,
@@ -67,7 +51,7 @@ def _tagged(tag: str, /, **fields: Any) -> dict[str, Any]:
 def encode(value: Any) -> Any:
     if hasattr(value, "_stored_as"):
         return _tagged(value._stored_as, **value._parts())
-    if isinstance(value, Record) or type(value) in _RECORDS:
+    if isinstance(value, Record):
         return _record(value)
     if type(value) in (list, tuple):
         return type(value)(map(encode, value))
@@ -77,8 +61,6 @@ def encode(value: Any) -> Any:
         return _tagged("import", **dataclasses.asdict(value))
     if sparse.issparse(value):
         return _tagged("csr", parts=(value.data, value.indices, value.indptr), shape=value.shape)
-    if isinstance(value, Rule):
-        raise TypeError(f"Only the library's own rules can be saved, not {value!r}.")
     if (parts := pandas_data.taken_apart(value)) is not None:
         return _tagged(parts[0], **parts[1])
     return value
@@ -94,11 +76,7 @@ def decode(value: Any) -> Any:
 
 
 def _record(record: Any) -> dict[str, Any]:
-    if isinstance(record, Record):
-        tag, fields = taken_apart(record)
-    else:
-        names = [field.name for field in dataclasses.fields(record)]
-        tag, fields = type(record).__name__, {name: getattr(record, name) for name in names}
+    tag, fields = taken_apart(record)
     if isinstance(record, Design):
         fields["namespace"] = {name: _portable(value) for name, value in record.namespace.items()}
     if isinstance(record, Sample) and (frame := record.frame) is not None:

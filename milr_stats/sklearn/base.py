@@ -18,7 +18,7 @@ from milr_stats._records import Record
 from milr_stats._support import Array, check_choice, generator
 from milr_stats.engine.blocks import Block
 from milr_stats.engine.kernel import check_inducing
-from milr_stats.families.outcome import Outcome
+from milr_stats.families import Family, Outcome
 from milr_stats.pooling import Rule
 from milr_stats.saving.files import Estimator, sealed
 from milr_stats.sklearn.blend import Blend, Member
@@ -86,14 +86,14 @@ class BagEstimator(Estimator, BaseEstimator):
             raise ValueError("Weights must be finite and not negative, and not all zero.")
         return bags, y, weights
 
-    def _learn(self, bags: BagList, outcome: Outcome, n_logits: int, link: Any) -> None:
+    def _learn(self, bags: BagList, outcome: Outcome, family: Family, link: Any) -> None:
         layout, rng = bags.layout, generator(self.random_state)
         filled = sum(np.count_nonzero(_values(matrix)) for matrix in bags.matrices)
         is_sparse = bool(filled < _SPARSE * layout.n_rows * bags.n_features)
         rows = bags.stacked(is_sparse)
         views = learn_views(rows, layout, self.kernel, self.n_inducing, rng)
         rules = [self.pooling] if self.pooling else SPARSE_RULES if is_sparse else RULES
-        members = fit_members(Block(rows, layout, outcome), n_logits, views, rules, rng)
+        members = fit_members(Block(rows, layout, outcome), family, views, rules, rng)
         self._learnt = Learnt.of(members, bags.columns, is_sparse, link)
         self.n_features_in_ = bags.n_features
 

@@ -10,9 +10,9 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 
 from milr_stats._support import Array
-from milr_stats.families.outcome import Outcome
-from milr_stats.models.base import check_rule
+from milr_stats.families import Binomial, Multinomial, Outcome
 from milr_stats.pooling import Rule
+from milr_stats.pooling.rule import check_rule
 from milr_stats.sklearn import released
 from milr_stats.sklearn.base import BagEstimator
 from milr_stats.sklearn.classes import positive_place, weighted_by_class
@@ -82,12 +82,14 @@ class MILClassifier(ClassifierMixin, BagEstimator, stored_as="MILClassifier"):
         classes, codes = np.unique(y, return_inverse=True)
         positive_at = positive_place(classes.tolist(), self.positive)
         if self.pooling is not None:
-            check_rule(self.pooling, binary=positive_at is not None)
+            check_rule(self.pooling)
+            (Multinomial(3) if positive_at is None else Binomial()).under(self.pooling)
         weights = weighted_by_class(weights, y, codes, self.class_weight)
         # Without a positive class, the baseline is a class that no bag has.
         labels = codes + 1 if positive_at is None else 1 * (codes == positive_at)
         outcome = Outcome(labels, weights / weights.mean())
-        self._learn(bags, outcome, int(labels.max()), link=positive_at)
+        family = Multinomial(len(classes) + 1) if positive_at is None else Binomial()
+        self._learn(bags, outcome, family, link=positive_at)
         self.classes_ = classes
         return self
 

@@ -16,6 +16,7 @@ from milr_stats._support import Array
 from milr_stats.engine.blocks import Block
 from milr_stats.engine.likelihood import Likelihood
 from milr_stats.engine.threads import serial_blas
+from milr_stats.families import Family
 from milr_stats.pooling import Aggregate, Geometric, Rule
 from milr_stats.sklearn.blend import Member
 from milr_stats.sklearn.views import View
@@ -37,7 +38,7 @@ _NEGLIGIBLE = 0.05
 @serial_blas()
 def fit_members(
     whole: Block,
-    n_logits: int,
+    family: Family,
     views: Sequence[View],
     rules: Sequence[Rule],
     rng: np.random.Generator,
@@ -45,9 +46,7 @@ def fit_members(
     masks = tuning_folds(whole.outcome, rng)
     noise = _NOISE / np.sqrt(np.sum(masks))
     likelihoods = {
-        view: Likelihood.in_memory(
-            replace(whole, rows=view.features(whole.rows)), rules[0], n_logits
-        )
+        view: Likelihood.in_memory(replace(whole, rows=view.features(whole.rows)), rules[0], family)
         for view in views
     }
 
@@ -71,6 +70,8 @@ def fit_members(
             for alpha, loss, share, found in zip(
                 ALPHAS, losses[view, rule], shares, path, strict=False
             ):
-                params = refit.likelihood.basis.to_params(found.theta).reshape(n_logits, -1)
+                params = refit.likelihood.parameters.to_params(found.theta).reshape(
+                    family.n_logits, -1
+                )
                 members += [Member(view, rule, alpha, loss, share, params)] if share else []
     return members

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -21,52 +21,62 @@ _OTHER_MAXITER = 10_000
 _SHORTFALL = 1e-5
 
 
-def check_method(method: str, options: dict[str, Any], maxiter: Any, n_starts: Any) -> None:
-    check_choice("method", method, list(METHOD_OPTIONS))
-    allowed = METHOD_OPTIONS[method]
-    if unknown := [name for name in options if name not in allowed]:
-        extra = f" Method {method!r} also takes {', '.join(allowed)}." if allowed else ""
-        raise TypeError(f"fit() got an unknown keyword {unknown[0]!r}; see help(model.fit).{extra}")
-    if maxiter is not None:
-        check_count("maxiter", maxiter, least=0)
-    if n_starts is not None:
-        check_count("n_starts", n_starts)
-        if method != "newton" and n_starts > 1:
-            raise ValueError(f"Method {method!r} climbs from one start; n_starts needs 'newton'.")
+@dataclass(frozen=True, eq=False)
+class Search:
+    """How to look for the maximum. `start` is a `theta`, and `options` are the method's own."""
+
+    rng: np.random.Generator
+    method: str = "newton"
+    start: Array | None = None
+    maxiter: int | None = None
+    n_starts: int | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_choice("method", method := self.method, list(METHOD_OPTIONS))
+        allowed = METHOD_OPTIONS[method]
+        if unknown := [name for name in self.options if name not in allowed]:
+            extra = f" Method {method!r} also takes {', '.join(allowed)}." if allowed else ""
+            raise TypeError(
+                f"fit() got an unknown keyword {unknown[0]!r}; see help(model.fit).{extra}"
+            )
+        if self.maxiter is not None:
+            check_count("maxiter", self.maxiter, least=0)
+        if self.n_starts is not None:
+            check_count("n_starts", self.n_starts)
+            if method != "newton" and self.n_starts > 1:
+                raise ValueError(
+                    f"Method {method!r} climbs from one start; n_starts needs 'newton'."
+                )
 
 
 @serial_blas()
-def maximize(
-    objective: Objective,
-    method: str,
-    start: Array | None,
-    maxiter: int | None,
-    n_starts: int | None,
-    rng: np.random.Generator,
-    options: dict[str, Any],
-) -> tuple[Estimate, Array]:
+def maximize(objective: Objective, search: Search) -> tuple[Estimate, Array]:
     """Return the estimate, and a mark on each parameter that runs away."""
+    method, start, maxiter, rng = search.method, search.start, search.maxiter, search.rng
     if method == "newton":
         maxiter = MAXITER if maxiter is None else maxiter
         if start is None:
-            found = find_maximum(objective, rng, n_starts=n_starts, maxiter=maxiter)
+            found = find_maximum(objective, rng, n_starts=search.n_starts, maxiter=maxiter)
         else:
             found = newton(objective, start, maxiter)
-            found = restart(objective, found, (n_starts or 1) - 1, rng, maxiter, anchor=start)
-        return judged(objective, found)
+            found = restart(
+                objective, found, (search.n_starts or 1) - 1, rng, maxiter, anchor=start
+            )
+        return checked_for_runaway(objective, found)
     if start is None:
         paper = method == "qn-simplex"
         start = np.zeros(objective.likelihood.n_params) if paper else warm_start(objective)
     maxiter = _OTHER_MAXITER if maxiter is None else maxiter
-    theta, iterations = run_method(method, objective, start, maxiter, rng, options)
+    theta, iterations = run_method(method, objective, start, maxiter, rng, search.options)
     point = objective.evaluate(theta, Level.EXPECTED)
     # These methods cannot tell a maximum from a plateau, so Newton's method has the last word.
-    probe, runaway = judged(objective, newton(objective, theta))
+    probe, runaway = checked_for_runaway(objective, newton(objective, theta))
     converged = probe.converged and probe.value - point.value < _SHORTFALL
     return Estimate(theta, point, converged, -1 if iterations is None else iterations), runaway
 
 
-def judged(objective: Objective, found: Estimate) -> tuple[Estimate, Array]:
+def checked_for_runaway(objective: Objective, found: Estimate) -> tuple[Estimate, Array]:
     """Withdraw `converged` from an estimate that runs away, and mark the parameters that do."""
     if objective.is_bounded and found.converged:
         return found, np.zeros(len(found.theta), dtype=bool)

@@ -17,6 +17,8 @@ TIGHT, LOOSE = 1e-19, 1e-4
 MAXITER = 200
 
 _SMALLEST_STEP = 2e-9
+# Of the largest parameter, which is an intercept far from zero if anything is.
+_ROUNDING = 1e-14
 _FIRST_RADIUS = 4.0
 _NO_GAIN = 1e-11
 _NEARLY_THERE = 1e-4
@@ -59,7 +61,8 @@ def newton(
     for iteration in range(maxiter + 1):
         step, concave = _direction(point, free)
         gain, size = float(point.score @ step), float(np.abs(step).max())
-        final = size <= (last_step if concave else _SMALLEST_STEP)
+        rounding = _ROUNDING * float(np.abs(theta).max())
+        final = size <= max(last_step if concave else _SMALLEST_STEP, rounding)
         if gain <= tol or final:
             escape = None if concave else _escape(objective, theta, point, free)
             if escape is None:

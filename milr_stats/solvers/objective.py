@@ -38,12 +38,13 @@ class Constraint:
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """The log-likelihood, less ½ Σ `ridge` θ², plus Firth's penalty if asked."""
+    """The log-likelihood, less ½ Σ `ridge` (θ − `centre`)², plus Firth's penalty if asked."""
 
     likelihood: Likelihood
     ridge: Array | None = None
     firth: bool = False
     constraint: Constraint | None = None
+    centre: Array | float = 0.0
 
     @property
     def is_bounded(self) -> bool:
@@ -61,11 +62,6 @@ class Objective:
             point = evaluate_firth(self.likelihood, theta, level)
         else:
             point = self.likelihood.evaluate(theta, level)
-        if self.ridge is None:
-            return point
-        pull = self.ridge * theta
-        return Point(
-            point.value - float(pull @ theta) / 2,
-            None if point.score is None else point.score - pull,
-            *(None if matrix is None else matrix + np.diag(self.ridge) for matrix in point[2:]),
+        return (
+            point if self.ridge is None else point.less_quadratic(self.ridge, theta - self.centre)
         )

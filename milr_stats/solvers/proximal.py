@@ -39,7 +39,7 @@ def solve(
         found = newton(objective, start, maxiter, tol=tol**2 * likelihood.moments.nobs)
     else:
         found = quasi_newton(
-            likelihood, centring(likelihood.basis, penalty), penalty, start, tol, maxiter
+            likelihood, centring(likelihood, penalty), penalty, start, tol, maxiter
         )
         if tol < ROUGH and len(start) <= _MOST_NEWTON_PARAMS:
             found = newton(objective, found.theta, maxiter)
@@ -54,7 +54,7 @@ def _worst_violation(penalty: Penalty, theta: Array, score: Array, nobs: float) 
 def _proximal_newton(
     likelihood: Likelihood, penalty: Penalty, theta: Array, tol: float, maxiter: int
 ) -> Estimate:
-    nobs, centred = likelihood.moments.nobs, centring(likelihood.basis, penalty)
+    nobs, centred = likelihood.moments.nobs, centring(likelihood, penalty)
     point = likelihood.evaluate(theta, Level.SCORE)
     value = point.value - penalty.value(theta)
     for iteration in range(maxiter + 1):
@@ -65,7 +65,7 @@ def _proximal_newton(
         active = _active_set(penalty, theta, pull)
         if len(active) > _MOST_NEWTON_PARAMS:
             return quasi_newton(
-                likelihood, centring(likelihood.basis, penalty), penalty, theta, tol, maxiter
+                likelihood, centring(likelihood, penalty), penalty, theta, tol, maxiter
             )
         curvature = _curvature(likelihood, penalty, theta, active)
         smooth_score = (point.score - penalty.l2 * theta)[active]
@@ -73,7 +73,7 @@ def _proximal_newton(
         target = _lasso_quadratic(curvature, smooth_score, penalty.l1[active], theta[active])
         step[active] = target - theta[active]
         promised = smooth_score @ step[active] - penalty.l1 @ (np.abs(theta + step) - np.abs(theta))
-        here, reach = np.abs(centred.to_theta(np.array([theta, step]))).max(axis=1)
+        here, reach = np.abs(centred.from_linear(np.array([theta, step]))).max(axis=1)
         length = min(1.0, (4 + here) / max(reach, 1e-300))
         for _ in range(40):
             trial = theta + length * step
@@ -113,6 +113,7 @@ def _curvature(likelihood: Likelihood, penalty: Penalty, theta: Array, active: A
 
 def _metric(likelihood: Likelihood, penalty: Penalty, active: Array) -> Array:
     """Measure steps on centred and scaled columns, so that dense and sparse designs climb alike."""
+    # An extra falls in no class, and has no mean.
     classes = active // len(likelihood.basis.scale)
     absorbs = ~likelihood.is_slope[active, None] & (classes[:, None] == classes)
     shifts = absorbs * penalty.means[active] * np.sign(likelihood.basis.level)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import optimize
 
@@ -9,18 +11,27 @@ from milr_stats._support import Array
 from milr_stats.engine.basis import Basis
 from milr_stats.engine.derivatives import Level
 from milr_stats.engine.likelihood import Likelihood, Point
+from milr_stats.engine.parameters import Parameters
 from milr_stats.penalties.elastic_net import Penalty
 from milr_stats.solvers.newton import Estimate
 
 
-def centring(basis: Basis, penalty: Penalty) -> Basis:
+def centring(likelihood: Likelihood, penalty: Penalty) -> Parameters:
     """Centre the columns on the fitted bags, or one that is rare there mimics the intercept."""
-    means = penalty.means.reshape(-1, len(basis.scale))
-    return Basis(np.ones_like(basis.scale), means, basis.intercept, np.sign(basis.level))
+    basis, parameters = likelihood.basis, likelihood.parameters
+    end = len(penalty.means) - len(parameters.extras)
+    means = penalty.means[:end].reshape(-1, len(basis.scale))
+    centred = Basis(np.ones_like(basis.scale), means, basis.intercept, np.sign(basis.level))
+    return replace(parameters, basis=centred, n_logits=len(means), size_of_logit=1.0)
 
 
 def quasi_newton(
-    likelihood: Likelihood, centred: Basis, penalty: Penalty, start: Array, tol: float, maxiter: int
+    likelihood: Likelihood,
+    centred: Parameters,
+    penalty: Penalty,
+    start: Array,
+    tol: float,
+    maxiter: int,
 ) -> Estimate:
     """L-BFGS-B. Under an L1 term each parameter is split in two, so that zeros stay exact."""
     nobs, size = likelihood.moments.nobs, len(start)
@@ -28,7 +39,7 @@ def quasi_newton(
     split = bool(penalty.l1.any())
 
     def to_theta(x: Array) -> Array:
-        return centred.to_params(unit * (x[:size] - x[size:] if split else x))
+        return centred.to_linear(unit * (x[:size] - x[size:] if split else x))
 
     def loss(x: Array) -> tuple[float, Array]:
         theta = to_theta(x)
@@ -40,7 +51,7 @@ def quasi_newton(
             value, gradient = value + cost @ x, cost + np.concatenate([gradient, -gradient])
         return value / nobs, gradient / nobs
 
-    x = np.divide(centred.to_theta(start), unit, out=np.zeros(size), where=unit > 0)
+    x = np.divide(centred.from_linear(start), unit, out=np.zeros(size), where=unit > 0)
     found = optimize.minimize(
         loss,
         np.maximum(np.concatenate([x, -x]), 0) if split else x,

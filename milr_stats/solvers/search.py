@@ -14,7 +14,6 @@ import numpy as np
 from scipy import linalg
 
 from milr_stats._support import Array
-from milr_stats.engine.blocks import Block
 from milr_stats.engine.threads import serial_blas
 from milr_stats.solvers.newton import LOOSE, MAXITER, TIGHT, Estimate, approach, newton
 from milr_stats.solvers.objective import Objective
@@ -49,20 +48,20 @@ def find_maximum(
         # Where two maxima have turned up, there may well be a third.
         alone = all(_distance(climb, best) < 1 for climb in climbs)
         smooth = moments.n_rows > _LARGE_ROWS and alone and _looks_smooth(best)
-        restarts = 0 if smooth or _is_concave(objective) else _default_restarts(objective)
+        restarts = 0 if smooth or objective.likelihood.is_concave else _default_restarts(objective)
     else:
         restarts = n_starts - 1
     return restart(objective, best, restarts, rng, maxiter, anchor=guides[0])
 
 
-def warm_start(objective: Objective, maxiter: int = MAXITER) -> Array:
+def warm_start(objective: Objective, maxiter: int = MAXITER, turn: int = 0) -> Array:
     """Follow the rule's easier relatives from the null model, and return where they lead."""
     likelihood = objective.likelihood
     rules = [] if likelihood.is_linear else likelihood.rule.easier_rules()
     stages = [replace(likelihood, rule=rule) for rule in rules] or [likelihood]
-    theta = stages[0].null_start()
+    theta = stages[0].null_start(turn)
     for stage in stages:
-        theta = _climb(_steadied(objective).on(stage), theta, maxiter, _ROUGH).theta
+        theta = _climb(_steadied(objective.on(stage), turn), theta, maxiter, _ROUGH).theta
     return theta
 
 
@@ -112,14 +111,18 @@ def _guides(
 ) -> list[Array]:
     """Return start values: from continuation, or the contending maxima of a subsample."""
     likelihood = objective.likelihood
-    if n_rows <= _LARGE_ROWS or n_bags < _STRIDE * _BAGS_PER_PARAM * likelihood.n_params:
-        return [warm_start(objective, maxiter)]
+    few = n_rows <= _LARGE_ROWS or n_bags < _STRIDE * _BAGS_PER_PARAM * likelihood.n_params
+    if few or likelihood.unit.codes is not None:
+        turns = max((len(extra.starts) for extra in likelihood.parameters.extras), default=1)
+        return [warm_start(objective, maxiter, turn) for turn in range(turns)]
     ridge = None if objective.ridge is None else objective.ridge / _STRIDE
-    thinned = replace(likelihood, blocks=likelihood.blocks.thinned(_STRIDE))
+    thinned = replace(
+        likelihood, blocks=likelihood.blocks.thinned(_STRIDE, likelihood.is_divisible)
+    )
     sample = _steadied(replace(objective, likelihood=thinned, ridge=ridge))
     starts = _guides(sample, n_bags // _STRIDE, n_rows // _STRIDE, rng, maxiter)
     climbs = [_climb(sample, start, maxiter, _ROUGH) for start in starts]
-    if n_rows // _STRIDE <= _LARGE_ROWS and not _is_concave(objective):
+    if n_rows // _STRIDE <= _LARGE_ROWS and not objective.likelihood.is_concave:
         lead = climbs[0]
         for attempt in range(0, 4 * _SCOUTING_RESTARTS, 4):
             start = _perturbed(sample, lead.theta, lead.point.expected, attempt, rng)
@@ -152,19 +155,12 @@ def _height(estimate: Estimate) -> float:
     return estimate.value if np.isfinite(estimate.value) else -np.inf
 
 
-def _steadied(objective: Objective) -> Objective:
-    floor = np.full(objective.likelihood.n_params, _STEADYING)
-    ridge = floor if objective.ridge is None else np.maximum(objective.ridge, floor)
-    return replace(objective, ridge=ridge, firth=False)
-
-
-def _has_assay(block: Block) -> tuple[bool]:
-    return (block.outcome.sensitivity is not None,)
-
-
-def _is_concave(objective: Objective) -> bool:
+def _steadied(objective: Objective, turn: int = 0) -> Objective:
+    """Add a weak pull towards the null model's start."""
     likelihood = objective.likelihood
-    return likelihood.is_linear and not likelihood.blocks.sum(_has_assay)[0]
+    floor = np.full(likelihood.n_params, _STEADYING)
+    ridge = floor if objective.ridge is None else np.maximum(objective.ridge, floor)
+    return replace(objective, ridge=ridge, firth=False, centre=likelihood.null_start(turn))
 
 
 def _looks_smooth(estimate: Estimate) -> bool:

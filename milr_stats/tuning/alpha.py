@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._support import Array, run_tasks, with_progress
-from milr_stats.engine.derivatives import Level
 from milr_stats.engine.threads import serial_blas
 from milr_stats.families.outcome import Outcome
 from milr_stats.solvers.proximal import FINAL, ROUGH
@@ -25,17 +24,11 @@ def _fold_losses(
 
 
 @serial_blas()
-def trace_path(problem: Penalized, alphas: Array) -> tuple[Array, pd.DataFrame]:
-    """Return `theta` at each alpha, and a table of the fits."""
-    likelihood = problem.likelihood
+def trace_path(problem: Penalized, alphas: Array) -> Array:
+    """Return `theta` at each alpha."""
     # More digits would double the time of a wide ridge; the chosen fit is refined in any case.
     tol = ROUGH if folds_go_together(problem) else 100 * FINAL
-    thetas = np.array([found.theta for found in problem.follow(alphas, tol)])
-    table = {
-        "llf": [likelihood.evaluate(theta, Level.VALUE).value for theta in thetas],
-        "n_nonzero": np.count_nonzero(thetas[:, likelihood.is_slope], axis=1),
-    }
-    return thetas, pd.DataFrame(table, pd.Index(alphas, name="alpha"))
+    return np.array([found.theta for found in problem.follow(alphas, tol)])
 
 
 def bic_columns(problem: Penalized, thetas: Array, table: pd.DataFrame) -> pd.DataFrame:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from milr_stats._support import Array, check_count
+from milr_stats.engine.likelihood import Likelihood
+from milr_stats.families import Outcome
 
 
 def stratified_folds(
@@ -34,7 +36,21 @@ def _cluster_folds(labels: Array, n_folds: int, rng: np.random.Generator, cluste
     return folds[clusters]
 
 
-def weighted_folds(labels: Array, weights: Array, n_folds: int, rng: np.random.Generator) -> Array:
+def folds_of_units(
+    likelihood: Likelihood, outcome: Outcome, n_folds: int, rng: np.random.Generator
+) -> Array:
+    """Return `weighted_folds` that keep each of the likelihood's units whole."""
+    classes = likelihood.family.class_codes(outcome)
+    return weighted_folds(classes, outcome.weights, n_folds, rng, likelihood.unit.codes)
+
+
+def weighted_folds(
+    labels: Array,
+    weights: Array,
+    n_folds: int,
+    rng: np.random.Generator,
+    units: Array | None = None,
+) -> Array:
     """Return folds for tuning a fit. A bag of weight zero is in none, and gets −1."""
     live = weights > 0
     if np.unique(labels[live], return_counts=True)[1].min() < 2:
@@ -43,5 +59,7 @@ def weighted_folds(labels: Array, weights: Array, n_folds: int, rng: np.random.G
             "as a number, or merge that class with another."
         )
     folds = np.full(len(labels), -1)
-    folds[live] = stratified_folds(labels[live], min(n_folds, int(live.sum())), rng)
+    units = None if units is None else np.unique(units[live], return_inverse=True)[1]
+    most = live.sum() if units is None else units.max() + 1
+    folds[live] = stratified_folds(labels[live], min(n_folds, int(most)), rng, units)
     return folds

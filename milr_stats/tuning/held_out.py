@@ -8,6 +8,7 @@ from dataclasses import astuple
 import numpy as np
 
 from milr_stats._support import Array
+from milr_stats.engine.derivatives import Level
 from milr_stats.families.outcome import Outcome
 from milr_stats.penalties.elastic_net import Penalty
 from milr_stats.solvers.proximal import MAXITER, NARROW
@@ -17,13 +18,19 @@ from milr_stats.tuning.path import Penalized
 
 def folds_go_together(problem: Penalized) -> bool:
     """Whether to solve all folds as one problem, which reads the design once for them all."""
-    return problem.net.l1_weight == 0 and problem.likelihood.n_params > NARROW
+    likelihood = problem.likelihood
+    plain = likelihood.is_divisible and not likelihood.parameters.extras
+    return plain and problem.net.l1_weight == 0 and likelihood.n_params > NARROW
 
 
 def held_out_losses(
     problem: Penalized, outcome: Outcome, masks: Sequence[Array], alphas: Array, tol: float
 ) -> Iterator[Array]:
-    """Yield, for each alpha, the mean log loss of each mask's bags under a fit to the others."""
+    """Yield, for each alpha, the mean log loss of each mask's bags under a fit to the others.
+
+    Where the likelihood does not add over bags, their loss is what they add to the others'
+    (Verweij and van Houwelingen 1993).
+    """
     weights = outcome.weights * ~np.array(masks)
     folds = [problem.reweighted(row) for row in weights]
     path: Iterator[Sequence[Array]]
@@ -32,10 +39,20 @@ def held_out_losses(
     else:
         steps = zip(*(fold.follow(alphas, tol) for fold in folds), strict=True)
         path = ([found.theta for found in step] for step in steps)
+    held_out, whole = outcome.weights - weights, problem.likelihood
     for thetas in path:
-        loglikes = [problem.likelihood.loglikes(theta) for theta in thetas]
-        held_out = outcome.weights - weights
-        yield -np.average(np.where(held_out > 0, loglikes, 0), axis=1, weights=held_out)
+        if whole.is_divisible:
+            losses = [
+                -part @ np.where(part > 0, whole.loglikes(theta), 0)
+                for part, theta in zip(held_out, thetas, strict=True)
+            ]
+        else:
+            losses = [
+                fold.likelihood.evaluate(theta, Level.VALUE).value
+                - whole.evaluate(theta, Level.VALUE).value
+                for fold, theta in zip(folds, thetas, strict=True)
+            ]
+        yield np.array(losses) / held_out.sum(axis=1)
 
 
 def _joint_path(
@@ -51,7 +68,7 @@ def _joint_path(
     for alpha in alphas:
         parts = zip(*(astuple(fold.net.at(alpha)) for fold in folds), strict=True)
         penalty = Penalty(*map(interleaved, parts))
-        centred = centring(likelihood.basis, penalty)
+        centred = centring(likelihood, penalty)
         # Alphas fall by a constant factor, so the last move foretells the next.
         start, last = theta + (theta - last), theta
         theta = quasi_newton(joint, centred, penalty, start, tol, MAXITER).theta

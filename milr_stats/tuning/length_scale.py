@@ -12,6 +12,7 @@ from milr_stats.engine.blocks import Block
 from milr_stats.engine.kernel import InducingPoints, KernelMap
 from milr_stats.engine.likelihood import Likelihood
 from milr_stats.engine.threads import serial_blas
+from milr_stats.families import Family
 from milr_stats.pooling import Rule
 from milr_stats.tuning.path import Penalized
 from milr_stats.tuning.ridge import ALPHAS, ridge_losses, tuning_folds
@@ -19,17 +20,17 @@ from milr_stats.tuning.ridge import ALPHAS, ridge_losses, tuning_folds
 _MOST_DOUBLINGS = 4
 
 
-def kernel_problem(whole: Block, rule: Rule, n_logits: int, kernel: KernelMap) -> Penalized:
+def kernel_problem(whole: Block, rule: Rule, family: Family, kernel: KernelMap) -> Penalized:
     """Return the ridge problem whose solution is the posterior mode."""
     features = replace(whole, rows=kernel.features(whole.rows))
-    return Penalized.of(Likelihood.in_memory(features, rule, n_logits), 0, standardize=False)
+    return Penalized.of(Likelihood.in_memory(features, rule, family), 0, standardize=False)
 
 
 @serial_blas()
 def tune_kernel(
     whole: Block,
     rule: Rule,
-    n_logits: int,
+    family: Family,
     inducing: InducingPoints,
     length_scale: float | None,
     alpha: float | None,
@@ -40,7 +41,7 @@ def tune_kernel(
     alphas = ALPHAS if alpha is None else np.array([alpha])
 
     def losses(scale: float) -> Array:
-        problem = kernel_problem(whole, rule, n_logits, KernelMap.of(inducing, scale))
+        problem = kernel_problem(whole, rule, family, KernelMap.of(inducing, scale))
         return ridge_losses(problem, whole.outcome, masks, alphas)
 
     first = length_scale or inducing.typical_distance / 2

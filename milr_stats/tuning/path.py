@@ -15,7 +15,7 @@ from milr_stats.engine.moments import measure
 from milr_stats.engine.threads import serial_blas
 from milr_stats.penalties.elastic_net import ElasticNet
 from milr_stats.solvers.newton import Estimate, newton
-from milr_stats.solvers.objective import Objective
+from milr_stats.solvers.objective import Constraint, Objective
 from milr_stats.solvers.proximal import FINAL, MAXITER, NARROW, ROUGH, solve
 from milr_stats.solvers.search import find_maximum
 
@@ -31,28 +31,40 @@ class Penalized:
     net: ElasticNet
 
     @classmethod
-    def of(cls, likelihood: Likelihood, l1_weight: float, standardize: bool) -> Penalized:
-        return cls(likelihood, ElasticNet.of(likelihood, l1_weight, standardize))
+    def of(
+        cls, likelihood: Likelihood, l1_weight: float, standardize: bool, free: Array | None = None
+    ) -> Penalized:
+        return cls(likelihood, ElasticNet.of(likelihood, l1_weight, standardize, free))
 
     def reweighted(self, weights: Array) -> Penalized:
         """Return the problem on part of the bags. The columns' scales are learnt there afresh."""
         likelihood = self.likelihood.with_outcome(weights=weights)
-        moments = measure(likelihood.blocks, likelihood.n_logits)
+        moments = measure(likelihood.blocks, likelihood.family)
         moments = replace(moments, mean=moments.mean + likelihood.basis.shift)
-        net = ElasticNet.of(likelihood, self.net.l1_weight, self.net.standardize, moments)
+        net = ElasticNet.of(
+            likelihood, self.net.l1_weight, self.net.standardize, self.net.free, moments
+        )
         return Penalized(likelihood, net)
 
     def null(self) -> Array:
-        """Return the fit with intercepts alone."""
-        likelihood, intercept = self.likelihood, self.likelihood.basis.intercept
-        theta = likelihood.null_start()
-        if intercept is not None:
-            alone = Objective(likelihood.with_columns(np.array([intercept])))
-            theta[~likelihood.is_slope] = newton(alone, theta[~likelihood.is_slope], 20).theta
+        """Return the fit of the parameters that the penalty leaves alone."""
+        likelihood, net = self.likelihood, self.net
+        theta, parameters = likelihood.null_start(), likelihood.parameters
+        free = (net.factors == 0) & ~net.idle
+        if free.any():
+            # With no free column, one that is pinned at zero gives the extras a design.
+            columns = np.flatnonzero(free[: len(net.free)] | (np.arange(len(net.free)) == 0))
+            kept = parameters.spread(np.isin(np.arange(len(net.free)), columns), True)
+            pinned = np.eye(kept.sum())[~free[kept]]
+            constraint = Constraint.of(pinned, np.zeros(len(pinned))) if len(pinned) else None
+            alone = Objective(likelihood.with_columns(columns), net.floor[kept], False, constraint)
+            theta[kept] = free[kept] * newton(alone, theta[kept], 20).theta
         return theta
 
     def entry_alpha(self, null: Array) -> float:
-        return self.net.entry_alpha(self.likelihood.evaluate(null, Level.SCORE).score)
+        entry = self.net.entry_alpha(self.likelihood.evaluate(null, Level.SCORE).score)
+        # A lasso's alpha has the predictor's units, and a ridge's has none.
+        return entry if self.net.l1_weight else entry / self.likelihood.family.unit
 
     def grid(self, count: int) -> Array:
         """Return alphas that run from the null model to a nearly free one."""
@@ -113,8 +125,8 @@ class Penalized:
     def degrees_of_freedom(self, alpha: float, theta: Array) -> float:
         """Count the non-zero coefficients, each discounted for any ridge term's shrinkage."""
         likelihood = self.likelihood
-        active = np.flatnonzero((theta != 0) | ~likelihood.is_slope)
-        ridge = self.net.at(alpha).l2[active]
+        active = np.flatnonzero((theta != 0) | ((self.net.factors == 0) & ~self.net.idle))
+        ridge = (self.net.at(alpha).l2 - self.net.floor)[active]
         if not ridge.any():
             return float(len(active))
         if len(active) > MOST_TRACED:

@@ -8,7 +8,7 @@ import numpy as np
 
 from milr_stats._support import Array, run_tasks
 from milr_stats.families.outcome import Outcome
-from milr_stats.tuning.folds import weighted_folds
+from milr_stats.tuning.folds import folds_of_units
 from milr_stats.tuning.path import Penalized
 
 
@@ -25,7 +25,7 @@ def nonzero_in_halves(
 
     The halves are stratified, and come in complementary pairs.
     """
-    splits = [weighted_folds(outcome.labels, outcome.weights, 2, rng) for _ in range(-(-nrep // 2))]
+    splits = [folds_of_units(problem.likelihood, outcome, 2, rng) for _ in range(-(-nrep // 2))]
     halves = [folds == side for folds in splits for side in (0, 1)][:nrep]
     task = partial(_nonzero, problem, outcome.weights, alpha)
     return np.array(run_tasks(task, halves, n_jobs=n_jobs, progress=progress, title="Half-samples"))

@@ -6,22 +6,27 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from milr_stats._records import Record
 from milr_stats._support import Array
 
 
 @dataclass(frozen=True)
-class Ending:
-    """How the solver ended. `trouble` is the warning that it gave, if any."""
+class Ending(Record):
+    """How the solver ended. `trouble` is the warning that it gave, if any.
+
+    `unbounded` has the positions of the parameters that ran away.
+    """
 
     method: str
     llf: float
     converged: bool
     iterations: int
     trouble: str | None = None
+    unbounded: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
-class Inference:
+class Inference(Record):
     """`value` is the maximum, with any Firth penalty. `clusters` numbers the bags."""
 
     cov_type: str
@@ -34,7 +39,7 @@ class Inference:
 
 
 @dataclass(frozen=True, eq=False)
-class Shrinkage:
+class Shrinkage(Record):
     """`table` and `path` have a row for each alpha, when alpha was chosen from the data."""
 
     alpha: float
@@ -43,10 +48,11 @@ class Shrinkage:
     chosen_by: str | None = None
     table: pd.DataFrame | None = None
     path: Array | None = None
+    unpenalized: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
-class Smoothing:
+class Smoothing(Record):
     """`table` has a row for each length scale that was tried."""
 
     alpha: float

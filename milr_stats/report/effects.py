@@ -1,26 +1,22 @@
-"""Average marginal effects on the bag probability."""
+"""Marginal effects as users see them."""
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from milr_stats._support import Array, check_level
-from milr_stats.bags.sample import Sample
-from milr_stats.engine.likelihood import Likelihood
-from milr_stats.engine.moments import Moments
-from milr_stats.inference.averages import delta_errors, mean_probabilities
-from milr_stats.inference.changes import changes
-from milr_stats.prediction.predictor import Predictor
+from milr_stats._support import check_level
+from milr_stats.fitting.fit import Fit
+from milr_stats.inference.averages import delta_errors
+from milr_stats.inference.effects import marginal_effects
 from milr_stats.report.tables import Content, Summary
 
 
 class MarginalEffects:
-    """Average effects on the bag probability, with delta-method errors.
+    """Average effects on the bags' probability or mean, with delta-method errors.
 
     Attributes
     ----------
@@ -66,30 +62,9 @@ class MarginalEffects:
         return Summary(Content("Marginal Effects", *facts, [], list(self.margeff.index), tables))
 
 
-def marginal_effects(
-    predictor: Predictor,
-    sample: Sample,
-    moments: Moments,
-    dummy: bool,
-    at: str = "overall",
-    atexog: Any = None,
-) -> MarginalEffects:
-    spec, basis = predictor.spec, predictor.basis
-    unshifted = replace(basis, shift=np.zeros_like(basis.shift))
-
-    def mean(rows: Array) -> Array:
-        blocks = predictor.blocks(replace(sample, exog=rows))
-        likelihood = Likelihood.in_basis(blocks, predictor.rule, unshifted, moments)
-        return mean_probabilities(likelihood, predictor.theta)
-
-    found = {
-        change.name: (mean(change.after) - mean(change.before)) / change.distance
-        for change in changes(sample, spec, basis, at=at, atexog=atexog, dummy=dummy)
-    }
-    if not found:
-        raise ValueError("The model has no covariates, and so no marginal effects.")
-    table, names = np.stack(list(found.values()), axis=1), pd.Index(list(found))
-    parts = table[..., 0], delta_errors(table[..., 1:], predictor.cov)
-    effects, errors = (predictor.labelled(part, names) for part in parts)
+def effects_of(fit: Fit, at: str, atexog: Any, dummy: bool) -> MarginalEffects:
+    names, table = marginal_effects(fit, at=at, atexog=atexog, dummy=dummy)
+    parts = table[..., 0], delta_errors(table[..., 1:], fit.predictor.cov)
+    effects, errors = (fit.predictor.labelled(part, names) for part in parts)
     where = at if atexog is None else f"{at}, with atexog"
-    return MarginalEffects(effects, errors, spec.response, where)
+    return MarginalEffects(effects, errors, fit.setup.spec.response, where)

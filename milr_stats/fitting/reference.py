@@ -9,15 +9,18 @@ import pandas as pd
 from statsmodels.discrete.discrete_model import Logit, MNLogit
 
 from milr_stats._support import MOST_CELLS
-from milr_stats.bags.sample import Sample, Spec
 from milr_stats.engine.blocks import Block
 from milr_stats.engine.identification import check_identified
 from milr_stats.engine.likelihood import Likelihood
 from milr_stats.engine.products import dense
+from milr_stats.fitting.setup import Setup
 from milr_stats.pooling import Geometric
 
 
-def fit_reference(spec: Spec, sample: Sample, fingerprint: tuple[int, ...]) -> Any:
+def fit_reference(setup: Setup) -> Any:
+    spec, sample = setup.spec, setup.sample("fit_reference()")
+    if spec.classes is None or not setup.family.has_logits:
+        setup.family.refuse("fit_reference()", "pooling=Geometric() is its model of the mean rows")
     classes, means = spec.classes, Block.of(sample).mean_rows()
     if (sample.weights % 1).any() or sample.weights.sum() * len(spec.names) > MOST_CELLS / 10:
         raise ValueError(
@@ -29,7 +32,7 @@ def fit_reference(spec: Spec, sample: Sample, fingerprint: tuple[int, ...]) -> A
         raise ValueError(
             "MNLogit ignores offsets. Fit pooling=Geometric() instead, which is the same model."
         )
-    check_identified(Likelihood.in_memory(means, Geometric(), spec.n_logits), spec.names)
+    check_identified(Likelihood.in_memory(means, Geometric(), setup.family), spec.names)
     copies = np.arange(len(sample.labels)).repeat(sample.weights.astype(np.intp))
     ids, labels = sample.grouping.ids[copies], sample.labels[copies]
     exog = pd.DataFrame(dense(means.rows)[copies], ids, spec.names)
@@ -42,6 +45,6 @@ def fit_reference(spec: Spec, sample: Sample, fingerprint: tuple[int, ...]) -> A
     results = model.fit(disp=False, maxiter=100)
     # On the wrapped object, which is what statsmodels pickles.
     vars(results._results).update(
-        classes=classes.others, baseline=classes.baseline, _fingerprint=fingerprint
+        classes=classes.others, baseline=classes.baseline, _fingerprint=setup.fingerprint
     )
     return results

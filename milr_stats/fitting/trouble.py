@@ -7,42 +7,46 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning, PerfectSeparatio
 
 from milr_stats._support import Array, listing, warn
 from milr_stats.bags.sample import Sample
-from milr_stats.inference.records import Ending
-from milr_stats.models.base import BagModel
+from milr_stats.fitting.records import Ending
+from milr_stats.fitting.setup import Setup
 from milr_stats.solvers.newton import Estimate
 
 
 def ending(
-    model: BagModel, method: str, found: Estimate, llf: float, runaway: Array | None = None
+    setup: Setup, method: str, found: Estimate, llf: float, runaway: Array | None = None
 ) -> Ending:
-    """Record how a fit ended, and warn if that was badly."""
+    """Record how a fit ended."""
     converged = bool(found.converged and np.isfinite(found.theta).all() and np.isfinite(llf))
-    trouble, category = None, ConvergenceWarning
-    if runaway is not None and runaway.any():
-        names = np.array(model._spec.param_names, dtype=object)[runaway]
-        firth = "fit(firth=True), " if model._spec.n_logits == 1 else ""
+    trouble, unbounded = None, () if runaway is None else tuple(np.flatnonzero(runaway).tolist())
+    if unbounded:
+        names = [setup.param_names[at] for at in unbounded]
+        firth = (
+            "fit(firth=True), " if setup.family.categorical and setup.family.n_classes == 2 else ""
+        )
         trouble = (
             f"Separation: the data set no bound on {listing(names)}, so these estimates and "
-            f"their standard errors mean nothing. {_empty_cells(model)}Use {firth}"
+            f"their standard errors mean nothing. {_empty_cells(setup)}Use {firth}"
             "fit_regularized() or fewer terms."
         )
-        category = PerfectSeparationWarning
     elif not converged:
         trouble = (
             "The fit did not converge, so its estimates are not a maximum. Raise maxiter"
             f"{'' if method in ('newton', 'proximal') else ' or use the default method'}."
         )
-    if trouble and model._warns:
-        warn(trouble, category)
-    return Ending(method, float(llf), converged, int(found.iterations), trouble)
+    return Ending(method, float(llf), converged, int(found.iterations), trouble, unbounded)
 
 
-def _empty_cells(model: BagModel) -> str:
+def warn_of_trouble(ended: Ending) -> None:
+    if ended.trouble:
+        warn(ended.trouble, PerfectSeparationWarning if ended.unbounded else ConvergenceWarning)
+
+
+def _empty_cells(setup: Setup) -> str:
     """Name the factor levels that never occur with some class."""
-    design, sample, classes = model._spec.design, model._rows, model._spec.classes.coded
-    if design is None or not isinstance(sample, Sample):
+    design, sample = setup.spec.design, setup.rows
+    if design is None or setup.spec.classes is None or not isinstance(sample, Sample):
         return ""
-    codes = sample.grouping.codes
+    codes, classes = sample.grouping.codes, setup.spec.classes.coded
     sentences = []
     for factor in design.factors:
         if factor.levels is not None:

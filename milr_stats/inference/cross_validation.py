@@ -11,9 +11,12 @@ import pandas as pd
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from milr_stats._support import Array, Seed, check_count, generator, run_tasks, warn
+from milr_stats.bags.labels import Classes
 from milr_stats.bags.sample import Sample
+from milr_stats.fitting.covariance import clusters_of
+from milr_stats.fitting.fit import fit_of
+from milr_stats.fitting.setup import Setup, setup_of
 from milr_stats.formula.patsy_internals import extrapolating
-from milr_stats.models.base import BagModel
 from milr_stats.tuning.folds import stratified_folds
 from milr_stats.tuning.scoring import scores
 
@@ -48,7 +51,7 @@ class CrossValidation:
 
 
 def cross_validate(
-    model: BagModel,
+    model: Any,
     *,
     n_folds: int = 10,
     n_repeats: int = 1,
@@ -88,25 +91,20 @@ def cross_validate(
     -------
     CrossValidation
     """
-    if not isinstance(model, BagModel):
-        raise TypeError(f"Pass a model, such as res.model, not a {type(model).__name__}.")
-    sample, spec = model._sample("cross_validate()"), model._spec
+    setup = setup_of(model)
+    sample, spec = setup.sample("cross_validate()"), setup.spec
+    if spec.classes is None:
+        setup.family.refuse("cross_validate()", "its outcome is not a class")
     if spec.design is not None:
         spec.design.check_usable(sample.frame)
-    repeats = _repeats(sample, n_folds, n_repeats, folds, groups, generator(rng))
+    repeats = _repeats(setup, n_folds, n_repeats, folds, groups, generator(rng))
     tests = [(at, codes == fold) for at, codes in enumerate(repeats) for fold in np.unique(codes)]
     # The parts travel rather than the model, whose pickle leaves the caller's functions out.
     light = replace(sample, source=None, kept=None, owner=None)
-    parts = {
-        "spec": spec,
-        "data_summary": model._data_summary,
-        "rule": model.pooling,
-        "rows": light,
-    }
-    task = partial(_run_fold, type(model), parts, fit_kwargs)
+    task = partial(_run_fold, type(model), replace(setup, rows=light), fit_kwargs)
     masks = [mask for _, mask in tests]
     outputs = run_tasks(task, masks, n_jobs=n_jobs, progress=progress, title="Folds")
-    log_p = np.empty((len(repeats), spec.n_logits + 1, len(sample.labels)))
+    log_p = np.empty((len(repeats), setup.family.n_classes, len(sample.labels)))
     for (at, mask), (found, _) in zip(tests, outputs, strict=True):
         log_p[at][:, mask] = found
     if failed := sum(not converged for _, converged in outputs):
@@ -116,21 +114,27 @@ def cross_validate(
             ConvergenceWarning,
         )
     table = pd.DataFrame([scores(one, sample.labels, sample.weights) for one in log_p])
-    frames = [_predictions(model, *pair) for pair in zip(repeats, log_p, strict=True)]
+    frames = [
+        _predictions(spec.classes, sample, *pair) for pair in zip(repeats, log_p, strict=True)
+    ]
     predictions = pd.concat(dict(enumerate(frames)), names=["repeat"])
     return CrossValidation(table.rename_axis("repeat"), predictions, failed)
 
 
 def _repeats(
-    sample: Sample, n_folds: int, n_repeats: int, folds: Any, groups: Any, rng: np.random.Generator
+    setup: Setup, n_folds: int, n_repeats: int, folds: Any, groups: Any, rng: np.random.Generator
 ) -> list[Array]:
+    sample = setup.sample("cross_validate()")
     if folds is None:
         check_count("n_repeats", n_repeats)
-        clusters = None if groups is None else sample.bag_codes(groups, "groups")
-        return [stratified_folds(sample.labels, n_folds, rng, clusters) for _ in range(n_repeats)]
+        clusters = setup.unit.codes if groups is None else clusters_of(setup, groups)
+        classes = setup.family.class_codes(setup.outcome("cross_validate()"))
+        return [stratified_folds(classes, n_folds, rng, clusters) for _ in range(n_repeats)]
     if groups is not None or n_repeats != 1:
         raise ValueError("folds= fixes the folds; leave groups and n_repeats out.")
     columns = [folds[name] for name in folds] if isinstance(folds, pd.DataFrame) else [folds]
+    for column in columns:
+        clusters_of(setup, column, "folds")
     repeats = [sample.bag_values(column, "folds").to_numpy() for column in columns]
     if any(len(np.unique(codes)) < 2 for codes in repeats):
         raise ValueError("folds must have at least two different values.")
@@ -138,16 +142,16 @@ def _repeats(
 
 
 def _run_fold(
-    kind: type[BagModel], parts: dict[str, Any], fit_kwargs: dict[str, Any], held_out: Array
+    kind: Any, setup: Setup, fit_kwargs: dict[str, Any], held_out: Array
 ) -> tuple[Array, bool]:
-    spec, design = parts["spec"], parts["spec"].design
-    train, test = (parts["rows"].take(np.flatnonzero(side)) for side in (~held_out, held_out))
+    spec, design, sample = setup.spec, setup.spec.design, setup.sample("cross_validate()")
+    train, test = (sample.take(np.flatnonzero(side)) for side in (~held_out, held_out))
     if design is not None and design.learns:
-        spec = replace(spec, design=design.relearnt(train.frame))
+        spec = replace(spec, design=(design := design.relearnt(train.frame)))
         # Held-out values past a spline's knots are to be expected.
         with extrapolating():
-            train, test = (replace(s, exog=spec.design.matrix(s.frame)) for s in (train, test))
-    model = kind._restore(**parts | {"spec": spec, "rows": train})
+            train, test = (replace(s, exog=design.matrix(s.frame)) for s in (train, test))
+    model = kind._restore(setup=setup.with_rows(train, spec))
     model._warns = False
     penalised = hasattr(model, "fit_regularized") and {"alpha", "L1_wt"} & set(fit_kwargs)
     fit = partial(model.fit_regularized, progress=False) if penalised else model.fit
@@ -155,11 +159,10 @@ def _run_fold(
         results = fit(**fit_kwargs)
     except ValueError as error:
         raise ValueError(f"In a training fold: {error}") from error
-    return results._predictor.log_probabilities(test), results.converged
+    return fit_of(results).predictor.log_probabilities(test), results.converged
 
 
-def _predictions(model: BagModel, folds: Array, log_p: Array) -> pd.DataFrame:
-    classes, sample = model._spec.classes, model._sample("cross_validate()")
+def _predictions(classes: Classes, sample: Sample, folds: Array, log_p: Array) -> pd.DataFrame:
     columns = {
         "fold": folds,
         "label": classes.coded[sample.labels],

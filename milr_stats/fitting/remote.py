@@ -66,7 +66,7 @@ def _cluster_scores(
     if sample is None:
         return None
     blocks = LocalBlocks.split(Block.of(sample), shell.n_logits)
-    likelihood = Likelihood.in_basis(blocks, shell.rule, shell.basis, shell.moments)
+    likelihood = shell.on(blocks)
     scores = pd.DataFrame(likelihood.scores(theta) * sample.weights[:, None])
     # Look-alike clusters are looked for once all the partitions' are together.
     with held_doubts():

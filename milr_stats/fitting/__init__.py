@@ -1,0 +1,1 @@
+"""From validated data and the caller's options to a fit."""

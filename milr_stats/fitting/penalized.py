@@ -1,0 +1,120 @@
+"""A fit under an elastic-net penalty, whose strength may be chosen from the data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from milr_stats._support import Array, check_choice, check_count, listing
+from milr_stats.bags.sample import Spec
+from milr_stats.engine.identification import check_identified
+from milr_stats.fitting.dispersion import at_estimated_scale, reported_loglike
+from milr_stats.fitting.fit import Fit
+from milr_stats.fitting.records import Shrinkage
+from milr_stats.fitting.setup import Setup
+from milr_stats.fitting.trouble import ending
+from milr_stats.pooling.rule import is_finite_number
+from milr_stats.prediction.predictor import Predictor
+from milr_stats.solvers import proximal
+from milr_stats.solvers.maximum import Search, maximize
+from milr_stats.solvers.objective import Objective
+from milr_stats.tuning import alpha as choice
+from milr_stats.tuning.folds import folds_of_units
+from milr_stats.tuning.path import Penalized
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """How alpha is chosen from the data, where it is."""
+
+    cv_rule: str
+    n_folds: int
+    n_alphas: int
+    n_jobs: int | None
+    progress: bool | None
+
+    def __post_init__(self) -> None:
+        check_choice("cv_rule", self.cv_rule, ("min", "1se"))
+        check_count("n_alphas", self.n_alphas, least=2)
+
+
+def penalized_problem(setup: Setup, l1_weight: float, standardize: bool, terms: Any) -> Penalized:
+    """Return the problem in which the `terms`, or columns of the design, are not penalised."""
+    if not is_finite_number(l1_weight) or not 0 <= l1_weight <= 1:
+        raise ValueError(f"L1_wt must lie between 0 (ridge) and 1 (lasso), not {l1_weight!r}.")
+    return Penalized.of(setup.likelihood, l1_weight, bool(standardize), _columns(setup.spec, terms))
+
+
+def _columns(spec: Spec, terms: Any) -> Array:
+    chosen = np.zeros(len(spec.names), dtype=bool)
+    known = {name: [at] for at, name in enumerate(spec.names)} | spec.term_columns
+    for term in [terms] if isinstance(terms, str) else () if terms is None else terms:
+        if term not in known:
+            raise ValueError(f"unpenalized has {term!r}; use {listing(spec.term_columns, 20)}.")
+        chosen[known[term]] = True
+    return chosen
+
+
+def fit_penalized(
+    setup: Setup, problem: Penalized, alpha: Any, tuning: Tuning, search: Search
+) -> Fit:
+    likelihood, net = setup.likelihood, problem.net
+    maxiter = proximal.MAXITER if search.maxiter is None else search.maxiter
+    chosen_by, table, thetas, runaway = None, None, None, None
+    if isinstance(alpha, str):
+        check_choice("alpha", alpha, ("cv", "bic"))
+        chosen_by = "bic" if alpha == "bic" else tuning.cv_rule
+        thetas, table = _scored_path(setup, problem, alpha, tuning, search.rng)
+        row = choice.chosen_row(table, chosen_by)
+        alpha = table.index[row]
+        # Only this maximum was scored. A wider search might find another, with other terms.
+        found = proximal.solve(likelihood, net.at(alpha), thetas[row], proximal.FINAL, maxiter)
+    elif not is_finite_number(alpha) or alpha < 0:
+        raise ValueError(f"alpha must be a number, zero or more, 'cv' or 'bic', not {alpha!r}.")
+    elif alpha == 0:
+        check_identified(likelihood, setup.spec.names)
+        found, runaway = maximize(Objective(likelihood), search)
+    else:
+        found = problem.fit(alpha, search.rng, maxiter, search.start)
+
+    theta = found.theta
+    spent = 0.0 if setup.family.dispersion is None else problem.degrees_of_freedom(alpha, theta)
+    spent = float(np.nan_to_num(spent))
+    family = at_estimated_scale(likelihood, theta, spent).family
+    path = None if thetas is None else setup.parameters.to_params(thetas)
+    free = tuple(np.array(setup.spec.names, dtype=object)[net.free])
+    return Fit(
+        setup,
+        Predictor(setup.spec, setup.rule, family, setup.parameters, theta),
+        ending(setup, "proximal", found, reported_loglike(likelihood, theta, spent), runaway),
+        Shrinkage(
+            float(alpha), float(net.l1_weight), net.standardize, chosen_by, table, path, free
+        ),
+    )
+
+
+def _scored_path(
+    setup: Setup, problem: Penalized, criterion: str, tuning: Tuning, rng: np.random.Generator
+) -> tuple[Array, pd.DataFrame]:
+    if criterion == "bic":
+        choice.check_bic_is_available(problem)
+        thetas, table = _path(problem, tuning)
+        return thetas, choice.bic_columns(problem, thetas, table)
+    outcome = setup.outcome("alpha='cv'")
+    folds = folds_of_units(problem.likelihood, outcome, tuning.n_folds, rng)
+    thetas, table = _path(problem, tuning)
+    return thetas, choice.cv_columns(problem, outcome, folds, table, tuning.n_jobs, tuning.progress)
+
+
+def _path(problem: Penalized, tuning: Tuning) -> tuple[Array, pd.DataFrame]:
+    likelihood, alphas = problem.likelihood, problem.grid(tuning.n_alphas)
+    thetas = choice.trace_path(problem, alphas)
+    counts = np.count_nonzero(thetas[:, likelihood.is_slope], axis=1)
+    table = {
+        "llf": [reported_loglike(likelihood, theta, 0) for theta in thetas],
+        "n_nonzero": counts,
+    }
+    return thetas, pd.DataFrame(table, pd.Index(alphas, name="alpha"))

@@ -1,0 +1,159 @@
+"""A model without its statsmodels face: its data, its parts and its coordinates."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from milr_stats._records import Record
+from milr_stats._support import listing
+from milr_stats.bags.sample import DataSummary, Sample, Spec
+from milr_stats.engine.blocks import Block, LocalBlocks
+from milr_stats.engine.identification import constant_direction
+from milr_stats.engine.likelihood import Likelihood, is_divisible
+from milr_stats.engine.moments import Moments
+from milr_stats.engine.parameters import Parameters
+from milr_stats.engine.unit import Unit
+from milr_stats.families import Family, Outcome
+from milr_stats.fitting.remote import RemoteSample
+from milr_stats.fitting.units import unit_of
+from milr_stats.pooling import Rule
+
+# Up to this many columns, a design without an intercept is searched for a hidden constant.
+_MOST_SEARCHED = 2_000
+
+
+@dataclass(frozen=True, eq=False)
+class Setup(Record):
+    """`rows` is None once they are removed; `known` then holds what was worked out from them."""
+
+    spec: Spec
+    data_summary: DataSummary
+    rule: Rule
+    family: Family
+    parameters: Parameters
+    moments: Moments
+    rows: Sample | RemoteSample | None
+    known: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        vars(self).update(self.known)
+
+    @classmethod
+    def of(
+        cls,
+        spec: Spec,
+        summary: DataSummary,
+        rule: Rule,
+        family: Family,
+        rows: Sample | RemoteSample,
+    ) -> Setup:
+        """Measure the rows, and choose coordinates for them."""
+        family = family.under(rule)
+        unit = unit_of(spec, rows, rule, family)
+        dense = not isinstance(rows, Sample) or isinstance(rows.exog, np.ndarray)
+        found = Likelihood.of(_blocks(rows, family, unit), rule, family, unit, centre=dense)
+        if not family.takes_intercept and (at := found.basis.intercept) is not None:
+            raise ValueError(
+                f"The column {spec.names[at]!r} is constant, and a {family.title} model has no "
+                "intercept. Remove it."
+            )
+        setup = cls(spec, summary, rule, found.family, found.parameters, found.moments, rows)
+        if taken := [extra.name for extra in found.parameters.extras if extra.name in spec.names]:
+            raise ValueError(f"The model has a parameter {listing(taken)}; rename that column.")
+        vars(setup).update(likelihood=found, unit=unit)
+        return setup
+
+    def with_rows(self, rows: Sample, spec: Spec | None = None) -> Setup:
+        """Return the same model of other bags, or of another design."""
+        return Setup.of(spec or self.spec, self.data_summary, self.rule, self.family, rows)
+
+    def stored(self, with_rows: bool) -> Setup:
+        """Return what can be saved. Rows on Dask workers never are."""
+        keep = with_rows and isinstance(self.rows, Sample)
+        lasting = ("k_constant", "nobs") if keep else ("k_constant", "nobs", "fingerprint")
+        known = {name: getattr(self, name) for name in lasting}
+        return replace(self, rows=self.rows if keep else None, known=known)
+
+    def sample(self, task: str) -> Sample:
+        """Return the rows, or say why `task` cannot have them."""
+        if isinstance(self.rows, RemoteSample):
+            raise NotImplementedError(
+                f"{task} is not available on Dask data, since it needs the bags in one place. "
+                "Fit a pandas DataFrame instead."
+            )
+        if self.rows is None:
+            raise ValueError(
+                f"{task} needs the training data, which were removed or not saved. Refit, or "
+                "save an in-memory fit without remove_data."
+            )
+        return self.rows
+
+    def outcome(self, task: str) -> Outcome:
+        return Block.of(self.sample(task)).outcome
+
+    @cached_property
+    def unit(self) -> Unit:
+        return unit_of(self.spec, self.rows or self.sample("This"), self.rule, self.family)
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        blocks = _blocks(self.rows or self.sample("This"), self.family, self.unit)
+        model = self.rule, self.family, self.parameters.basis, self.moments, self.unit
+        return Likelihood(blocks, *model).on(blocks)
+
+    @cached_property
+    def fingerprint(self) -> tuple[int, ...]:
+        """Hashes that are equal for fits of the same bags."""
+        return () if self.rows is None else self.rows.fingerprint(self.spec)
+
+    @cached_property
+    def k_constant(self) -> int:
+        """Whether the design holds a constant, as a column or as a full set of dummies."""
+        if self.parameters.basis.intercept is not None:
+            return 1
+        if len(self.spec.names) > _MOST_SEARCHED or not self.family.takes_intercept:
+            return 0
+        return int(constant_direction(self.likelihood) is not None)
+
+    @cached_property
+    def nobs(self) -> float:
+        """The number of observations, counting frequency weights."""
+        counted = isinstance(self.rows, Sample) and self.unit.count(self.rows.weights)
+        nobs = float(counted or self.moments.nobs)
+        # Sampling weights are scaled to sum to a whole number, which they do up to rounding.
+        return round(nobs) if abs(nobs - round(nobs)) < 1e-9 * nobs else nobs
+
+    @property
+    def param_names(self) -> list[str]:
+        return [*self.spec.param_names, *(extra.name for extra in self.parameters.extras)]
+
+    @property
+    def has_null_model(self) -> bool:
+        """Whether the model holds the one without covariates."""
+        return bool(self.k_constant) or not self.family.takes_intercept
+
+    @property
+    def n_null_params(self) -> int:
+        """The number of parameters that a test of all slopes leaves free."""
+        parameters = self.parameters
+        others = len(parameters.of_family) + len(parameters.of_unit)
+        return parameters.n_logits * self.k_constant + others
+
+
+def _blocks(rows: Sample | RemoteSample, family: Family, unit: Unit) -> Any:
+    if isinstance(rows, Sample):
+        return LocalBlocks.split(Block.of(rows), family.n_logits, is_divisible(family, unit))
+    if not family.additive:
+        family.refuse("A Dask frame", "each bag is compared with all that are still at risk")
+    return rows.blocks
+
+
+def setup_of(model: Any) -> Setup:
+    """Return what lies behind a user's model."""
+    if not isinstance(setup := getattr(model, "_setup", None), Setup):
+        raise TypeError(f"Pass a model, such as res.model, not a {type(model).__name__}.")
+    return setup

@@ -1,0 +1,68 @@
+"""A fit by maximum likelihood, with its covariance."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from milr_stats._support import check_choice
+from milr_stats.engine.derivatives import Level
+from milr_stats.engine.identification import check_identified, invert_information
+from milr_stats.fitting.covariance import Sandwich
+from milr_stats.fitting.dispersion import at_estimated_scale, reported_loglike
+from milr_stats.fitting.fit import Fit
+from milr_stats.fitting.records import Inference
+from milr_stats.fitting.setup import Setup
+from milr_stats.fitting.trouble import ending
+from milr_stats.prediction.predictor import Predictor
+from milr_stats.solvers.maximum import Search, maximize
+from milr_stats.solvers.objective import Objective
+
+
+def fit_likelihood(
+    setup: Setup, search: Search, sandwich: Sandwich, information: str | None, firth: bool
+) -> Fit:
+    likelihood, parameters = setup.likelihood, setup.parameters
+    information = _kind_of_information(setup, information)
+    if firth and (not hasattr(setup.family, "weight_rate") or parameters.n_logits > 1):
+        raise ValueError("firth=True is for two classes. For others, use fit_regularized().")
+    if firth and (parameters.extras or not likelihood.is_divisible):
+        raise ValueError(
+            "firth=True needs independent bags, and no parameters but the coefficients. Use "
+            "fit_regularized()."
+        )
+    check_identified(likelihood, setup.spec.names)
+    if setup.family.dispersion is not None and setup.nobs <= len(parameters):
+        raise ValueError("The scale needs more bags than parameters. Use fewer terms.")
+
+    found, runaway = maximize(Objective(likelihood, firth=firth), search)
+    theta, point, value, llf = found.theta, found.point, found.value, found.value
+    fitted = at_estimated_scale(likelihood, theta, len(theta))
+    if firth or information == "observed" or fitted is not likelihood:
+        point = fitted.evaluate(
+            theta, Level.OBSERVED if information == "observed" else Level.EXPECTED
+        )
+        value, llf = (value if firth else point.value), point.value
+    if fitted is not likelihood:
+        llf = reported_loglike(likelihood, theta, len(theta))
+    cov, n_clusters = sandwich.covariance(
+        fitted, theta, invert_information(getattr(point, information))
+    )
+    return Fit(
+        setup,
+        Predictor(setup.spec, setup.rule, fitted.family, parameters, theta, cov),
+        ending(setup, search.method, found, llf, runaway),
+        Inference(sandwich.kind, information, firth, value, n_clusters, sandwich.clusters),
+    )
+
+
+def _kind_of_information(setup: Setup, asked: Any) -> str:
+    exact = setup.unit.has_expected_information
+    if asked is None:
+        return "expected" if exact else "observed"
+    check_choice("information", asked, ("expected", "observed"))
+    if asked == "expected" and not exact:
+        raise ValueError(
+            f"The expected information of a {setup.unit.noun} has no closed form. Use "
+            "information='observed'."
+        )
+    return asked

@@ -1,0 +1,119 @@
+"""Generalised linear models of bags."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from statsmodels.genmod import families
+
+from milr_stats._support import listing
+from milr_stats.bags.columns import DOMAINS
+from milr_stats.bags.labels import Response
+from milr_stats.bags.request import Request
+from milr_stats.families import Binomial, Exponential, Family
+from milr_stats.families.glm import COUNTS, MEASURES
+from milr_stats.families.links import LINKS
+from milr_stats.models.base import DEFAULT_RULE
+from milr_stats.models.linear import LinearModel
+from milr_stats.pooling import Rule
+
+# statsmodels' links for numbers, each with the attributes that are its arguments.
+_LINKS = {"Identity": (), "Log": (), "InversePower": (), "InverseSquared": (), "Sqrt": ()}
+_LINKS_WITH_ARGUMENTS = {"Power": ("power",), "NegativeBinomial": ("alpha",)}
+_RESPONSES = {"Gaussian": "real", **dict.fromkeys(COUNTS, "not negative")}
+
+
+class MIGLM(LinearModel, stored_as="MIGLM"):
+    """A generalised linear model of each bag's outcome, on its instances' pooled predictors.
+
+    Parameters
+    ----------
+    endog, exog, bags, pooling, offset, counts, freq_weights, sampling_weights, missing
+        As in `MILogit`. With a Gaussian response under the identity link, p acts on the
+        predictor in standard deviations of the response, so its units do not matter.
+    family : statsmodels family, default ``Gaussian()``
+        `Gaussian`, `Poisson`, `NegativeBinomial`, `Gamma`, `InverseGaussian` or `Binomial`,
+        with its link.
+    exposure : array_like, shape (n_instances,), optional
+        Its logarithm is added to the instances' predictors. It needs the log link.
+    positive, sensitivity, specificity
+        For the binomial family, as in `MILogit`.
+    """
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        bags: Any,
+        *,
+        family: Any = None,
+        pooling: Rule = DEFAULT_RULE,
+        positive: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
+        counts: Any = None,
+        freq_weights: Any = None,
+        sampling_weights: Any = None,
+        sensitivity: Any = None,
+        specificity: Any = None,
+        missing: str = "drop",
+    ) -> None:
+        own = _own_family(families.Gaussian() if family is None else family)
+        if isinstance(own, Exponential):
+            if positive is not None:
+                raise ValueError("positive= names a class, so it needs family=Binomial().")
+            domain = DOMAINS[_RESPONSES.get(own.distribution[0], "positive")]
+            response = Response("numeric", domain=domain)
+        else:
+            response = Response("binary", positive=positive)
+        if exposure is not None and own.ratio not in ("rate_ratio", "mean_ratio", "hazard_ratio"):
+            raise ValueError("exposure needs the log or cloglog link. For another, give an offset.")
+        request = Request.to_fit(
+            response,
+            bags,
+            missing,
+            offset=offset,
+            exposure=exposure,
+            counts=counts,
+            freq_weights=freq_weights,
+            sampling_weights=sampling_weights,
+            sensitivity=sensitivity,
+            specificity=specificity,
+        )
+        self._enter(endog, exog, request, pooling, own)
+
+    @property
+    def family(self) -> Any:
+        """The statsmodels family, with its link."""
+        own: Any = self._setup.family
+        if isinstance(own, Exponential):
+            return own.glm
+        links = {
+            name.lower(): link for name, link in vars(families.links).items() if name[0].isupper()
+        }
+        return families.Binomial(links[own.link]())
+
+
+def _own_family(family: Any) -> Family:
+    """Translate one of statsmodels' families, which must be its own to be saved by name."""
+    name, known = type(family).__name__, (*MEASURES, *COUNTS, "Binomial")
+    if name not in known or type(family) is not getattr(families, name):
+        raise ValueError(
+            f"family must be an instance of one of statsmodels' {listing(known)}, such as "
+            f"sm.families.Poisson(), not {family!r}."
+        )
+    arguments = _LINKS | _LINKS_WITH_ARGUMENTS
+    offered = list(LINKS if name == "Binomial" else arguments)
+    # The lower-case names are statsmodels' older ones for the same links.
+    spelt = {link.lower(): link for link in offered}
+    link = spelt.get(type(family.link).__name__.lower().replace("_", ""))
+    if link is None or type(family.link).__module__ != families.links.__name__:
+        raise ValueError(
+            f"The link {type(family.link).__name__} is not available for {name}; use one of "
+            f"statsmodels' {listing(offered)}."
+        )
+    if name == "Binomial":
+        return Binomial(link)
+    distribution = (name, float(family.alpha)) if name == "NegativeBinomial" else (name,)
+    values = (float(getattr(family.link, attribute)) for attribute in arguments[link])
+    return Exponential(distribution, (link, *values))

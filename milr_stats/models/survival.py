@@ -1,0 +1,66 @@
+"""The proportional-hazards model."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from milr_stats._support import check_choice
+from milr_stats.bags.columns import DOMAINS
+from milr_stats.bags.labels import Response
+from milr_stats.bags.request import Request
+from milr_stats.families import Cox
+from milr_stats.models.base import DEFAULT_RULE
+from milr_stats.models.linear import LinearModel
+from milr_stats.pooling import Rule
+
+
+class MIPHReg(LinearModel, stored_as="MIPHReg"):
+    """Multiple-instance Cox regression: each bag has a time, at which it failed or was censored.
+
+    Parameters
+    ----------
+    endog : array_like, shape (n_instances,)
+        Each row's bag time, above zero.
+    exog : array_like or sparse matrix, shape (n_instances, n_columns)
+        Without a constant, since the baseline hazard takes its place. A formula's is dropped.
+    bags, pooling, offset, counts, freq_weights, sampling_weights, missing
+        As in `MILogit`.
+    status : array_like, optional
+        1 for a bag that failed and 0 for a censored one; given as `endog` is. By default all
+        failed.
+    strata : array_like, optional
+        Groups of bags with baseline hazards of their own; given as `endog` is.
+    ties : {"breslow", "efron"}
+    """
+
+    _TAKES_INTERCEPT = False
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        bags: Any,
+        *,
+        status: Any = None,
+        strata: Any = None,
+        ties: str = "breslow",
+        pooling: Rule = DEFAULT_RULE,
+        offset: Any = None,
+        counts: Any = None,
+        freq_weights: Any = None,
+        sampling_weights: Any = None,
+        missing: str = "drop",
+    ) -> None:
+        check_choice("ties", ties, ("breslow", "efron"))
+        request = Request.to_fit(
+            Response("numeric", domain=DOMAINS["positive"]),
+            bags,
+            missing,
+            status=status,
+            strata=strata,
+            offset=offset,
+            counts=counts,
+            freq_weights=freq_weights,
+            sampling_weights=sampling_weights,
+        )
+        self._enter(endog, exog, request, pooling, Cox(ties))

@@ -1,0 +1,67 @@
+"""A table of fits to the same bags."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from milr_stats.fitting.fit import fit_of
+from milr_stats.inference.nesting import SAME_DATA
+
+
+def compare(*results: Any, names: Any = None) -> pd.DataFrame:
+    """Tabulate the likelihoods and information criteria of fits to the same bags.
+
+    Parameters
+    ----------
+    *results
+        From `fit`, `fit_regularized` or `fit_reference`. The rules and terms may differ.
+    names : list of str, optional
+        A row label for each fit; by default its model, rule and formula.
+
+    Returns
+    -------
+    DataFrame
+        ``llf``, ``n_params`` (effective, after a penalty), ``aic``, ``bic`` and ``converged``.
+    """
+    if not results:
+        raise ValueError("compare() needs at least one fit.")
+    prints = [sorted(_fingerprint(fit)) for fit in results]
+    for at, found in enumerate(prints):
+        if found != prints[0]:
+            raise ValueError(f"Fits 1 and {at + 1} are of different data. {SAME_DATA}")
+    table = pd.DataFrame(
+        {
+            "llf": [fit.llf for fit in results],
+            "n_params": [getattr(fit, "df_modelwc", np.size(fit.params)) for fit in results],
+        },
+        [_title(fit) for fit in results] if names is None else names,
+    )
+    table["aic"] = 2 * table["n_params"] - 2 * table["llf"]
+    table["bic"] = np.log(results[0].nobs) * table["n_params"] - 2 * table["llf"]
+    return table.assign(converged=[bool(fit.mle_retvals["converged"]) for fit in results])
+
+
+def _is_reference(results: Any) -> bool:
+    return hasattr(results, "_fingerprint")
+
+
+def _fingerprint(results: Any) -> tuple[int, ...]:
+    if _is_reference(results):
+        return results._fingerprint
+    if not hasattr(results, "df_modelwc"):
+        raise TypeError(
+            f"Cannot compare a {type(results).__name__}. Pass results of a regression model's "
+            "fit(), fit_regularized() or fit_reference()."
+        )
+    return fit_of(results).setup.fingerprint
+
+
+def _title(results: Any) -> str:
+    model = results.model
+    if _is_reference(results):
+        return f"{type(model).__name__} on bag means"
+    penalty = f", alpha={results.alpha:.3g}" if hasattr(results, "alpha") else ""
+    return f"{model.pooling!r}{penalty}{f': {model.formula}' if model.formula else ''}"
