@@ -13,7 +13,7 @@ from milr_stats._frames import distinct_values, doubt, numeric, warn_of_lookalik
 from milr_stats._records import Record
 from milr_stats._support import Array, listing
 from milr_stats.bags.columns import DOMAINS, Domain
-from milr_stats.bags.grouping import Grouping
+from milr_stats.bags.rows import Grouping
 
 MOST_CLASSES = 200
 

@@ -15,10 +15,9 @@ from statsmodels.tools.sm_exceptions import MissingDataError
 from milr_stats._frames import doubt, numeric
 from milr_stats._support import Array, counted, listing
 from milr_stats.bags.columns import ASSAY, COLUMNS, DOMAINS, Column, Source, check_assay
-from milr_stats.bags.grouping import Grouping
 from milr_stats.bags.labels import MOST_CLASSES
 from milr_stats.bags.request import Request
-from milr_stats.bags.rows import Rows, take_rows
+from milr_stats.bags.rows import Grouping, Rows, take_rows
 from milr_stats.bags.sample import DataSummary, Sample, Spec
 from milr_stats.bags.stages import has_result, spread_results, with_connected
 
@@ -168,7 +167,7 @@ def _check_columns(reading: Reading, refusing: bool) -> None:
         if (column.if_missing == "refuse") != refusing:
             continue
 
-        def bag_of(at: int, per: str = column.per) -> Any:
+        def bag_of(at: Any, per: str = column.per) -> Any:
             return grouping.ids[grouping.codes[at] if per == "row" else at]
 
         if refusing and (absent := _absent(values)).any():

@@ -13,9 +13,8 @@ from milr_stats._frames import column_names
 from milr_stats._records import Record
 from milr_stats._support import Array, listing
 from milr_stats.bags.columns import Column, Source
-from milr_stats.bags.grouping import Grouping
 from milr_stats.bags.labels import Classes
-from milr_stats.bags.rows import Rows, take_rows
+from milr_stats.bags.rows import Grouping, Rows, take_rows
 from milr_stats.formula.design import Design
 
 

@@ -11,9 +11,9 @@ import pandas as pd
 from milr_stats._dask import computed, on_each, persisted
 from milr_stats._frames import column_names, held_doubts
 from milr_stats._support import Array
-from milr_stats.bags.grouping import factorize_ids
 from milr_stats.bags.partitions import Partitions, from_dask
 from milr_stats.bags.request import Request
+from milr_stats.bags.rows import factorize_ids
 from milr_stats.bags.sample import DataSummary, Sample, Spec
 from milr_stats.bags.tables import FormulaData
 from milr_stats.engine.blocks import Block, LocalBlocks
