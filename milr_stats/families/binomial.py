@@ -14,7 +14,7 @@ from milr_stats.families.categorical import Categorical
 from milr_stats.families.family import Response, Terms
 from milr_stats.families.links import LINKS, Link
 from milr_stats.families.outcome import Outcome
-from milr_stats.pooling.rule import Curvature, Pooled, Rule, log_probabilities
+from milr_stats.pooling.rule import Curvature, Pooled, Rule, log_probabilities, softplus_excess
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class Binomial(Categorical):
         if not self._is_plain(outcome):
             return super().loglike(logits, outcome, extra)
         margins = _signs(outcome).astype(logits.dtype) * logits[..., 0, :]
-        return np.minimum(margins, 0) - np.log1p(np.exp(-np.abs(margins)))
+        return np.minimum(margins, 0) - softplus_excess(margins)
 
     def terms(self, logits: Array, outcome: Outcome, extra: Array) -> Terms:
         signs = _signs(outcome)

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_expit, log_ndtr, logit, ndtri
+from scipy.special import log_ndtr, logit, ndtri
 
 from milr_stats._support import Array
+from milr_stats.pooling.rule import softplus_excess
 
 # Here 1 − P is exp(−7e10). Further out the logs below would be differences of huge numbers.
 _GUMBEL_EDGE = 25.0
@@ -40,6 +41,10 @@ class Link(NamedTuple):
         return below - above, slope, slope * (self.rate(t) - falling + rising)
 
 
+def _log_expit(t: Array) -> Array:
+    return np.minimum(t, 0) - softplus_excess(t)
+
+
 def _hazard(t: Array) -> Array:
     return np.exp(np.minimum(t, _GUMBEL_EDGE))
 
@@ -59,9 +64,9 @@ _CLOGLOG = Link(
 
 LINKS = {
     "logit": Link(
-        log_expit,
-        lambda t: log_expit(-t),
-        lambda t: log_expit(t) + log_expit(-t),
+        _log_expit,
+        lambda t: _log_expit(-t),
+        lambda t: _log_expit(t) + _log_expit(-t),
         lambda t: -np.tanh(t / 2),
         logit,
     ),

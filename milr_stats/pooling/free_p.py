@@ -59,6 +59,7 @@ def _series(deviations: Array, layout: Layout, p: float) -> list[Array]:
 
 def free_values(logits: Array, layout: Layout, p: Array) -> Array:
     """Return the bag predictors alone, for an array of p that broadcasts against them."""
-    # The mean, to within 1e-7 variances, without dividing by zero.
-    p = np.where(np.abs(p) < 1e-7, 1e-7, p)
-    return (layout.log_total(p * logits.astype(float)) - np.log(layout.instances)) / p
+    # The mean, to within so many variances, without dividing by zero or magnifying rounding.
+    least = 1e-3 if logits.dtype == np.float32 else 1e-7
+    p = np.where(np.abs(p) < least, least, p)
+    return (layout.log_total(p * logits) - np.log(layout.instances, dtype=logits.dtype)) / p

@@ -9,7 +9,7 @@ import numpy as np
 
 from milr_stats._support import Array
 from milr_stats.bags.layout import Layout
-from milr_stats.pooling.rule import Curvature, Pooled, Rule
+from milr_stats.pooling.rule import Curvature, Pooled, Rule, softplus_excess
 
 # Below this logit the rule adds odds to machine precision, so it commutes with a shift.
 _RARE = -60.0
@@ -59,4 +59,4 @@ def _hazards(logits: Array, layout: Layout) -> tuple[Array, Array, Array | float
         # Keeps a bag of very unlikely instances from underflowing to probability zero.
         lift = np.maximum(_RARE - layout.max(logits), 0)
         logits = logits + layout.expand(np.asarray(lift))
-    return logits, np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits))), lift
+    return logits, np.maximum(logits, 0) + softplus_excess(logits), lift

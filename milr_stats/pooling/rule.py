@@ -117,8 +117,18 @@ def log_probabilities(logits: Array) -> Array:
     shifted = np.concatenate([-top, logits - top], axis=-2)
     if logits.shape[-2] == 1:
         # log1p keeps the digits of a probability close to one.
-        return shifted - np.log1p(np.exp(-np.abs(logits)))
+        return shifted - softplus_excess(logits)
     return shifted - np.log(np.exp(shifted).sum(axis=-2, keepdims=True))
+
+
+def softplus_excess(values: Array) -> Array:
+    """Return log(1 + exp(−|x|)), by which log(1 + exp x) exceeds max(x, 0)."""
+    small = np.exp(-np.abs(values))
+    if small.dtype != np.float32:
+        return np.log1p(small)
+    # NumPy vectorises log but not log1p. The last term restores what adding one rounded away.
+    rounded = 1 + small
+    return np.log(rounded) + (small - (rounded - 1))
 
 
 def is_finite_number(value: Any) -> bool:

@@ -1,0 +1,1 @@
+"""Draws from the integrated likelihood, which widen intervals where the likelihood is rough."""
