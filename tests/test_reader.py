@@ -327,6 +327,16 @@ def test_bag_size_is_that_of_the_rows_that_stay(s):
     assert_allclose(alone[0].iloc[:, 0], alone[1].iloc[:, 0], rtol=1e-6)
 
 
+def test_bag_size_includes_counts(s):
+    formula = "label ~ x1 + np.log(bag_size())"
+    s = s.assign(n=np.arange(len(s)) % 4)
+    expanded = s.loc[s.index.repeat(s["n"])]
+    wanted = fit_of(expanded, formula)
+    for data in (dd.from_pandas(s, npartitions=3), s):
+        assert_same_likelihood(model := model_of(data, formula, counts="n"), wanted.model)
+    assert_allclose(model.predict(wanted.params, s), wanted.predict())
+
+
 def test_a_response_is_evaluated_on_the_rows_that_stay(d):
     formula = "I(pool > pool.median()) ~ x1"
     clean = d[d["pool"] > 3]
