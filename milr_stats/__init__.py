@@ -13,6 +13,7 @@ from milr_stats.report.comparison import compare
 from milr_stats.saving import old_names as _old_names
 from milr_stats.saving.files import _rebuild as _rebuild
 from milr_stats.saving.files import load
+from milr_stats.units.stages import Stage
 
 _old_names.install()
 
@@ -30,6 +31,7 @@ __all__ = [
     "Mean",
     "NoisyOr",
     "Softmax",
+    "Stage",
     "compare",
     "cross_validate",
     "datasets",

@@ -50,6 +50,8 @@ class Unit:
     #: Whether `totals` gives the true expected information. If not, errors use the observed one.
     has_expected_information: ClassVar[bool] = True
     extras: tuple[Extra, ...] = ()
+    #: A cap on the search's default restarts, for a unit whose passes are costly.
+    most_restarts: float = np.inf
 
     def count(self, weights: Array) -> float | None:
         """Return `nobs` under these weights of the bags, or None if it counts bags."""

@@ -146,8 +146,8 @@ class Family(Record, ABC):
         return True
 
     def class_codes(self, outcome: Outcome) -> Array:
-        """Return each bag's class. Folds are stratified by it."""
-        return outcome.labels
+        """Return each bag's class. Folds are stratified by it; an untested bag counts as 0."""
+        return np.maximum(outcome.labels, 0)
 
     def start(self, response: Response) -> Array:
         """Return the bag logits (K,) of the null model, roughly."""

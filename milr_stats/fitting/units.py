@@ -7,12 +7,13 @@ from milr_stats.bags.sample import Sample, Spec
 from milr_stats.engine.unit import BAGS, Unit
 from milr_stats.families import Family
 from milr_stats.pooling import Rule
+from milr_stats.units.stages import has_stages, staged_unit
 
 
 def unit_of(spec: Spec, rows: Sample | Partitions, rule: Rule, family: Family) -> Unit:
     """Build the unit for these rows, or refuse a combination that has none."""
-    if any(source.estimated for source in spec.sources.values()):
-        raise ValueError("An assay can be estimated only where people are tested again.")
+    if has_stages(spec) or any(source.estimated for source in spec.sources.values()):
+        return staged_unit(spec, rows, rule, family)
     if spec.design is not None and spec.design.clusters:
         raise NotImplementedError("Random intercepts are not available for this model.")
     return BAGS

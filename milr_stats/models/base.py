@@ -148,7 +148,10 @@ class BagModel(Storable, Model):
         rows, classes = self._setup.rows, self._setup.spec.classes
         if not isinstance(rows, Sample):
             return None
-        return rows.labels.copy() if classes is None else np.argsort(classes.shown)[rows.labels]
+        if classes is None:
+            return rows.labels.copy()
+        positions, untested = np.argsort(classes.shown)[rows.labels], rows.labels < 0
+        return np.where(untested, np.nan, positions) if untested.any() else positions
 
     @cached_property
     def exog(self) -> Any:

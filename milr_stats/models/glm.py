@@ -16,6 +16,7 @@ from milr_stats.families.links import LINKS
 from milr_stats.models.base import DEFAULT_RULE
 from milr_stats.models.linear import LinearModel
 from milr_stats.pooling import Rule
+from milr_stats.units.stages import stage_columns
 
 # statsmodels' links for numbers, each with the attributes that are its arguments.
 _LINKS = {"Identity": (), "Log": (), "InversePower": (), "InverseSquared": (), "Sqrt": ()}
@@ -36,7 +37,7 @@ class MIGLM(LinearModel, stored_as="MIGLM"):
         with its link.
     exposure : array_like, shape (n_instances,), optional
         Its logarithm is added to the instances' predictors. It needs the log link.
-    positive, sensitivity, specificity
+    positive, sensitivity, specificity, stages
         For the binomial family, as in `MILogit`.
     """
 
@@ -56,6 +57,7 @@ class MIGLM(LinearModel, stored_as="MIGLM"):
         sampling_weights: Any = None,
         sensitivity: Any = None,
         specificity: Any = None,
+        stages: Any = None,
         missing: str = "drop",
     ) -> None:
         own = _own_family(families.Gaussian() if family is None else family)
@@ -72,6 +74,7 @@ class MIGLM(LinearModel, stored_as="MIGLM"):
             response,
             bags,
             missing,
+            stage_columns(stages),
             offset=offset,
             exposure=exposure,
             counts=counts,

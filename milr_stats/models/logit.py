@@ -9,6 +9,7 @@ from milr_stats.bags.request import Request
 from milr_stats.models.base import DEFAULT_RULE, family_of_classes
 from milr_stats.models.linear import LinearModel
 from milr_stats.pooling import Rule
+from milr_stats.units.stages import stage_columns
 
 
 class MILogit(LinearModel, stored_as="MILogit"):
@@ -35,8 +36,12 @@ class MILogit(LinearModel, stored_as="MILogit"):
         How many times each bag occurs; given as `endog` is.
     sampling_weights : array_like, optional
         Each bag's weight in a survey; given as `endog` is. Errors are then design-based.
-    sensitivity, specificity : float or array_like, optional
-        The accuracy of the assay that gave the labels: one number, or given as `endog` is.
+    sensitivity, specificity : float, array_like or "estimate", optional
+        The accuracy of the assay that gave the labels: one number, or given as `endog` is. Where
+        `stages` test people again, "estimate" makes it a parameter.
+    stages : list of Stage, optional
+        Further tests of the same people, under `NoisyOr`. An observation is then a unit: a group
+        of bags that tests connect.
     missing : {"drop", "drop_bags", "raise"}
         Drop incomplete rows, or the bags that have any, with a warning; or refuse them.
 
@@ -59,6 +64,7 @@ class MILogit(LinearModel, stored_as="MILogit"):
         sampling_weights: Any = None,
         sensitivity: Any = None,
         specificity: Any = None,
+        stages: Any = None,
         missing: str = "drop",
     ) -> None:
         response = Response("binary", positive=positive)
@@ -66,6 +72,7 @@ class MILogit(LinearModel, stored_as="MILogit"):
             response,
             bags,
             missing,
+            stage_columns(stages),
             offset=offset,
             counts=counts,
             freq_weights=freq_weights,

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from statsmodels.base.model import Results
 
+from milr_stats._frames import is_dask
 from milr_stats._support import Array, Seed, generator
 from milr_stats.bags.labels import Classes
 from milr_stats.bags.sample import Sample
@@ -25,6 +26,7 @@ from milr_stats.prediction.instances import instances, uses_labels
 from milr_stats.prediction.intervals import Prediction
 from milr_stats.prediction.predictor import Predictor
 from milr_stats.saving import files as saving
+from milr_stats.units.stages import has_stages, refuse_stages
 
 
 class BagResults(saving.Storable, Results):
@@ -154,9 +156,12 @@ class BagResults(saving.Storable, Results):
             ``weight``, its share in the bag; and ``key``, true for each bag's strongest instance
             and any that tie with it. With several classes each has its own, as in
             ``key[crack]``. Under `NoisyOr`, data with labels also get ``posterior``, the
-            probability that the instance is positive given its bag's label.
+            probability that the instance is positive given its bag's label, and with
+            ``stages`` given all the tests.
         """
         predictor, new = self._fit.predictor, NewData(exog, **data)
+        if is_dask(exog) and has_stages(self._spec):
+            raise NotImplementedError("With stages, instances() needs a pandas frame, not Dask.")
         return self._apply(partial(instances, predictor), new, with_labels=uses_labels(predictor))
 
     @property
@@ -169,12 +174,14 @@ class BagResults(saving.Storable, Results):
 
     def _classified(self, task: str) -> tuple[Array, Array, Array, Classes]:
         """Return the fitted bags' log label probabilities, labels and weights, and the classes."""
+        refuse_stages(self._spec, task)
         sample, predictor = self._fit.setup.sample(task), self._fit.predictor
         if (classes := self._spec.classes) is None:
             predictor.family.refuse(task, "its outcome is not a class")
         return predictor.log_probabilities(sample), sample.labels, sample.weights, classes
 
     def _residuals(self, kind: str) -> Any:
+        refuse_stages(self._spec, "A residual")
         fit = self._fit
         found = fit.predictor.family.residuals(kind, *fit.fitted("A residual"))
         ids = self.model.bag_ids
@@ -225,6 +232,7 @@ class BagResults(saving.Storable, Results):
         rng : int or Generator, optional
             None is a fixed seed.
         """
+        refuse_stages(self._spec, "A residual")
         # A stream of its own: data simulated from the same seed would repeat these draws.
         stream = generator(rng).spawn(1)[0]
         tails = self._fit.predictor.family.log_tails(*self._fit.fitted("A residual"))

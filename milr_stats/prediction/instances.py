@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from milr_stats._support import Array
 from milr_stats.bags.sample import Sample
+from milr_stats.bags.stages import stage_names
 from milr_stats.engine.blocks import Block
 from milr_stats.pooling import NoisyOr
 from milr_stats.prediction.predictor import Predictor
+from milr_stats.units.stages import connected_tests, has_stages
 
 # Equal rows can get logits that differ in the last digits, by their places in a matrix product.
 _TIED = 1e-12
@@ -41,7 +45,10 @@ def instances(predictor: Predictor, sample: Sample) -> pd.DataFrame:
         for name, rows in by_class.items()
         for suffix, row in zip(suffixes, rows, strict=True)
     }
-    if uses_labels(predictor) and sample.labelled:
+    if has_stages(spec):
+        if len(sample.labels) and (sample.labelled or stage_names(sample.columns)):
+            columns["posterior"] = grouping.ungrouped(_given_all_tests(predictor, sample, logits))
+    elif uses_labels(predictor) and sample.labelled:
         log_q = -np.logaddexp(0, -np.where(np.isnan(logits[0]), np.inf, pooled[0]))
         columns["posterior"] = grouping.ungrouped(_posterior(predictor, sample, log_q))
     bags = grouping.ids.to_flat_index()[grouping.codes]
@@ -58,6 +65,18 @@ def _own_scores(predictor: Predictor, logits: Array) -> dict[str, Array]:
         alone = family.as_pooled(logits) if family.categorical else logits
         means = family.means(alone, None, predictor.values.family)
     return linear | {"prob" if family.categorical else "mean": means[-len(logits) :]}
+
+
+def _given_all_tests(predictor: Predictor, sample: Sample, logits: Array) -> Array:
+    """Return the posteriors under stages; NaN throughout a unit that lacks a covariate."""
+    unit, values = connected_tests(sample, predictor.spec), predictor.values
+    # The logits are known, so they stand in for the design.
+    block = replace(Block.of(sample), rows=np.nan_to_num(logits.T), offset=None)
+    values = values._replace(coefficients=np.ones((1, 1)))
+    with np.errstate(all="ignore"):
+        found = unit.state(block, predictor.rule, predictor.family, values).posteriors()
+    units = unit.network.units
+    return np.where(np.isin(units, units[np.isnan(logits[0])]), np.nan, found)
 
 
 def _posterior(predictor: Predictor, sample: Sample, log_q: Array) -> Array:

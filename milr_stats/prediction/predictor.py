@@ -13,6 +13,7 @@ import pandas as pd
 from milr_stats._frames import is_dask
 from milr_stats._records import Record
 from milr_stats._support import Array, check_choice, listing
+from milr_stats.bags.columns import ASSAY
 from milr_stats.bags.partitions import Partitions, predict_lazily
 from milr_stats.bags.sample import Sample, Spec
 from milr_stats.bags.tables import NewData
@@ -140,13 +141,21 @@ class Predictor(Record):
         """Return what says how the bags' labels are read; nothing for their "true" state."""
         if which != "mean":
             return None
-        given = self.spec.sources.get("sensitivity")
-        if given is not None and sample.sensitivity is None and len(sample.labels):
+        outcome, fitted = Block.of(sample).outcome, self.parameters.to_params(self.theta)
+        for side in self.estimated_assay(sample):
+            estimate = fitted[self.parameters.position(side)]
+            outcome = outcome.changed(**{side: np.full(len(sample.labels), estimate)})
+        if len(sample.labels) and set(ASSAY) & set(self.spec.sources) - set(outcome.columns):
             raise ValueError(
                 "The fit had an assay for each bag. Pass sensitivity= and specificity= for the new "
                 "bags, or ask for which='true', the probability of being truly positive."
             )
-        return Block.of(sample).outcome
+        return outcome
+
+    def estimated_assay(self, sample: Sample) -> list[str]:
+        """Return the sides of the assay that these bags take from the fitted parameters."""
+        sources, given = self.spec.sources, sample.columns
+        return [s for s in ASSAY if s in sources and sources[s].estimated and s not in given]
 
     def log_probabilities(self, sample: Sample) -> Array:
         """Return the log probability of each label, (n_classes, n_bags), the baseline first."""
@@ -188,6 +197,11 @@ class Predictor(Record):
         check_choice(
             "which", which, ("mean", "linear", "instance", *(("true",) if classes else ()))
         )
+        if which == "mean" and self.estimated_assay(sample):
+            raise NotImplementedError(
+                "An interval for a pool's reading would ignore the error of the estimated assay. "
+                "Ask for which='true' or which='instance', or use predict()."
+            )
         linear, singly = which == "linear", which == "instance"
         several = classes is not None and (self.spec.multinomial if linear else not classes.binary)
         shown = (classes.coded[1:] if linear else classes.index) if classes and several else None

@@ -179,4 +179,4 @@ def _default_restarts(objective: Objective) -> int:
     likelihood = objective.likelihood
     sharpness = max(1, len(likelihood.rule.easier_rules()) - 1)
     work = likelihood.moments.n_rows * likelihood.n_params**2
-    return int(np.clip(2e9 // work, 4, _RESTARTS * sharpness))
+    return int(min(np.clip(2e9 // work, 4, _RESTARTS * sharpness), likelihood.unit.most_restarts))

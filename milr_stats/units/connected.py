@@ -41,7 +41,9 @@ class Readings:
     negative test, then the sensitivity. `estimated` holds a position among `names`, or −1.
     """
 
-    def __init__(self, positive: Array, known: Array, estimated: Array, names: Sequence[str]) -> None:
+    def __init__(
+        self, positive: Array, known: Array, estimated: Array, names: Sequence[str]
+    ) -> None:
         self.positive, self.known, self.estimated, self.names = positive, known, estimated, names
         #: 1 where the result would be right, and −1 where it would be wrong.
         self.signs = np.where([~positive, positive], 1.0, -1.0)
@@ -177,7 +179,9 @@ class ConnectedState:
         (people, _), (tests, _) = self._means(states, *self._derivatives())
         n_units = len(self._weights)
         in_design = dense(_sums(network.units, people, n_units) @ self._design)
-        return np.hstack([in_design, _sums(network.test_units, np.ones(len(tests)), n_units) @ tests])
+        return np.hstack(
+            [in_design, _sums(network.test_units, np.ones(len(tests)), n_units) @ tests]
+        )
 
     def totals(self, level: Level) -> tuple[Any, ...]:
         weights, network, live = self._weights, self._unit.network, self._weights > 0

@@ -26,9 +26,12 @@ class Network:
     tests : ndarray of int, shape (n_stages, n_people)
         Each person's test at each stage, or −1. Tests are numbered from 0 across all stages, and
         each has a member.
+    bags : ndarray of int, shape (n_people,), optional
+        Groups that each stay in one unit, tested or not.
     """
 
     tests: Array
+    bags: Array | None = None
 
     @property
     def n_people(self) -> int:
@@ -59,6 +62,8 @@ class Network:
     @cached_property
     def units(self) -> Array:
         """Each person's connected group, numbered in order of appearance."""
+        if self.bags is not None:
+            return Network(np.vstack([self.tests, self.n_tests + self.bags])).units
         return csgraph.connected_components(self._graph, directed=False)[1][: self.n_people]
 
     @cached_property

@@ -20,6 +20,8 @@ from milr_stats.units.connected import ConnectedTests, Readings
 from milr_stats.units.network import Network
 from milr_stats.units.trellis import MOST_PATTERNS, MOST_PATTERNS_IN_ALL
 
+_CHECKS = "See model.loglikeobs(params) and instances(), which use all the tests."
+
 
 @dataclass(frozen=True, eq=False)
 class Stage:
@@ -54,9 +56,13 @@ def stage_columns(stages: Any) -> list[tuple[Column, Any]]:
     declared = []
     for at, stage in enumerate(stages):
         if not isinstance(stage, Stage) or stage.result is None:
-            raise TypeError(f"stages must list Stage objects, as in [Stage('retest')], not {stage!r}.")
+            raise TypeError(
+                f"stages must list Stage objects, as in [Stage('retest')], not {stage!r}."
+            )
         if isinstance(stage.result, str) and any(
-            stage.result == earlier.result for earlier in stages[:at] if isinstance(earlier.result, str)
+            stage.result == earlier.result
+            for earlier in stages[:at]
+            if isinstance(earlier.result, str)
         ):
             raise ValueError(f"stages has the results {stage.result!r} twice; a test counts once.")
         for part, value in vars(stage).items():
@@ -90,7 +96,7 @@ class Round:
 
 def rounds(sample: Sample, spec: Spec) -> Iterator[Round]:
     """Yield the tests that a sample records."""
-    bags, tested = sample.grouping.layout.expand(np.arange(len(sample.labels))), sample.labels >= 0
+    bags, tested = _bag_of_rows(sample), sample.labels >= 0
     tests = np.where(tested, np.cumsum(tested) - 1, -1)[bags]
     ids = sample.grouping.ids.to_flat_index()
     first = Round(spec.response, tests, sample.labels[tested] == 1, (), ids[tested])
@@ -98,7 +104,9 @@ def rounds(sample: Sample, spec: Spec) -> Iterator[Round]:
     for stage in stage_names(sample.columns):
         results, pools = sample.columns[f"{stage}.result"], sample.columns.get(f"{stage}.bags")
         if pools is None and f"{stage}.bags" in spec.sources:
-            raise ValueError(f"The data have the results of {stage} but not its pool ids; add them.")
+            raise ValueError(
+                f"The data have the results of {stage} but not its pool ids; add them."
+            )
         title = _title(spec, stage)
         rows, tests = np.flatnonzero(results.codes >= 0), np.full(len(bags), -1)
         keys = rows if pools is None else pools.codes[rows]
@@ -108,6 +116,10 @@ def rounds(sample: Sample, spec: Spec) -> Iterator[Round]:
         names = ids[bags[rows]] if pools is None else pools.categories[pools.codes[rows]]
         found = Round(title, tests, positive, (), names, pools is not None)
         yield _with_assay(found, f"{stage}.", sample, spec)
+
+
+def _bag_of_rows(sample: Sample) -> Array:
+    return sample.grouping.layout.expand(np.arange(len(sample.labels)))
 
 
 def _title(spec: Spec, stage: str) -> str:
@@ -154,7 +166,7 @@ def _with_assay(found: Round, prefix: str, sample: Sample, spec: Spec) -> Round:
         if (unclear := (tests.min() != tests.max()).to_numpy()).any():
             raise ValueError(
                 f"The {side} is missing, or differs between the rows, for "
-                f"{found.describe(unclear.argmax())}. Give each test one, as with Stage({side}=...)."
+                f"{found.describe(unclear.argmax())}. Give each test one in its Stage."
             )
         assay.append(tests.min().to_numpy())
     return replace(found, assay=tuple(assay))
@@ -164,7 +176,7 @@ def has_stages(spec: Spec) -> bool:
     return bool(stage_names(spec.sources))
 
 
-def refuse_stages(spec: Spec, task: str, remedy: str) -> None:
+def refuse_stages(spec: Spec, task: str, remedy: str = _CHECKS) -> None:
     """Refuse a task that knows of one result a bag."""
     if has_stages(spec):
         raise NotImplementedError(
@@ -207,8 +219,13 @@ def connected_tests(sample: Sample, spec: Spec) -> ConnectedTests:
     """Check the tests of a sample as a whole, and return its units."""
     found = list(rounds(sample, spec))
     starts = np.cumsum([0, *(len(one.positive) for one in found)])
-    tests = [np.where(one.tests < 0, -1, one.tests + at) for one, at in zip(found, starts, strict=False)]
-    network, readings = Network(np.array(tests)), _readings(found, list(_estimated(spec).values()))
+    tests = [
+        np.where(one.tests < 0, -1, one.tests + at) for one, at in zip(found, starts, strict=False)
+    ]
+    network, readings = (
+        Network(np.array(tests), _bag_of_rows(sample)),
+        _readings(found, list(_estimated(spec).values())),
+    )
 
     def first_of(marked: Array) -> str:
         stage = np.searchsorted(starts, marked.argmax(), "right") - 1
@@ -232,7 +249,9 @@ def _readings(found: list[Round], names: list[str]) -> Readings:
     for one in found:
         shape, sides = one.positive.shape, one.assay[::-1]
         known.append([np.full(shape, np.nan) if isinstance(s, str) else s for s in sides])
-        estimated.append([np.full(shape, names.index(s) if isinstance(s, str) else -1) for s in sides])
+        estimated.append(
+            [np.full(shape, names.index(s) if isinstance(s, str) else -1) for s in sides]
+        )
     positive = np.concatenate([one.positive for one in found])
     return Readings(positive, np.hstack(known), np.hstack(estimated), names)
 
@@ -266,11 +285,12 @@ def _check_width(network: Network, sample: Sample) -> None:
     patterns = network.patterns
     if patterns.max() > MOST_PATTERNS:
         own = network.units[network.order] == patterns.argmax()
-        first = np.searchsorted(sample.grouping.layout.bounds, network.order[own].min())
+        first = _bag_of_rows(sample)[network.order[own].min()]
+        width = network.open_tests(network.order)[own].max()
         raise ValueError(
             f"The {own.sum():,} people whom tests connect with pool "
-            f"{listing([sample.grouping.ids[first]])} keep {network.open_tests(network.order)[own].max():,} "
-            f"tests open at once. Their exact likelihood would not fit in memory: it has "
+            f"{listing([sample.grouping.ids[first]])} keep {width:,} "
+            "tests open at once. Their exact likelihood would not fit in memory: it has "
             f"{patterns.max():.2g} patterns, and the limit is {MOST_PATTERNS:.2g}, enough for a "
             "plate of 16 × 24. If ids start afresh on each plate, name both columns, as in "
             "bags=['plate', 'row']; else leave out a stage."
