@@ -1,8 +1,9 @@
-"""Model-based and sandwich covariances of `theta`. Every count is of units, as a rule bags."""
+"""Model-based, sandwich and design-based covariances of `theta`. Counts are of units."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,82 +12,126 @@ from scipy import sparse
 from milr_stats._support import Array, check_choice
 from milr_stats.engine.likelihood import Likelihood
 from milr_stats.engine.products import cross_product, dense
-from milr_stats.engine.unit import UnitState
+from milr_stats.fitting.jackknife import jackknife
 from milr_stats.fitting.remote import RemoteSample
-from milr_stats.fitting.setup import Setup
+from milr_stats.fitting.setup import Setup, clusters_of
+from milr_stats.fitting.survey import SurveyDesign
 
-COV_TYPES = ("nonrobust", "HC0", "HC1", "cluster")
+#: Each kind of covariance, with the `cov_kwds` that it takes.
+COV_TYPES = {
+    "nonrobust": (),
+    "HC0": (),
+    "HC1": (),
+    "cluster": ("groups", "strata"),
+    "CR3": ("groups",),
+    "survey": ("groups", "strata"),
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Sandwich:
-    """A checked request for a covariance. `clusters` numbers the bags by the caller's `groups`."""
+    """A checked request for a covariance.
+
+    `clusters` numbers the bags by the caller's `groups`. A survey in memory has a `design`.
+    """
 
     setup: Setup
     kind: str
     groups: Any = None
     clusters: Array | None = None
+    design: SurveyDesign | None = None
 
     @classmethod
-    def of(cls, setup: Setup, cov_type: str, cov_kwds: dict[str, Any] | None) -> Sandwich:
-        kind = {name.lower(): name for name in COV_TYPES}.get(str(cov_type).lower(), cov_type)
-        check_choice("cov_type", kind, COV_TYPES)
-        groups = (cov_kwds or {}).get("groups")
-        if kind == "cluster" and groups is None:
-            raise ValueError(
-                "cov_type='cluster' needs cov_kwds={'groups': ...}: a column name or values."
-            )
-        if unknown := set(cov_kwds or {}) - ({"groups"} if kind == "cluster" else set()):
-            raise ValueError(f"cov_type={kind!r} does not take cov_kwds {sorted(unknown)}.")
-        if kind in ("HC1", "cluster") and setup.nobs <= len(setup.parameters):
-            raise ValueError(f"cov_type={kind!r} needs more bags than parameters.")
-        if groups is None:
-            return cls(setup, kind)
-        if isinstance(setup.rows, RemoteSample):
-            setup.rows.check_column(groups, "groups")
+    def of(cls, setup: Setup, cov_type: str | None, cov_kwds: dict[str, Any] | None) -> Sandwich:
+        keywords = {name: value for name, value in (cov_kwds or {}).items() if value is not None}
+        kind = _checked_kind(setup, cov_type, keywords)
+        groups, strata = keywords.get("groups"), keywords.get("strata")
+        if isinstance(setup.rows, RemoteSample) and strata is None and kind != "CR3":
+            if groups is not None:
+                setup.rows.check_column(groups, "groups")
             return cls(setup, kind, groups)
-        return cls(setup, kind, groups, clusters_of(setup, groups))
+        if strata is not None or _is_design_based(setup, kind):
+            design = SurveyDesign.of(setup, groups, strata)
+            return cls(setup, kind, groups, None if groups is None else design.units, design)
+        return cls(setup, kind, groups, None if groups is None else clusters_of(setup, groups))
+
+    @property
+    def uses_t(self) -> bool:
+        """Whether tests refer to t unless the caller says otherwise."""
+        return self.kind in ("CR3", "survey") or self.setup.is_survey or self.design is not None
+
+    @property
+    def n_strata(self) -> int:
+        return 1 if self.design is None else self.design.n_strata
 
     def covariance(self, likelihood: Likelihood, theta: Array, bread: Array) -> tuple[Array, Any]:
-        """Return the covariance, and the number of clusters if it has any."""
+        """Return the covariance, and the number of clusters or sampling units if it has any."""
         nobs, n_params = self.setup.nobs, len(theta)
         if self.kind == "nonrobust":
             return bread, None
-        if self.kind != "cluster":
-            factor = nobs / (nobs - n_params) if self.kind == "HC1" else 1
-            return factor * bread @ score_products(likelihood, theta) @ bread, None
+        if self.design is not None:
+            return bread @ self.design.meat(likelihood.scores(theta)) @ bread, self.design.n_units
+        if self.kind == "CR3":
+            return jackknife(self.setup, likelihood, theta, np.asarray(self.clusters))
+        if self.groups is None:
+            spent = {"HC0": 0, "HC1": n_params, "survey": 1}[self.kind]
+            meat = score_products(likelihood, theta, self.setup.is_survey) * nobs / (nobs - spent)
+            return bread @ meat @ bread, round(nobs) if self.kind == "survey" else None
         scores = self._cluster_scores(likelihood, theta)
         if (count := len(scores)) < 2:
             raise ValueError("Cluster-robust errors need at least two clusters; check the groups.")
-        factor = count / (count - 1) * (nobs - 1) / (nobs - n_params)
+        factor = count / (count - 1)
+        if not _is_design_based(self.setup, self.kind):
+            factor *= (nobs - 1) / (nobs - n_params)
         return factor * bread @ (scores.T @ scores) @ bread, count
 
     def _cluster_scores(self, likelihood: Likelihood, theta: Array) -> Array:
         """Return the score of each cluster that has any weight."""
         if isinstance(rows := self.setup.rows, RemoteSample):
             return rows.cluster_scores(self.groups, likelihood, theta)
-        weights = np.concatenate(likelihood.per_unit(theta, lambda state: state.unit_weights()))
+        weights = likelihood.unit.weights(self.setup.sample("Clustering").weights)
         clusters = likelihood.unit.of_units(np.asarray(self.clusters))
         totals = sparse.csr_array((weights, (clusters, np.arange(len(clusters)))))
         return dense(totals @ likelihood.scores(theta))[np.bincount(clusters, weights) > 0]
 
 
-def clusters_of(setup: Setup, groups: Any, role: str = "groups") -> Array:
-    """Number the bags by the caller's clusters, which must not cut a unit apart."""
-    sample, unit = setup.sample("Clustering"), setup.unit
-    clusters = sample.bag_codes(groups, role)
-    if unit.codes is not None and (cut := unit.of_units(clusters)[unit.codes] != clusters).any():
+def _is_design_based(setup: Setup, kind: str) -> bool:
+    return kind == "survey" or (kind == "cluster" and setup.is_survey)
+
+
+def _checked_kind(setup: Setup, cov_type: str | None, keywords: dict[str, Any]) -> str:
+    """Return the name of the covariance in its usual case."""
+    asked = cov_type or ("survey" if setup.is_survey else "nonrobust")
+    kind = {name.lower(): name for name in COV_TYPES}.get(str(asked).lower(), asked)
+    check_choice("cov_type", kind, list(COV_TYPES))
+    if kind in ("cluster", "CR3") and "groups" not in keywords:
         raise ValueError(
-            f"{role} separates bag {sample.grouping.ids[cut].tolist()[0]!r} from the rest of its "
-            f"{unit.noun}. Give {role} that hold each {unit.noun} whole."
+            f"cov_type={kind!r} needs cov_kwds={{'groups': ...}}: a column name or values."
         )
-    return clusters
+    if unknown := set(keywords) - set(COV_TYPES[kind]):
+        raise ValueError(f"cov_type={kind!r} does not take cov_kwds {sorted(unknown)}.")
+    if kind == "nonrobust" and setup.is_survey:
+        raise ValueError(
+            "Under sampling_weights the model-based errors are wrong. Leave cov_type out, for "
+            "design-based ones."
+        )
+    if kind not in ("nonrobust", "HC0") and setup.nobs <= len(setup.parameters):
+        raise ValueError(f"cov_type={kind!r} needs more bags than parameters.")
+    return kind
 
 
-def score_products(likelihood: Likelihood, theta: Array) -> Array:
-    """Return the sum over units of the score's outer product."""
-    return np.sum(likelihood.per_unit(theta, _products), 0) / np.outer(*[likelihood.scale] * 2)
+def score_products(likelihood: Likelihood, theta: Array, sampled: bool = False) -> Array:
+    """Return the sum over units of the score's outer product.
+
+    A frequency repeats a unit, whereas the weight of one that was `sampled` scales its score.
+    """
+    total = np.sum(likelihood.per_unit(theta, partial(_products, sampled)), axis=0)
+    return total / np.outer(likelihood.scale, likelihood.scale)
 
 
-def _products(state: UnitState) -> Array:
-    return cross_product(state.scores(), state.unit_weights())
+def _products(sampled: bool, state: Any) -> Array:
+    weights = state.unit_weights()
+    if sampled:
+        copies = getattr(getattr(state, "outcome", None), "columns", {}).get("freq_weights", 1.0)
+        weights = weights**2 / np.where(weights > 0, copies, 1)
+    return cross_product(state.scores(), weights)

@@ -100,6 +100,7 @@ def _scored_path(
     setup: Setup, problem: Penalized, criterion: str, tuning: Tuning, rng: np.random.Generator
 ) -> tuple[Array, pd.DataFrame]:
     if criterion == "bic":
+        setup.refuse_survey("alpha='bic'", "Use alpha='cv'.")
         choice.check_bic_is_available(problem)
         thetas, table = _path(problem, tuning)
         return thetas, choice.bic_columns(problem, thetas, table)

@@ -8,6 +8,7 @@ import pandas as pd
 
 from milr_stats._records import Record
 from milr_stats._support import Array
+from milr_stats.fitting.survey import SurveyDesign
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,11 @@ class Ending(Record):
 
 @dataclass(frozen=True, eq=False)
 class Inference(Record):
-    """`value` is the maximum, with any Firth penalty. `clusters` numbers the bags."""
+    """`value` is the maximum, with any Firth penalty. `clusters` numbers the bags.
+
+    In a survey the clusters are the sampling units, and `effective_params` is the sum of the design
+    effects, which takes the place of the number of parameters in AIC (Lumley and Scott 2015).
+    """
 
     cov_type: str
     information: str
@@ -36,6 +41,9 @@ class Inference(Record):
     n_clusters: int | None = None
     clusters: Array | None = None
     use_t: bool = False
+    n_strata: int = 1
+    design: SurveyDesign | None = None
+    effective_params: float | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from milr_stats._records import Record
-from milr_stats._support import listing
+from milr_stats._support import Array, listing
 from milr_stats.bags.sample import DataSummary, Sample, Spec
 from milr_stats.engine.blocks import Block, LocalBlocks
 from milr_stats.engine.identification import constant_direction
@@ -54,6 +54,8 @@ class Setup(Record):
         """Measure the rows, and choose coordinates for them."""
         family = family.under(rule)
         unit = unit_of(spec, rows, rule, family)
+        if unit.codes is not None and {"freq_weights", "sampling_weights"} <= set(spec.sources):
+            raise ValueError(f"A {unit.noun} takes freq_weights or sampling_weights, not both.")
         dense = not isinstance(rows, Sample) or isinstance(rows.exog, np.ndarray)
         found = Likelihood.of(_blocks(rows, family, unit), rule, family, unit, centre=dense)
         if not family.takes_intercept and (at := found.basis.intercept) is not None:
@@ -132,6 +134,18 @@ class Setup(Record):
         return [*self.spec.param_names, *(extra.name for extra in self.parameters.extras)]
 
     @property
+    def is_survey(self) -> bool:
+        return "sampling_weights" in self.spec.sources
+
+    def refuse_survey(self, task: str, remedy: str = "Use Wald tests and intervals.") -> None:
+        """Refuse what needs a true likelihood, if this one is weighted by a survey's design."""
+        if self.is_survey:
+            raise NotImplementedError(
+                f"{task} is not available under sampling_weights, since the weighted likelihood "
+                f"is not the probability of the data. {remedy}"
+            )
+
+    @property
     def has_null_model(self) -> bool:
         """Whether the model holds the one without covariates."""
         return bool(self.k_constant) or not self.family.takes_intercept
@@ -150,6 +164,18 @@ def _blocks(rows: Sample | RemoteSample, family: Family, unit: Unit) -> Any:
     if not family.additive:
         family.refuse("A Dask frame", "each bag is compared with all that are still at risk")
     return rows.blocks
+
+
+def clusters_of(setup: Setup, groups: Any, role: str = "groups") -> Array:
+    """Number the bags by the caller's clusters, which must not cut a unit apart."""
+    sample, unit = setup.sample("Clustering"), setup.unit
+    clusters = sample.bag_codes(groups, role)
+    if unit.codes is not None and (cut := unit.of_units(clusters)[unit.codes] != clusters).any():
+        raise ValueError(
+            f"{role} separates bag {listing(sample.grouping.ids[cut][:1])} from the rest of its "
+            f"{unit.noun}. Give {role} that hold each {unit.noun} whole."
+        )
+    return clusters
 
 
 def setup_of(model: Any) -> Setup:

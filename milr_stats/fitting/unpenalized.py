@@ -44,14 +44,24 @@ def fit_likelihood(
         value, llf = (value if firth else point.value), point.value
     if fitted is not likelihood:
         llf = reported_loglike(likelihood, theta, len(theta))
-    cov, n_clusters = sandwich.covariance(
-        fitted, theta, invert_information(getattr(point, information))
-    )
+    curvature = getattr(point, information)
+    cov, n_clusters = sandwich.covariance(fitted, theta, invert_information(curvature))
     return Fit(
         setup,
         Predictor(setup.spec, setup.rule, fitted.family, parameters, theta, cov),
         ending(setup, search.method, found, llf, runaway),
-        Inference(sandwich.kind, information, firth, value, n_clusters, sandwich.clusters),
+        Inference(
+            sandwich.kind,
+            information,
+            firth,
+            value,
+            n_clusters,
+            sandwich.clusters,
+            use_t=sandwich.uses_t,
+            n_strata=sandwich.n_strata,
+            design=sandwich.design,
+            effective_params=float((curvature * cov).sum()) if setup.is_survey else None,
+        ),
     )
 
 

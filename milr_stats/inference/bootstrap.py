@@ -15,6 +15,7 @@ from milr_stats.engine.likelihood import Likelihood
 from milr_stats.engine.threads import serial_blas
 from milr_stats.families.outcome import Outcome
 from milr_stats.fitting.fit import Fit
+from milr_stats.fitting.survey import SurveyDesign
 from milr_stats.solvers.maximum import checked_for_runaway
 from milr_stats.solvers.newton import newton
 from milr_stats.solvers.objective import Objective
@@ -82,6 +83,10 @@ def of_clusters(likelihood: Likelihood, weights: Array, clusters: Array) -> Resa
         )
 
     return draw
+
+
+def of_design(likelihood: Likelihood, weights: Array, design: SurveyDesign) -> Resampler:
+    return lambda rng: likelihood.with_outcome(weights=weights * design.resampled(rng))
 
 
 def of_labels(likelihood: Likelihood, outcome: Outcome, theta: Array) -> Resampler:

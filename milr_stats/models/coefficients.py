@@ -86,18 +86,21 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
 
     @property
     def df_resid_inference(self) -> float:
-        """The degrees of freedom of t and F: clusters less one, or else `df_resid`."""
+        """The degrees of freedom of t and F: clusters less strata, or else `df_resid`."""
         n_clusters = getattr(self._fit.details, "n_clusters", None)
-        return self.df_resid if n_clusters is None else n_clusters - 1
+        return self.df_resid if n_clusters is None else n_clusters - self._fit.details.n_strata
 
     @property
     def aic(self) -> float:
-        """Akaike's information criterion."""
-        return 2 * self.df_modelwc - 2 * self.llf
+        """Akaike's information criterion. In a survey each parameter counts its design effect."""
+        if (effective := getattr(self._fit.details, "effective_params", None)) is None:
+            self._fit.setup.refuse_survey("The AIC of a penalised fit", "Use cross_validate().")
+        return 2 * (self.df_modelwc if effective is None else effective) - 2 * self.llf
 
     @property
     def bic(self) -> float:
         """The Bayesian information criterion, which counts bags."""
+        self._fit.setup.refuse_survey("BIC", "Use aic, which allows for the design.")
         return float(np.log(self.nobs) * self.df_modelwc - 2 * self.llf)
 
     @cached_property

@@ -27,6 +27,7 @@ from milr_stats.engine.derivatives import Level
 from milr_stats.engine.identification import constant_direction, invert_information
 from milr_stats.fitting.covariance import clusters_of, score_products
 from milr_stats.fitting.fit import fit_of
+from milr_stats.fitting.survey import SurveyDesign
 from milr_stats.inference import bootstrap, hypotheses
 from milr_stats.inference.averages import average_means, delta_errors
 from milr_stats.inference.hypotheses import ChiSquareTest
@@ -57,7 +58,11 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
     _LAZY: ClassVar[tuple[str, ...]] = ("llnull", "llr")
 
     def _parts(self, with_rows: bool = True) -> dict[str, Any]:
-        details = self._fit.details if with_rows else replace(self._fit.details, clusters=None)
+        details = (
+            self._fit.details
+            if with_rows
+            else replace(self._fit.details, clusters=None, design=None)
+        )
         return super()._parts(with_rows) | {"details": details}
 
     @property
@@ -74,6 +79,7 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
         self._fit = replace(self._fit, details=replace(self._fit.details, use_t=bool(value)))
 
     def _warn_if_robust(self, what: str) -> None:
+        self._fit.setup.refuse_survey(what)
         if self.cov_type != "nonrobust":
             warn(
                 f"{what} relies on the likelihood, so it ignores cov_type={self.cov_type!r}. Wald "
@@ -229,7 +235,8 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
         nrep : int, default 1000
         kind : {"bags", "clusters", "parametric"}, optional
             Resample bags or clusters, or draw the labels from the fit. The default is "clusters"
-            if there are `groups` or the fit was clustered, and else "bags".
+            if there are `groups` or the fit was clustered, and else "bags". A survey's units are
+            resampled within its strata.
         groups : str or array_like, optional
             The clusters, as in ``cov_kwds``; by default those of the fit.
         n_starts : int, default 1
@@ -256,13 +263,23 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
         check_choice("kind", kind, ("bags", "clusters", "parametric"))
         if (kind == "clusters" and clusters is None) or (kind != "clusters" and groups is not None):
             raise ValueError("kind='clusters' and groups= go together; give both or neither.")
-        if kind == "clusters":
+        if (
+            (design := self._fit.details.design) is not None
+            and kind != "parametric"
+            and groups is None
+        ):
+            resampler = bootstrap.of_design(likelihood, sample.weights, design)
+        elif kind == "clusters":
             resampler = bootstrap.of_clusters(likelihood, sample.weights, clusters)
         elif kind == "bags" and likelihood.unit.codes is not None:
             resampler = bootstrap.of_clusters(likelihood, sample.weights, likelihood.unit.codes)
+        elif kind == "bags" and self._fit.setup.is_survey:
+            design = SurveyDesign.of(self._fit.setup, None, None)
+            resampler = bootstrap.of_design(likelihood, sample.weights, design)
         elif kind == "bags":
             resampler = bootstrap.of_bags(likelihood, sample.weights)
         else:
+            self._fit.setup.refuse_survey("A parametric bootstrap", "Leave kind out.")
             outcome = Block.of(sample).outcome
             resampler = bootstrap.of_labels(likelihood, outcome, self._fit.theta)
         params = bootstrap.replicate(
@@ -338,6 +355,7 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
     def covjac(self) -> Array:
         """The covariance from the outer products of the bags' scores."""
         fit = self._fit
+        fit.setup.refuse_survey("covjac", "Use cov_params().")
         products = score_products(fit.likelihood, fit.theta)
         return fit.parameters.covariance(invert_information(products), fit.theta)
 
@@ -347,7 +365,7 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
         likelihood, theta = self._fit.likelihood, self._fit.theta
         bread = invert_information(likelihood.evaluate(theta, Level.OBSERVED).observed)
         return likelihood.parameters.covariance(
-            bread @ score_products(likelihood, theta) @ bread, theta
+            bread @ score_products(likelihood, theta, self._fit.setup.is_survey) @ bread, theta
         )
 
     def summary(

@@ -165,9 +165,9 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         method: str = "newton",
         maxiter: int | None = None,
         *,
-        cov_type: str = "nonrobust",
+        cov_type: str | None = None,
         cov_kwds: dict[str, Any] | None = None,
-        use_t: bool = False,
+        use_t: bool | None = None,
         information: str | None = None,
         n_starts: int | None = None,
         firth: bool = False,
@@ -187,12 +187,15 @@ class LinearModel(BagModel, GenericLikelihoodModel):
             "basinhopping" and "minimize" climb from one start.
         maxiter : int, optional
             The most iterations of one climb.
-        cov_type : {"nonrobust", "HC0", "HC1", "cluster"}
+        cov_type : {"nonrobust", "HC0", "HC1", "cluster", "CR3", "survey"}, optional
+            The default is "nonrobust", or under ``sampling_weights`` the design-based "survey".
+            "CR3" is the one-step jackknife over clusters, which holds when there are few.
         cov_kwds : dict, optional
-            For "cluster", ``{"groups": ...}``: a column name, or a value for each row or bag.
-        use_t : bool, default False
-            Refer the coefficients' Wald tests and intervals to t and F. With clusters, these have
-            one degree of freedom fewer than there are clusters.
+            ``{"groups": ...}`` gives the clusters or sampling units, and ``"strata"`` a survey's
+            strata: each a column name, or a value for each row or bag.
+        use_t : bool, optional
+            Refer tests and intervals to t and F; by default only for "CR3" and in a survey. With
+            clusters, the degrees of freedom are their number less that of the strata.
         information : {"expected", "observed"}, optional
             What the covariance inverts. The default is the expected information wherever it has a
             closed form, since the observed one understates errors at large p.
@@ -217,7 +220,8 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         sandwich = Sandwich.of(self._setup, cov_type, cov_kwds)
         fit = fit_likelihood(self._setup, search, sandwich, information, bool(firth))
         results = self._results(self._RESULTS, fit)
-        results.use_t = use_t
+        if use_t is not None:
+            results.use_t = use_t
         if disp:
             print(f"Converged: {results.converged}. Log-likelihood: {results.llf:.6f}.")
         return results
@@ -309,6 +313,7 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         ProfileP
         """
         check_level(alpha)
+        self._setup.refuse_survey("profile_p()", "Fit Aggregate(p='estimate') instead.")
         rule, likelihood = self.pooling, self._setup.likelihood
         if not isinstance(rule, Aggregate):
             raise ValueError(f"{rule!r} has no p. Make the model with pooling=Aggregate().")

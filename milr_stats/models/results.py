@@ -246,6 +246,7 @@ class BagResults(saving.Storable, Results):
         n_groups : int, default 10
             Groups of about equal size, by fitted probability.
         """
+        self._fit.setup.refuse_survey("calibration_test()", "See plots.calibration.")
         log_p, labels, weights, classes = self._classified("calibration_test()")
         return calibration.hosmer_lemeshow(log_p, labels, weights, n_groups, classes.coded)
 

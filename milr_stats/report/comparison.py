@@ -25,6 +25,7 @@ def compare(*results: Any, names: Any = None) -> pd.DataFrame:
     -------
     DataFrame
         ``llf``, ``n_params`` (effective, after a penalty), ``aic``, ``bic`` and ``converged``.
+        Under ``sampling_weights``, ``aic`` allows for the design and there is no ``bic``.
     """
     if not results:
         raise ValueError("compare() needs at least one fit.")
@@ -39,6 +40,10 @@ def compare(*results: Any, names: Any = None) -> pd.DataFrame:
         },
         [_title(fit) for fit in results] if names is None else names,
     )
+    if any(not _is_reference(fit) and fit_of(fit).setup.is_survey for fit in results):
+        # Only AIC has a form that allows for a survey's design.
+        table["aic"] = [fit.aic for fit in results]
+        return table.assign(converged=[fit.converged for fit in results])
     table["aic"] = 2 * table["n_params"] - 2 * table["llf"]
     table["bic"] = np.log(results[0].nobs) * table["n_params"] - 2 * table["llf"]
     return table.assign(converged=[bool(fit.mle_retvals["converged"]) for fit in results])

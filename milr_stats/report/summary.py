@@ -15,7 +15,7 @@ from milr_stats.report.tables import Content
 
 # Wald intervals reach their level at about 300 bags, and 10 of the rarest class a column.
 _ENOUGH_BAGS, _ENOUGH_A_COLUMN = 300, 10
-_ENOUGH_CLUSTERS = 30
+_ENOUGH_CLUSTERS = 50
 _MOST_SHOWN = 200
 _CHOSEN_BY = {
     "min": "cross-validation",
@@ -103,16 +103,27 @@ def of_likelihood(results: Any, alpha: float) -> Content:
     )
     left |= {"Covariance Type": details.cov_type, "Information": details.information}
     if details.n_clusters is not None:
-        left["No. Clusters"] = f"{details.n_clusters}"
+        left["No. Units" if details.cov_type == "survey" else "No. Clusters"] = (
+            f"{details.n_clusters}"
+        )
+    if details.n_strata > 1:
+        left["No. Strata"] = f"{details.n_strata}"
     right |= {
         "LLR p-value": f"{results.llr_pvalue:.4g}",
         "AIC": f"{results.aic:.2f}",
-        "BIC": f"{results.bic:.2f}",
     }
+    if fit.setup.is_survey:
+        right["Design df"] = f"{results.df_resid_inference:.10g}"
+        notes.append("Bags are weighted by sampling_weights. AIC allows for the design.")
+    else:
+        right["BIC"] = f"{results.bic:.2f}"
     rarest = fit.setup.moments.class_totals.min()
     few = results.nobs < _ENOUGH_BAGS or rarest < _ENOUGH_A_COLUMN * len(fit.setup.spec.names)
-    if details.n_clusters is not None and details.n_clusters < _ENOUGH_CLUSTERS:
-        notes.append(f"With {details.n_clusters} clusters, these errors tend to be too small.")
+    if details.cov_type == "cluster" and details.n_clusters < _ENOUGH_CLUSTERS:
+        remedy = ' cov_type="CR3" holds its level with so few.' if details.n_strata == 1 else ""
+        notes.append(
+            f"With {details.n_clusters} clusters, these errors tend to be too small.{remedy}"
+        )
     if few and results.converged and details.n_clusters is None:
         notes.append(
             "With so few bags these Wald intervals can miss too often; report "
