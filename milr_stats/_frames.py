@@ -230,10 +230,14 @@ def distinct_values(values: pd.Series) -> list[Any]:
     return sorted(found, key=lambda value: (isinstance(value, str), value))
 
 
-def loose_keys(values: Any) -> list[str]:
+def loose_keys(values: Any) -> pd.Index:
     """Spell values without what tells look-alikes apart."""
-    texts = map(str, values.tolist() if hasattr(values, "tolist") else values)
-    return [unicodedata.normalize("NFKC", text).strip().casefold().lstrip("0") for text in texts]
+    is_text = isinstance(getattr(values, "dtype", None), pd.StringDtype)
+    keys = pd.Index(values if is_text else [str(value) for value in values], dtype=str)
+    # These two run in Python, and do nothing to ASCII that lower() does not.
+    if keys.str.contains(r"[^\x00-\x7f]").any():
+        keys = keys.str.normalize("NFKC").str.casefold()
+    return keys.str.strip().str.lower().str.lstrip("0")
 
 
 def warn_of_lookalikes(values: Any, what: str, ids: bool = False) -> None:
@@ -242,7 +246,7 @@ def warn_of_lookalikes(values: Any, what: str, ids: bool = False) -> None:
     Among `ids`, where a split would not show in the results, those that print alike are refused.
     """
     keys = loose_keys(values)
-    if len(set(keys)) == len(keys):
+    if len(keys.array.unique()) == len(keys):
         return
     spellings = pd.Series(list(values), keys, dtype=object)
     alike = spellings[spellings.index.duplicated(keep=False)].sort_index(kind="stable")

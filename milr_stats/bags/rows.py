@@ -64,6 +64,12 @@ class Grouping(Record):
 
     def one_per_bag(self, values: pd.Series, what: str) -> pd.Series:
         """Reduce a value given on a bag's rows, perhaps on only some of them, to one a bag."""
+        if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
+            # The usual case, the same number on every row, needs no hashing.
+            on_rows = self.grouped(values.to_numpy())
+            first = on_rows[self.layout.bounds[:-1]]
+            if (self.layout.expand(first) == on_rows).all():
+                return pd.Series(first, name=values.name)
         codes, distinct = pd.factorize(values)
         codes = self.grouped(codes)
         chosen = self.layout.max(codes)
