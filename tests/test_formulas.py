@@ -231,7 +231,7 @@ def winsorized(x):
         "x1.rank()",
         "np.cumsum(x1)",
         "pd.qcut(x1, 3)",
-        "x1.groupby(bag).transform('mean')",
+        "x1.groupby(year).transform('mean')",
         "share_of_most(year)",
         "winsorized(x1)",
     ],
@@ -249,6 +249,24 @@ def test_partitions_do_not_hide_a_dependence(data, term):
     lazy = dd.from_map(lambda year: data[data["year"] == year], range(2000, 2004))
     with pytest.raises(ValueError, match="all rows at once"):
         model_of(term, lazy, {"share_of_most": share_of_most})
+
+
+def test_a_term_may_look_within_its_bag(data):
+    fit = fit_of("x1.groupby(bag).transform('max')", data)
+    assert_allclose(fit.predict(data[data["year"] == 2000]), fit.predict().iloc[:20])
+
+
+def test_the_callers_functions_get_integers_unless_they_could_overflow(data):
+    names = {"digit": lambda a: [int(f"{v}"[-1]) for v in a], "fourth": lambda a: a**4}
+    data = data.assign(a=90_000 + data.index)
+    wanted = np.column_stack([data["a"] % 10, data["a"].astype(float) ** 4])
+    assert_allclose(design_of("0 + digit(a) + fourth(a)", data, names).matrix(data), wanted)
+
+
+def test_a_long_sum_in_one_term():
+    wide = pd.DataFrame(np.random.default_rng(0).normal(size=(9, 400))).add_prefix("v").copy()
+    design = design_of(f"I({' + '.join(wide)})", wide)
+    assert_allclose(design.matrix(wide)[:, 1], wide.sum(axis=1))
 
 
 def test_float32_compares_as_in_pandas_and_integers_do_not_overflow(data):

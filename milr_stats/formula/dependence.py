@@ -28,41 +28,52 @@ def telling_rows(value: Value, frame: pd.DataFrame) -> Array:
     """Return the positions of rows that span the range of each input and of the result."""
     ranks = (_RANKS * (len(frame) - 1)).astype(int)
     # The first few inputs are enough of a matrix, which may have thousands.
-    spanned = [_order(frame[name])[ranks] for name in value.factor.columns[:10]]
-    return np.unique([*spanned, _order(_table(value)[0])[ranks]])
+    keys = [_sort_key(frame[name]) for name in value.factor.columns[:10]]
+    keys.append(_sort_key(pd.Series(_cells(value)[:, 0])))
+    return np.unique([np.argpartition(key, ranks)[ranks] for key in keys])
 
 
-def holds_on_parts(value: Value, frame: pd.DataFrame, namespace: Mapping[str, Any]) -> bool:
-    """Whether every row keeps its value in other company, and telling rows do so alone."""
-    frame, whole = frame[list(value.factor.columns)], _table(value)
-    everyone = np.arange(len(frame))
-    parts = [np.array([row, row]) for row in telling_rows(value, frame)]
-    parts += [everyone[::2], everyone[1::2][::-1], *np.array_split(_order(whole[0]), 2)]
+def holds_on_parts(
+    value: Value, frame: pd.DataFrame, namespace: Mapping[str, Any], bags: Array | None = None
+) -> bool:
+    """Whether every row keeps its value in other company, and telling rows do so alone.
+
+    Given each row's code in `bags`, the parts consist of whole bags.
+    """
+    frame, whole = frame[list(value.factor.columns)], _cells(value)
+    telling = telling_rows(value, frame)
+    if bags is None:
+        # Twice, since some functions squeeze a single row to a number.
+        parts = [np.array([row, row]) for row in telling]
+        parts += [np.arange(0, len(frame), 2), np.arange(1, len(frame), 2)[::-1]]
+    else:
+        masks = [*(bags == bags[row] for row in telling), bags % 2 == 0, bags % 2 == 1]
+        parts = [np.flatnonzero(mask) for mask in masks]
     # Far above rounding, even in float32.
-    slack = 0 if value.numbers is None else 1e-6 * np.nan_to_num(whole.std().to_numpy())
+    with np.errstate(all="ignore"):
+        slack = 1e-6 * np.nan_to_num(whole[telling].std(axis=0)) if value.labels is None else None
     for rows in filter(len, parts):
         try:
-            found = _table(value.factor.evaluate(frame.iloc[rows], namespace)).to_numpy()
+            found, wanted = _cells(value.factor.evaluate(frame.iloc[rows], namespace)), whole[rows]
         except ValueError:
             return False
-        wanted = whole.to_numpy()[rows]
         if (found.shape, found.dtype) != (wanted.shape, wanted.dtype):
             return False
-        if not np.all(
-            found == wanted if value.numbers is None else np.isclose(found, wanted, 1e-9, slack)
+        if not (found == wanted).all() and (
+            slack is None or not np.allclose(found, wanted, 1e-9, slack)
         ):
             return False
     return True
 
 
-def _table(value: Value) -> pd.DataFrame:
+def _cells(value: Value) -> Array:
     if value.labels is None:
-        return pd.DataFrame(value.numbers)
-    return pd.DataFrame(value.labels.to_numpy(dtype=object), dtype=object)
+        return np.asarray(value.numbers)
+    return value.labels.to_numpy(dtype=object, na_value=None)[:, None]
 
 
-def _order(values: pd.Series) -> Array:
-    """Sort numbers and dates; anything else is only grouped, since it may have no order."""
+def _sort_key(values: pd.Series) -> Array:
+    """Order numbers and dates; anything else is only grouped, since it may have no order."""
     if values.dtype == np.float64:
-        return np.argsort(values.to_numpy())
-    return np.argsort(pd.factorize(values, sort=values.dtype.kind in "iufmM")[0])
+        return values.to_numpy()
+    return pd.factorize(values, sort=values.dtype.kind in "iufmM")[0]

@@ -68,9 +68,8 @@ class Design(Record):
                     f"The formula uses {name!r}, {value.reason}, which was not saved. Supply it: "
                     f"milr_stats.load(path, eval_env={{{name!r}: {name}}})."
                 )
-        if dependent := [
-            f.code for f in self.factors if not f.rowwise and f.statistics is not None
-        ]:
+        learnt = [factor for factor in self.factors if factor.statistics is not None]
+        if dependent := [f.code for f in learnt if not (f.rowwise or f.bagwise)]:
             raise ValueError(
                 f"{listing(dependent)} depends on all rows at once, so other rows cannot be given "
                 "the fit's values. Make it a column of the data, or write it with statistics such "

@@ -23,7 +23,7 @@ MOST_FACTOR_COLUMNS = 10_000
 
 @dataclass(eq=False)
 class Evaluation:
-    """One run of an expression on `n_rows` rows.
+    """One run of an expression, whose tree it rewrites, on `n_rows` rows.
 
     A transform with no entry in `states` learns from these rows. With `learns`, so does a
     statistic: a part of the code, such as x.max(), whose value is not one for each row.
@@ -47,8 +47,7 @@ class Evaluation:
             scope[variable] = (
                 np.column_stack([inputs[n] for n in name]) if is_matrix else inputs[name]
             )
-        tree = copy.deepcopy(expression.tree)
-        transforms = expression.transforms(tree)
+        tree, transforms = expression.tree, expression.transforms()
         for key, call in transforms.items():
             kind = transform_class(scope[ast.unparse(call.func)])
             scope[key] = partial(self._absorb if key == absorbing else self._transform, key, kind)
@@ -74,7 +73,7 @@ class Evaluation:
 
     def _check_basis(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Refuse a spline that is too wide, from its df or from the bases that te() multiplies."""
-        sizes = [*args[1:2], kwargs.get("df"), kwargs.get("degree")]
+        sizes: list[Any] = [*args[1:2], kwargs.get("df"), kwargs.get("degree")]
         width = max(
             math.prod(np.shape(basis)[1] for basis in args if np.ndim(basis) == 2),
             *(size if pd.api.types.is_number(size) else 0 for size in sizes),
@@ -123,16 +122,24 @@ class _Hooks(ast.NodeTransformer):
         self.watches_comparisons = not expression.asked_about()
 
     def visit(self, node: Any) -> Any:
-        if isinstance(node, SCOPES) or not self.expression.columns(node) or _counts_rows(node):
+        if isinstance(node, SCOPES) or not self.expression.reads_data(node) or _counts_rows(node):
             return node
         self.generic_visit(node)
         if isinstance(node, ast.Compare) and self.watches_comparisons:
-            sides = [_call("_compared", side) for side in (node.left, *node.comparators)]
+            sides: list[ast.expr] = [
+                _call("_compared", side) for side in (node.left, *node.comparators)
+            ]
             node.left, *node.comparators = sides
-        if not isinstance(node, ast.Call | ast.Attribute | ast.Subscript | ast.BinOp):
+        if not self._may_be_statistic(node):
             return node
         later = ast.Lambda(ast.arguments([], [], None, [], [], None, []), node)
         return _call("_recall", ast.Constant(self.expression.source(node)), later)
+
+    def _may_be_statistic(self, node: ast.AST) -> bool:
+        if isinstance(node, ast.BinOp):
+            names = [side.id for side in (node.left, node.right) if isinstance(side, ast.Name)]
+            return not any(name in self.expression.inputs for name in names)
+        return isinstance(node, ast.Call | ast.Attribute | ast.Subscript)
 
 
 def _call(name: str, *args: ast.expr) -> ast.Call:

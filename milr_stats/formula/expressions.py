@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ast
+import dis
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from itertools import count, takewhile
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,10 @@ _TABLES = {"levels", "knots", "bins", "labels", "categories"}
 _ROWWISE_FUNCTIONS = (np.where, np.clip, np.round, abs, pd.isna, pd.notna)
 _ROWWISE_METHODS = _ASKS | {"abs", "between", "clip", "fillna", "isin", "map", "pow", "round"}
 
+# What makes integers large, and what would show that they had been made floats.
+_GROWS = {"*", "**", "Mult", "Pow", "pow", "power", "square", "mul", "multiply", "prod"}
+_PRINTS = {"str", "string", "format"}
+
 SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
@@ -43,6 +49,11 @@ def _parsed(code: str) -> ast.expr:
             f"Cannot read {code!r} in the formula. Write a column name that has spaces or signs "
             "as Q('its name')."
         ) from error
+
+
+def _source(code: str, node: Any) -> str:
+    # The code is one line, and ast.get_source_segment is slow on a long one.
+    return code.encode()[node.col_offset : node.end_col_offset].decode()
 
 
 def _quoted_name(node: ast.AST) -> Any:
@@ -72,23 +83,31 @@ class Expression:
     def __init__(self, code: str, columns: Collection[Any], namespace: Mapping[str, Any]) -> None:
         self.code, self._namespace = code, namespace
         finder = _ColumnFinder(code, columns)
-        self.tree: ast.expr = finder.visit(_parsed(code))
+        try:
+            self.tree: ast.expr = finder.visit(_parsed(code))
+        except RecursionError:
+            raise ValueError(
+                f"The term {code[:40]!r}... is too long. Make it a column of the data."
+            ) from None
         self.inputs = finder.inputs
         self.names = {n.id for n in ast.walk(self.tree) if isinstance(n, ast.Name)} - {*self.inputs}
         self.scope = BUILT_IN | {name: namespace[name] for name in self.names if name in namespace}
 
     def source(self, node: ast.AST) -> str:
-        return str(ast.get_source_segment(self.code, node))
+        return _source(self.code, node)
 
     def columns(self, node: ast.AST | None = None) -> list[Any]:
         """Return the columns that a part of the code, or all of it, reads."""
-        found = [n.id for n in ast.walk(node or self.tree) if isinstance(n, ast.Name)]
+        found = {n.id for n in ast.walk(node or self.tree) if isinstance(n, ast.Name)}
         read = [self.inputs[name] for name in self.inputs if name in found]
         return list(dict.fromkeys(c for r in read for c in (r if isinstance(r, list) else [r])))
 
+    def reads_data(self, node: ast.AST) -> bool:
+        return any(getattr(part, "id", None) in self.inputs for part in ast.walk(node))
+
     def _constant(self, node: ast.expr) -> Any:
         """Return what a name such as np.log stands for, or None if it depends on the data."""
-        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and not self.columns(node):
+        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and not self.reads_data(node):
             # Whatever fails here is reported when the factor is evaluated.
             with suppress(Exception):
                 return run(node, dict(self.scope))
@@ -106,10 +125,11 @@ class Expression:
         return dict([(transform_key(at, name), c) for at, (name, c) in enumerate(calls)][::-1])
 
     def words(self, node: ast.AST | None = None) -> set[str]:
-        """Return the names and texts in the code, and the names inside the caller's functions."""
+        """Return the names, operations and texts in the code and in the caller's functions."""
         words: set[Any] = set()
         for part in ast.walk(node or self.tree):
             words |= {getattr(part, field, None) for field in ("id", "attr", "arg")}
+            words.add(type(part).__name__)
             if isinstance(part, ast.Constant):
                 words.add(str(part.value))
             if isinstance(part, ast.Name | ast.Attribute):
@@ -126,6 +146,11 @@ class Expression:
             or transform_class(f)
             for f in called
         )
+
+    def needs_floats(self) -> bool:
+        """Whether integers could overflow here, and floats would not show in any text."""
+        words = self.words()
+        return bool(words & _GROWS) and not words & _PRINTS
 
     def asked_about(self) -> set[Any]:
         """Return the columns that the code tests for missing values."""
@@ -164,7 +189,7 @@ class Expression:
     def is_rowwise(self, statistics: Mapping[str, Any], node: ast.AST | None = None) -> bool:
         """Whether the code proves that, given its `statistics`, no row depends on another."""
         node = node or self.tree
-        if isinstance(node, ast.Name) or not self.columns(node):
+        if isinstance(node, ast.Name) or not self.reads_data(node):
             return True
         if self.source(node) in statistics:
             return pd.api.types.is_scalar(statistics[self.source(node)])
@@ -183,7 +208,9 @@ class Expression:
             known = isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare | ast.List)
             known &= not isinstance(getattr(node, "op", None), ast.MatMult)
             known &= not any(isinstance(op, ast.In | ast.NotIn) for op in parts)
-        return known and all(self.is_rowwise(statistics, part) for part in parts)
+        for part in parts:
+            known = known and self.is_rowwise(statistics, part)
+        return known
 
     def outside_columns(
         self, n_rows: int, node: ast.AST | None = None
@@ -226,7 +253,13 @@ def _inner_names(function: Any) -> set[str]:
     package = str(getattr(function, "__module__", "")).partition(".")[0]
     if package in ("numpy", "pandas", "patsy", "scipy") or not hasattr(function, "__code__"):
         return set()
-    return set(function.__code__.co_names)
+    return _mentioned(function.__code__)
+
+
+def _mentioned(code: CodeType) -> set[str]:
+    operators = {step.argrepr for step in dis.get_instructions(code) if step.opname == "BINARY_OP"}
+    nested = [_mentioned(part) for part in code.co_consts if isinstance(part, CodeType)]
+    return operators.union(code.co_names, *nested)
 
 
 class _ColumnFinder(ast.NodeTransformer):
@@ -279,9 +312,9 @@ class _ColumnFinder(ast.NodeTransformer):
                 return BAG_SIZE
             case ast.Name(id=name) if name not in self.bound and name not in self.inputs:
                 # Python rewrites some letters in names, such as the µ of dose_µg.
-                spellings = [ast.get_source_segment(self.code, node), name]
+                spellings = [_source(self.code, node), name]
             case ast.Attribute() | ast.Subscript():
-                spellings = [ast.get_source_segment(self.code, node)]
+                spellings = [_source(self.code, node)]
             case _ if (quoted := _quoted_name(node)) is not None:
                 spellings = [quoted]
             case _:

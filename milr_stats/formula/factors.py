@@ -47,7 +47,8 @@ class Factor(Record):
 
     `states` holds the attributes of its stateful transforms, and `statistics` the value of each
     part such as x.max(): None before they are learnt, and in the files of 0.1.0. `levels` is None
-    for a numeric factor. `rowwise` is false if a row still depends on others, as in x.rank().
+    for a numeric factor. `rowwise` is false if a row still depends on others, as in x.rank();
+    `bagwise` then says that those are rows of its own bag.
     """
 
     code: str
@@ -56,6 +57,7 @@ class Factor(Record):
     levels: tuple[Any, ...] | None = None
     rowwise: bool = True
     statistics: dict[str, Any] | None = None
+    bagwise: bool = False
 
     @property
     def is_column(self) -> bool:
@@ -74,8 +76,8 @@ class Factor(Record):
 
     def lacking(self, frame: pd.DataFrame, namespace: Mapping[str, Any]) -> Array:
         """Mark the rows that lack a value which the code does not provide for."""
-        gaps = [plain(frame[name]).isna() for name in self.expression(namespace).required()]
-        return np.any([np.zeros(len(frame), dtype=bool), *gaps], axis=0)
+        expression = self.expression(namespace)
+        return _lacking(expression, _inputs(expression, frame), len(frame))
 
     def evaluate(self, frame: pd.DataFrame, namespace: Mapping[str, Any]) -> Value:
         value = self.uncoded(frame, namespace)
@@ -95,15 +97,18 @@ class Factor(Record):
         """Evaluate the code, and leave a single column of any type as `labels`."""
         if self.is_column:
             return Value(replace(self, statistics={}), labels=plain(frame[self.columns[0]]))
-        n_rows, present = len(frame), np.flatnonzero(~self.lacking(frame, namespace))
+        expression, n_rows = self.expression(namespace), len(frame)
+        inputs = _inputs(expression, frame)
+        present = np.flatnonzero(~_lacking(expression, inputs, n_rows))
         if len(present) == 0:
             return Value(self, labels=pd.Series(np.full(n_rows, np.nan)))
-        rows = frame if len(present) == n_rows else frame[list(self.columns)].iloc[present]
-        result, run = self._run(rows, namespace)
+        if len(present) < n_rows:
+            inputs = _inputs(expression, frame[list(self.columns)].iloc[present])
+        result, run = self._run(inputs, len(present), namespace)
         learnt = replace(self, states=run.states, statistics=run.statistics)
         declared = is_declared_factor(result)
         values = result.data if declared else result
-        if not self.columns or np.ndim(values) not in (1, 2) or len(values) != len(rows):
+        if not self.columns or np.ndim(values) not in (1, 2) or len(values) != len(present):
             raise ValueError(
                 f"{self.code!r} in the formula does not give one value for each row. Refer to "
                 "columns of the data by name."
@@ -111,7 +116,7 @@ class Factor(Record):
         found: Any = (
             pd.DataFrame(np.asarray(values, float)) if np.ndim(values) == 2 else plain(values)
         )
-        if len(rows) < n_rows or run.undecided.any():
+        if len(present) < n_rows or run.undecided.any():
             found = found.set_axis(present)[~run.undecided].reindex(range(n_rows))
         if found.ndim == 2:
             return Value(learnt, numbers=found.to_numpy())
@@ -120,7 +125,8 @@ class Factor(Record):
 
     def absorbed(self, key: str, namespace: Mapping[str, Any], frame: pd.DataFrame) -> Factor:
         """Show one more chunk of complete rows to the transform with this key."""
-        return replace(self, states=self._run(frame, namespace, key)[1].states)
+        inputs = _inputs(self.expression(namespace), frame)
+        return replace(self, states=self._run(inputs, len(frame), namespace, key)[1].states)
 
     def finished(self, key: str, namespace: Mapping[str, Any]) -> Factor:
         """Tell the transform with this key that it has seen all the chunks."""
@@ -131,22 +137,21 @@ class Factor(Record):
         return replace(self, states=self.states | {key: vars(transform)})
 
     def _run(
-        self, frame: pd.DataFrame, namespace: Mapping[str, Any], absorbing: str | None = None
+        self,
+        inputs: dict[Any, pd.Series],
+        n_rows: int,
+        namespace: Mapping[str, Any],
+        absorbing: str | None = None,
     ) -> tuple[Any, Evaluation]:
-        expression = self.expression(namespace)
-        # A float32 0.7 is at least 0.7 only as long as it stays a float32.
-        read = plain if expression.is_arithmetic() else _as_precise_as_given
-        inputs = {name: read(frame[name]) for name in self.columns}
-
         def attempt(columns: dict[Any, pd.Series]) -> tuple[Any, Evaluation]:
             known = dict(self.states), dict(self.statistics or {})
-            run = Evaluation(expression, len(frame), *known, learns=self.statistics is None)
+            run = Evaluation(self.expression(namespace), n_rows, *known, self.statistics is None)
             return run.result(columns, absorbing), run
 
-        # Integers overflow without a word, so they enter as floats, unless that fails (a & 1) or
-        # would show in a level or a text (C(a // 10)).
+        # Integers overflow without a word, so they enter as floats, unless that fails (2 * a & 1)
+        # or would show in a level (C(2 * a)).
         floats = {name: v.astype(float) for name, v in inputs.items() if _is_small_integer(v)}
-        if floats and not expression.words() & {"str", "string", "format"}:
+        if floats and self.expression(namespace).needs_floats():
             try:
                 result, run = attempt(inputs | floats)
             except Exception:
@@ -191,6 +196,17 @@ class Factor(Record):
                 f"{listing(self.levels)}. Correct or drop those rows, or refit with that level."
             )
         return np.array([*(known[level] for level in found), -1])[codes]
+
+
+def _inputs(expression: Expression, frame: pd.DataFrame) -> dict[Any, pd.Series]:
+    # A float32 0.7 is at least 0.7 only as long as it stays a float32.
+    read = plain if expression.is_arithmetic() else _as_precise_as_given
+    return {name: read(frame[name]) for name in expression.columns()}
+
+
+def _lacking(expression: Expression, inputs: dict[Any, pd.Series], n_rows: int) -> Array:
+    gaps = [inputs[name].isna() for name in expression.required()]
+    return np.any([np.zeros(n_rows, dtype=bool), *gaps], axis=0)
 
 
 def _as_precise_as_given(column: pd.Series) -> pd.Series:

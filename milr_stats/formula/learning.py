@@ -43,12 +43,15 @@ class FactorSummary:
     examples: pd.DataFrame | None = None
 
     @classmethod
-    def of(cls, value: Value, frame: pd.DataFrame, namespace: Namespace) -> FactorSummary:
+    def of(
+        cls, value: Value, frame: pd.DataFrame, namespace: Namespace, bags: Array | None = None
+    ) -> FactorSummary:
         factor, examples = value.factor, None
         if not is_proven_rowwise(value, namespace):
             examples = frame[list(factor.columns)].iloc[telling_rows(value, frame)]
             if not holds_on_parts(value, frame, namespace):
-                factor = replace(factor, rowwise=False)
+                bagwise = bags is not None and holds_on_parts(value, frame, namespace, bags)
+                factor = replace(factor, rowwise=False, bagwise=bagwise)
         if value.labels is None:
             numbers = value.numbers if value.numbers is None else value.numbers[:0].copy()
             return cls(Value(factor, numbers), len(frame), examples)
@@ -175,13 +178,15 @@ class Draft:
     def _values(self, frame: pd.DataFrame, known: Mapping[str, Value]) -> list[Value]:
         return [known.get(f.code) or f.evaluate(frame, self.namespace) for f in self.factors]
 
-    def learn(self, frame: pd.DataFrame, known: Mapping[str, Value]) -> tuple[Design, list[Array]]:
+    def learn(
+        self, frame: pd.DataFrame, known: Mapping[str, Value], bags: Array | None = None
+    ) -> tuple[Design, list[Array]]:
         """Learn from complete rows, for which `known` holds some values already.
 
-        Returns the design and each factor's coded values.
+        `bags` numbers each row's bag. Returns the design and each factor's coded values.
         """
         values = self._values(frame, known)
-        design = self._design([FactorSummary.of(value, frame, self.namespace) for value in values])
+        design = self._design([FactorSummary.of(v, frame, self.namespace, bags) for v in values])
         return design, [f.coded(value) for f, value in zip(design.factors, values, strict=True)]
 
     def with_states(self, fold: Fold) -> Draft:
