@@ -96,3 +96,14 @@ def test_a_step_in_a_term_is_no_slope(data):
 def test_bad_atexog_is_named(data, atexog, message):
     with pytest.raises(ValueError, match=message):
         fit_of("label ~ g + np.log(x1 + 10)", data).get_margeff(atexog=atexog)
+
+
+@pytest.mark.parametrize("at", ["overall", "mean"])
+def test_counts_give_the_effects_of_repeated_rows(data, at):
+    data = data.assign(n=1 + (data["x1"] > 0) + data["t"])
+    formula = "label ~ x1 + x2 + np.log(bag_size())"
+    found = fit_of(formula, data, counts="n").get_margeff(at)
+    wanted = fit_of(formula, data.loc[data.index.repeat(data["n"])]).get_margeff(at)
+    assert list(found.margeff.index) == ["x1", "x2"]
+    assert_allclose(found.margeff, wanted.margeff, 1e-6)
+    assert_allclose(found.margeff_se, wanted.margeff_se, 1e-5)
