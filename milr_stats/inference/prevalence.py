@@ -1,0 +1,167 @@
+"""The share of a fit's instances that are of each class, in all or by group."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, stats
+from scipy.special import expit, logit
+
+from milr_stats._frames import doubt, plain, strata_of
+from milr_stats._support import Array, listing
+from milr_stats.bags.rows import Rows, take_rows
+from milr_stats.bags.sample import Sample
+from milr_stats.engine.blocks import Block, LocalBlocks
+from milr_stats.engine.derivatives import BlockState
+from milr_stats.engine.likelihood import Likelihood
+from milr_stats.engine.products import dense
+from milr_stats.fitting.fit import Fit
+from milr_stats.fitting.setup import Setup
+from milr_stats.inference.averages import delta_errors
+from milr_stats.inference.region import Region
+from milr_stats.pooling import NoisyOr
+from milr_stats.prediction.intervals import by_class
+from milr_stats.units.stages import has_stages
+
+_COLUMNS = ["prevalence", "se", "ci_lower", "ci_upper"]
+# Errors of the logit. Past the first, as with 16 positives, the likelihood is too skewed for Wald's
+# interval. Past the second, the estimate is on its way to 0 or 1.
+_SKEWED, _AT_EDGE = 0.25, 100
+
+
+def warn_of_missing_counts(setup: Setup) -> None:
+    """Warn where each row may be a whole pool, though it is taken as one specimen."""
+    single = setup.moments.n_instances == setup.moments.n_bags
+    if single and "counts" not in setup.spec.sources and not has_stages(setup.spec):
+        doubt(
+            "Every bag is a single row, and so counts as one specimen. If a row is a pool, give "
+            "its size with counts=. If not, counts=1 says so."
+        )
+
+
+def prevalence(fit: Fit, by: Any, alpha: float) -> Any:
+    """Return the table of `LikelihoodResults.prevalence`."""
+    family, classes = fit.predictor.family, fit.setup.spec.classes
+    if classes is None:
+        family.refuse("prevalence()", "its outcome is not a class")
+    if classes.binary:
+        warn_of_missing_counts(fit.setup)
+    people = _People.of(fit, by)
+    shares, gradients = people.shares(fit.theta)
+    errors = delta_errors(gradients, fit.predictor.cov)
+    with np.errstate(all="ignore"):
+        spread = np.where(shares * (1 - shares) > 0, errors / (shares * (1 - shares)), np.inf)
+        reach = stats.norm.isf(alpha / 2) * spread[..., None] * [-1, 1]
+        table = np.dstack([shares, errors, expit(logit(shares)[..., None] + reach)])
+    if classes.binary and _has_one_peak(fit):
+        region = Region(fit)
+        for group in np.flatnonzero(~(spread[:, 0] <= _SKEWED) & np.isfinite(shares[:, 0])):
+            table[group, 0, 1:] = _profiled(region, people, group, table[group, 0], alpha)
+
+    if classes.binary:
+        found = pd.DataFrame(table[:, 0], people.index, _COLUMNS)
+        return found.iloc[0].rename(None) if by is None else found
+    index = classes.index if by is None else by_class(people.index, classes.index)
+    return pd.DataFrame(table[:, classes.shown].reshape(-1, 4), index, _COLUMNS)
+
+
+def _has_one_peak(fit: Fit) -> bool:
+    """Whether the likelihood is smooth enough for a profile that starts at the estimate."""
+    return isinstance(fit.setup.rule, NoisyOr) or fit.likelihood.is_linear
+
+
+@dataclass(frozen=True, eq=False)
+class _People:
+    """Each row `alone` in a bag, weighted by its count and its bag's weight.
+
+    `groups` numbers the sample's rows by their places in `index`; None puts them all in one.
+    """
+
+    alone: Likelihood
+    index: pd.Index
+    groups: Array | None = None
+
+    @classmethod
+    def of(cls, fit: Fit, by: Any) -> _People:
+        if by is None:
+            return cls(fit.likelihood.of_instances(), pd.Index(["all"]))
+        sample = fit.setup.sample("prevalence(by=...)")
+        keys = list(by) if isinstance(by, list | tuple) and len(by) < len(sample.index) else [by]
+        groups, index = strata_of([_on_rows(sample, key) for key in keys])
+        groups, whole = sample.grouping.grouped(groups), Block.of(sample).singly()
+        whole = replace(whole, outcome=whole.outcome.changed(group=groups))
+        return cls(fit.likelihood.on(LocalBlocks.split(whole, fit.setup.spec.n_logits)), index, groups)
+
+    def only(self, group: int) -> _People:
+        if self.groups is None:
+            return self
+        parts = self.alone.blocks.map(partial(_of_group, group))
+        blocks = LocalBlocks([part for part in parts if part.layout.n_rows], self.alone.n_logits)
+        return _People(replace(self.alone, blocks=blocks), self.index[[group]])
+
+    def shares(self, theta: Array) -> tuple[Array, Array]:
+        """Return the mean chances (n_groups, J), and their gradients in `theta` on a third axis."""
+        totals, gradients, mass = self.alone.sum(theta, partial(_totals, len(self.index)))
+        with np.errstate(invalid="ignore"):
+            return totals / mass[:, None], gradients / mass[:, None, None] / self.alone.scale
+
+
+def _on_rows(sample: Sample, key: Any) -> pd.Series:
+    """Return a column, or values for the rows or the bags, on the fitted rows."""
+    grouping, source = sample.grouping, sample.source
+    if source is not None and (np.isscalar(key) or len(key) == source.n_rows):
+        return plain(take_rows(source.match(key, "by"), sample.kept))
+    rows = Rows(len(sample.index), sample.index, sample.frame, grouping.codes, grouping.ids)
+    if np.isscalar(key) and sample.frame is not None and key not in rows.columns:
+        raise ValueError(
+            f"The column {listing([key])} was not saved with the fit. Pass by as a Series, indexed "
+            "like the data or by bag id."
+        )
+    return plain(rows.match(key, "by"))
+
+
+def _of_group(group: int, block: Block) -> Block:
+    own = block.take(np.flatnonzero(block.outcome.columns["group"] == group))
+    return replace(own, outcome=replace(own.outcome, columns={}))
+
+
+def _totals(n_groups: int, state: BlockState) -> tuple[Array, Array, Array]:
+    """Add up the rows' chances, their gradients and their weights, by group."""
+    weights, rows = state.outcome.weights, np.arange(state.layout.n_rows)
+    groups = state.outcome.columns.get("group", 0 * rows)
+    sums = sparse.csr_array((weights, (groups, rows)), (n_groups, len(rows)))
+    values, slopes = state.family.linked(state.pooled.logits, state.extra)
+    chances, rates = state.family.unlinked(values, None)
+    gradients = [dense(sums @ state.combined(row)) for row in rates[:, None] * slopes]
+    return sums @ chances.T, np.stack(gradients, axis=1), sums.sum(axis=1)
+
+
+def _profiled(region: Region, people: _People, group: int, wald: Array, alpha: float) -> Array:
+    """Return a group's error, and the ends that its share reaches in the likelihood's region."""
+    own, (share, error), z = people.only(group), wald[:2], stats.norm.isf(alpha / 2)
+
+    def on_logit(theta: Array) -> tuple[float, Array]:
+        shares, gradients = own.shares(theta)
+        share = np.clip(shares.item(), 1e-300, 1 - 1e-15)
+        return logit(share), gradients.ravel() / (share * (1 - share))
+
+    drop, at_edge = z**2 / 2, not error < _AT_EDGE * share * (1 - share)
+    if at_edge:
+        # As in a table: go on until the group's own results have probability α/2, if that is later.
+        drop = max(drop, _own_loglike(region.fit, people, group) - np.log(alpha / 2))
+    ends = expit(region.extremes(on_logit, drop))
+    return np.array([np.ptp(ends) / z if at_edge else error, *ends])
+
+
+def _own_loglike(fit: Fit, people: _People, group: int) -> float:
+    """Return the log-likelihood of the units that hold any of a group's rows."""
+    if people.groups is None:
+        return fit.ending.llf
+    sample, unit = fit.setup.sample("prevalence(by=...)"), fit.setup.unit
+    bags = np.flatnonzero(sample.grouping.layout.max(people.groups == group) & (sample.weights > 0))
+    units = bags if unit.codes is None else np.unique(unit.codes[bags])
+    return float(unit.weights(sample.weights)[units] @ fit.likelihood.loglikes(fit.theta)[units])
