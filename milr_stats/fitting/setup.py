@@ -21,6 +21,7 @@ from milr_stats.families import Family, Outcome
 from milr_stats.fitting.remote import RemoteSample
 from milr_stats.fitting.units import unit_of
 from milr_stats.pooling import Rule
+from milr_stats.units.stages import stage_fingerprint
 
 # Up to this many columns, a design without an intercept is searched for a hidden constant.
 _MOST_SEARCHED = 2_000
@@ -110,7 +111,9 @@ class Setup(Record):
     @cached_property
     def fingerprint(self) -> tuple[int, ...]:
         """Hashes that are equal for fits of the same bags."""
-        return () if self.rows is None else self.rows.fingerprint(self.spec)
+        if self.rows is None:
+            return ()
+        return self.rows.fingerprint(self.spec) + stage_fingerprint(self.rows, self.spec)
 
     @cached_property
     def k_constant(self) -> int:

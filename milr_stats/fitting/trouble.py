@@ -18,7 +18,13 @@ def ending(
     """Record how a fit ended."""
     converged = bool(found.converged and np.isfinite(found.theta).all() and np.isfinite(llf))
     trouble, unbounded = None, () if runaway is None else tuple(np.flatnonzero(runaway).tolist())
-    if unbounded:
+    if _prevalence_at_edge(setup, unbounded):
+        converged = True
+        trouble = (
+            "The assay's errors explain these results, so the prevalence is estimated at the end "
+            "of its range. The intercept and its error mean nothing; report prevalence()."
+        )
+    elif unbounded:
         names = [setup.param_names[at] for at in unbounded]
         firth = (
             "fit(firth=True), " if setup.family.categorical and setup.family.n_classes == 2 else ""
@@ -36,8 +42,14 @@ def ending(
     return Ending(method, float(llf), converged, int(found.iterations), trouble, unbounded)
 
 
+def _prevalence_at_edge(setup: Setup, unbounded: tuple[int, ...]) -> bool:
+    """Whether an imperfect assay puts a lone prevalence at 0 or 1, which is no fault of the fit."""
+    alone = len(setup.parameters) == 1 and unbounded == (setup.parameters.basis.intercept,)
+    return alone and "sensitivity" in setup.spec.sources
+
+
 def warn_of_trouble(ended: Ending) -> None:
-    if ended.trouble:
+    if ended.trouble and not ended.converged:
         warn(ended.trouble, PerfectSeparationWarning if ended.unbounded else ConvergenceWarning)
 
 

@@ -17,6 +17,11 @@ from milr_stats.inference.changes import changes
 def marginal_effects(fit: Fit, **options: Any) -> tuple[pd.Index, Array]:
     """Return the effects' names, and for each mean and effect its value and gradient in `theta`."""
     sample, predictor = fit.setup.sample("get_margeff()"), fit.predictor
+    if predictor.estimated_assay(sample):
+        raise NotImplementedError(
+            "get_margeff() is of a pool's reading, and would ignore the error of the estimated "
+            "assay. Use odds_ratios() or prevalence(by=...), or refit with the assay as numbers."
+        )
     basis = fit.parameters.basis
     # The changed designs come centred. A hazard ratio is against the user's own zero.
     origin = 0 if predictor.centres_means else basis.shift

@@ -18,10 +18,11 @@ from milr_stats.inference import hypotheses
 from milr_stats.inference.hypotheses import ChiSquareTest
 from milr_stats.inference.refit import BEATEN, constraint_on, warn_of_local_optimum
 from milr_stats.pooling import Aggregate, Geometric
+from milr_stats.units.stages import stage_assays
 
 SAME_DATA = (
-    "The bags' ids, sizes, labels and weights must agree; missing values or a subset may have "
-    "dropped different rows."
+    "The bags' ids, sizes, labels, weights and stages must agree; missing values or a subset may "
+    "have dropped different rows."
 )
 
 
@@ -63,6 +64,7 @@ def embedding(full: Fit, restricted: Fit) -> tuple[Array, Array]:
         ),
         (not big.family.is_like(small.family), "their families or links differ; use compare()"),
         (not _same(big, small, ASSAY), "their assays differ"),
+        (stage_assays(big.spec) != stage_assays(small.spec), "their stages' assays differ"),
         (not _same(big, small, ("strata",)), "their strata differ"),
         (full.details.firth != restricted.details.firth, "only one has Firth's penalty"),
         (

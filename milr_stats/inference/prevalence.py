@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse, stats
 from scipy.special import expit, logit
 
-from milr_stats._frames import doubt, plain, strata_of
+from milr_stats._frames import doubt, plain
 from milr_stats._support import Array, listing
 from milr_stats.bags.rows import Rows, take_rows
 from milr_stats.bags.sample import Sample
@@ -25,6 +25,7 @@ from milr_stats.inference.averages import delta_errors
 from milr_stats.inference.region import Region
 from milr_stats.pooling import NoisyOr
 from milr_stats.prediction.intervals import by_class
+from milr_stats.prevalence.table import strata_of
 from milr_stats.units.stages import has_stages
 
 _COLUMNS = ["prevalence", "se", "ci_lower", "ci_upper"]
@@ -60,7 +61,7 @@ def prevalence(fit: Fit, by: Any, alpha: float) -> Any:
     if classes.binary and _has_one_peak(fit):
         region = Region(fit)
         for group in np.flatnonzero(~(spread[:, 0] <= _SKEWED) & np.isfinite(shares[:, 0])):
-            table[group, 0, 1:] = _profiled(region, people, group, table[group, 0], alpha)
+            table[group, 0] = _profiled(region, people, group, table[group, 0], alpha)
 
     if classes.binary:
         found = pd.DataFrame(table[:, 0], people.index, _COLUMNS)
@@ -91,10 +92,14 @@ class _People:
             return cls(fit.likelihood.of_instances(), pd.Index(["all"]))
         sample = fit.setup.sample("prevalence(by=...)")
         keys = list(by) if isinstance(by, list | tuple) and len(by) < len(sample.index) else [by]
+        if not keys:
+            raise ValueError("by is empty. Name a column, or leave it out.")
         groups, index = strata_of([_on_rows(sample, key) for key in keys])
         groups, whole = sample.grouping.grouped(groups), Block.of(sample).singly()
         whole = replace(whole, outcome=whole.outcome.changed(group=groups))
-        return cls(fit.likelihood.on(LocalBlocks.split(whole, fit.setup.spec.n_logits)), index, groups)
+        return cls(
+            fit.likelihood.on(LocalBlocks.split(whole, fit.setup.spec.n_logits)), index, groups
+        )
 
     def only(self, group: int) -> _People:
         if self.groups is None:
@@ -141,7 +146,7 @@ def _totals(n_groups: int, state: BlockState) -> tuple[Array, Array, Array]:
 
 
 def _profiled(region: Region, people: _People, group: int, wald: Array, alpha: float) -> Array:
-    """Return a group's error, and the ends that its share reaches in the likelihood's region."""
+    """Return a group's row, with the ends that its share reaches in the likelihood's region."""
     own, (share, error), z = people.only(group), wald[:2], stats.norm.isf(alpha / 2)
 
     def on_logit(theta: Array) -> tuple[float, Array]:
@@ -154,7 +159,9 @@ def _profiled(region: Region, people: _People, group: int, wald: Array, alpha: f
         # As in a table: go on until the group's own results have probability α/2, if that is later.
         drop = max(drop, _own_loglike(region.fit, people, group) - np.log(alpha / 2))
     ends = expit(region.extremes(on_logit, drop))
-    return np.array([np.ptp(ends) / z if at_edge else error, *ends])
+    if at_edge and (open_end := ends == [0, 1]).sum() == 1:
+        share = ends[open_end].item()
+    return np.array([share, np.ptp(ends) / z if at_edge else error, *ends])
 
 
 def _own_loglike(fit: Fit, people: _People, group: int) -> float:

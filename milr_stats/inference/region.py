@@ -40,7 +40,7 @@ class Region:
 
     @cached_property
     def _anchors(self) -> list[Array]:
-        """The estimate; and a tamer point if its slopes ran away, as no search gets back from there."""
+        """The estimate, and a tamer point if slopes ran away: no search gets back from there."""
         likelihood = self.fit.likelihood
         if self.fit.ending.converged or not likelihood.is_slope.any():
             return [self.fit.theta]
@@ -62,7 +62,9 @@ class Region:
         """Return how much robust errors inflate the quantity's variance; never less than one."""
         if self.fit.details.cov_type == "nonrobust":
             return 1.0
-        robust, plain = (delta_errors(gradient, c) for c in (self.fit.predictor.cov, self._model_cov))
+        robust, plain = (
+            delta_errors(gradient, c) for c in (self.fit.predictor.cov, self._model_cov)
+        )
         return float(np.fmax((robust / max(plain, 1e-300)) ** 2, 1))
 
     @serial_blas()
@@ -102,7 +104,9 @@ class Region:
     def _along_rim(self, quantity: Quantity, start: Array, level: float, side: int) -> Array:
         """Improve on a point of the rim, in coordinates that make the likelihood round there."""
         point, gradient = self._objective.evaluate(start, Level.SCORE), quantity(start)[1]
-        if (point.score @ gradient) ** 2 > (1 - 1e-12) * (point.score @ point.score) * (gradient @ gradient):
+        if (point.score @ gradient) ** 2 > (1 - 1e-12) * (point.score @ point.score) * (
+            gradient @ gradient
+        ):
             return start
         values, vectors = linalg.eigh(self.fit.likelihood.evaluate(start, Level.EXPECTED).expected)
         axes = vectors / np.sqrt(np.maximum(values, _FLOOR))
@@ -115,8 +119,12 @@ class Region:
         inside = {
             "type": "ineq",
             "fun": lambda steps: self._value(start + axes @ steps) - level,
-            "jac": lambda steps: self._objective.evaluate(start + axes @ steps, Level.SCORE).score @ axes,
+            "jac": lambda steps: (
+                self._objective.evaluate(start + axes @ steps, Level.SCORE).score @ axes
+            ),
         }
         options = {"maxiter": _MOST_ITERATIONS, "ftol": 1e-9}
-        found = optimize.minimize(loss, 0 * start, jac=True, method="SLSQP", constraints=inside, options=options)
+        found = optimize.minimize(
+            loss, 0 * start, jac=True, method="SLSQP", constraints=inside, options=options
+        )
         return start + axes @ np.nan_to_num(found.x)

@@ -21,7 +21,8 @@ from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.remote import RemoteSample, read_remote
 from milr_stats.fitting.setup import Setup
 from milr_stats.fitting.trouble import warn_of_trouble
-from milr_stats.pooling import Aggregate, Rule
+from milr_stats.inference.prevalence import warn_of_missing_counts
+from milr_stats.pooling import Aggregate, NoisyOr, Rule
 from milr_stats.pooling.rule import check_rule
 from milr_stats.saving.files import Storable
 
@@ -92,6 +93,8 @@ class BagModel(Storable, Model):
         if "sensitivity" in spec.sources and not isinstance(family, Binomial):
             raise ValueError("sensitivity and specificity apply to binary models only.")
         self._set_parts(Setup.of(spec, data_summary, pooling, family, rows))
+        if isinstance(pooling, NoisyOr):
+            warn_of_missing_counts(self._setup)
 
     def _set_parts(self, setup: Setup) -> None:
         super().__init__(np.zeros(1), None)

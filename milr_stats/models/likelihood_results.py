@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 from scipy import stats
-from scipy.special import expit, logit
 from statsmodels.tools.sm_exceptions import ConvergenceWarning, InvalidTestWarning
 
 from milr_stats._support import (
@@ -29,12 +28,12 @@ from milr_stats.fitting.covariance import clusters_of, score_products
 from milr_stats.fitting.fit import fit_of
 from milr_stats.fitting.survey import SurveyDesign
 from milr_stats.inference import bootstrap, hypotheses
-from milr_stats.inference.averages import average_means, delta_errors
 from milr_stats.inference.hypotheses import ChiSquareTest
 from milr_stats.inference.influence import Influence, influence
 from milr_stats.inference.intervals import inverted_intervals
 from milr_stats.inference.nesting import nested_test
 from milr_stats.inference.null_model import null_fit
+from milr_stats.inference.prevalence import prevalence
 from milr_stats.inference.refit import constraint_on
 from milr_stats.models.coefficients import CoefficientResults
 from milr_stats.report import summary
@@ -322,30 +321,25 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
         check_choice("method", method, ("dydx",))
         return effects_of(self._fit, at, atexog, dummy)
 
-    def prevalence(self, alpha: float = 0.05) -> Any:
-        """Estimate the share of the fitted instances that are positive.
+    def prevalence(self, alpha: float = 0.05, *, by: Any = None) -> Any:
+        """Estimate the share of the fitted instances that are positive, under counts and weights.
 
         Parameters
         ----------
         alpha : float, default 0.05
-            The interval, formed on the logit and given the covariates, has level 1 − `alpha`.
+            The interval has level 1 − `alpha`, given the covariates. It is formed on the logit, or
+            from the profile likelihood where positive pools are few.
+        by : str, array_like or list of these, optional
+            Give a row for each group of instances: the model's mean risk among them.
 
         Returns
         -------
         Series or DataFrame
-            ``prevalence``, ``se``, ``ci_lower`` and ``ci_upper``; with several classes, by row.
+            ``prevalence``, ``se``, ``ci_lower`` and ``ci_upper``; with groups or several classes,
+            by row. At an estimate of 0 or 1, ``se`` is the one that the interval implies.
         """
         check_level(alpha)
-        predictor = self._fit.predictor
-        if not predictor.family.categorical:
-            predictor.family.refuse("prevalence()", "its outcome is not a class")
-        means = average_means(self._fit.likelihood.of_instances(), self._fit.theta)
-        shares, errors = means[:, 0], delta_errors(means[:, 1:], predictor.cov)
-        with np.errstate(all="ignore"):
-            reach = stats.norm.isf(alpha / 2) * errors / (shares * (1 - shares))
-            ends = [expit(logit(shares) + side * reach) for side in (-1, 1)]
-        rows = np.column_stack([shares, errors, *ends])
-        return predictor.labelled(rows, pd.Index(["prevalence", "se", "ci_lower", "ci_upper"])).T
+        return prevalence(self._fit, by, alpha)
 
     def get_influence(self) -> Influence:
         """Return each bag's leverage, Cook's distance and dfbetas."""

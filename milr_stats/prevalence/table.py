@@ -229,7 +229,11 @@ def _strata(frame: pd.DataFrame, by: Any, rows: pd.Index) -> tuple[Array, pd.Ind
     keys = [] if by is None else list(by) if isinstance(by, list | tuple) else [by]
     if not keys:
         return np.zeros(len(rows), dtype=np.intp), pd.Index(["all"])
-    columns = [_values(frame, key, "by").iloc[rows] for key in keys]
+    return strata_of([_values(frame, key, "by").iloc[rows] for key in keys])
+
+
+def strata_of(columns: list[pd.Series]) -> tuple[Array, pd.Index]:
+    """Number the rows by their sorted combinations of values, missing ones too, and list those."""
     for values in columns:
         warn_of_lookalikes(values.dropna().unique(), f"values of {values.name or 'by'!r}")
     groups = columns[0].groupby(columns, observed=True, dropna=False)

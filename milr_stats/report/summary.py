@@ -12,6 +12,7 @@ from milr_stats.bags.columns import ASSAY
 from milr_stats.fitting.fit import Fit, fit_of
 from milr_stats.pooling import Aggregate
 from milr_stats.report.tables import Content
+from milr_stats.units.stages import assay_in_words, has_stages, stage_notes
 
 # Wald intervals reach their level at about 300 bags, and 10 of the rarest class a column.
 _ENOUGH_BAGS, _ENOUGH_A_COLUMN = 300, 10
@@ -38,9 +39,11 @@ def _describe(results: Any, method: str) -> tuple[dict[str, str], dict[str, str]
     left |= {"Pooling": repr(model.pooling), "Method": method, "Converged": str(results.converged)}
     for name in ASSAY:
         if (given := spec.sources.get(name)) is not None:
-            left[name.capitalize()] = "by bag" if given.number is None else f"{given.number:g}"
+            left[name.capitalize()] = assay_in_words(given, "by bag")
     right = {"No. Bags": f"{fit.setup.moments.n_bags}"}
-    if model.nobs != fit.setup.moments.n_bags:
+    if has_stages(spec):
+        right["No. Units"] = f"{model.nobs:.10g}"
+    elif model.nobs != fit.setup.moments.n_bags:
         right["Sum of weights"] = f"{model.nobs:.10g}"
     right |= {
         "No. Instances": f"{fit.setup.moments.n_instances}",
@@ -61,6 +64,7 @@ def _describe(results: Any, method: str) -> tuple[dict[str, str], dict[str, str]
             f"The baseline, {classes.baseline}, is the one class that needs no key instance. "
             "Another baseline= is a different model."
         )
+    notes += stage_notes(spec)
     if data.dropped_rows:
         notes.append(
             f"Missing values: {counted(data.dropped_rows, 'row')} dropped, and with them "

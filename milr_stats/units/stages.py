@@ -185,6 +185,42 @@ def refuse_stages(spec: Spec, task: str, remedy: str = _CHECKS) -> None:
         )
 
 
+def stage_assays(spec: Spec) -> dict[str, Source]:
+    """Return how the stages that have an assay of their own were given it."""
+    names = (f"{stage}.{side}" for stage in stage_names(spec.sources) for side in ASSAY)
+    return {name: spec.sources[name] for name in names if name in spec.sources}
+
+
+def stage_fingerprint(rows: Any, spec: Spec) -> tuple[int, ...]:
+    """Hash the later tests' results and sizes with their people's bags, regardless of order."""
+    if not has_stages(spec):
+        return ()
+    bags = pd.util.hash_array(rows.grouping.ids.to_flat_index().astype(str).to_numpy(object))
+    bags, hashes = rows.grouping.layout.expand(bags), []
+    for one in list(rounds(rows, spec))[1:]:
+        tests = one.tests[one.tests >= 0]
+        marks = (2 * np.bincount(tests) + one.positive)[tests].astype(np.uint64)
+        hashes.append(pd.util.hash_array(bags[one.tests >= 0] + marks))
+    return (int(np.concatenate(hashes).sum()),)
+
+
+def assay_in_words(given: Source, otherwise: str) -> str:
+    if given.estimated:
+        return "estimated"
+    return otherwise if given.number is None else f"{given.number:g}"
+
+
+def stage_notes(spec: Spec) -> list[str]:
+    """Return what a summary says of the stages."""
+    parts, own = [], stage_assays(spec)
+    for stage in stage_names(spec.sources):
+        sides = [side for side in ASSAY if f"{stage}.{side}" in own]
+        assay = ", ".join(f"{s} {assay_in_words(own[f'{stage}.{s}'], 'by test')}" for s in sides)
+        parts.append(_title(spec, stage) + (f" ({assay})" if assay else ""))
+    note = f"Further stages: {'; '.join(parts)}. A unit is a group of bags that tests connect."
+    return [note] if parts else []
+
+
 def staged_unit(spec: Spec, rows: Any, rule: Rule, family: Family) -> ConnectedTests:
     """Return the units of a model with stages or an estimated assay, or say why it has none."""
     if not isinstance(family, Binomial):
