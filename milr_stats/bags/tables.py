@@ -12,6 +12,7 @@ import pandas as pd
 from milr_stats._frames import as_frame, own_index, plain, to_pandas
 from milr_stats._support import Array, listing
 from milr_stats.bags.arrays import as_matrix, default_names, missing_rows
+from milr_stats.bags.clusters import with_clusters
 from milr_stats.bags.labels import Response
 from milr_stats.bags.reading import Reading, conclude, read, tally
 from milr_stats.bags.request import Request
@@ -146,6 +147,7 @@ def from_formula(given: FormulaData, request: Request) -> tuple[Spec, DataSummar
         matched = {name: rows.match(values, name).array for name, values in outside.items()}
         frame = pd.concat([frame, pd.DataFrame(matched, frame.index, copy=True)], axis=1)
         draft = given.draft(frame.columns, [*reserved, *outside])
+    request = with_clusters(request, draft.clusters)
     table = FormulaTable(draft, frame, rows, request)
     if given.subset is not None:
         table.restrict(given.subset)

@@ -21,6 +21,7 @@ from milr_stats.families import Family, Outcome
 from milr_stats.fitting.remote import RemoteSample
 from milr_stats.fitting.units import unit_of
 from milr_stats.pooling import Rule
+from milr_stats.units.hierarchy import clustered_family
 from milr_stats.units.stages import stage_fingerprint
 
 # Up to this many columns, a design without an intercept is searched for a hidden constant.
@@ -53,7 +54,7 @@ class Setup(Record):
         rows: Sample | RemoteSample,
     ) -> Setup:
         """Measure the rows, and choose coordinates for them."""
-        family = family.under(rule)
+        family = clustered_family(spec, family.under(rule))
         unit = unit_of(spec, rows, rule, family)
         if unit.codes is not None and {"freq_weights", "sampling_weights"} <= set(spec.sources):
             raise ValueError(f"A {unit.noun} takes freq_weights or sampling_weights, not both.")

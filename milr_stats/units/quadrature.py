@@ -1,0 +1,129 @@
+"""Adaptive Gauss–Hermite quadrature over nested normal intercepts, for all clusters at once.
+
+The code calls an outer cluster a *village* and an inner one a *site*. A site's instances are shifted
+by t = σ₁ z₁ + σ₂ z₂, with standard normal z. With one level, each village is its own only site and
+σ₂ = 0. Arrays have nodes first, then any batch of parameters, and clusters last.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import roots_hermitenorm
+
+from milr_stats._support import Array
+from milr_stats.bags.layout import Layout
+
+#: Takes shifts (n, ..., n_sites) to the log-likelihoods of the sites' bags, in the same shape.
+Curve = Callable[[Array], Array]
+
+# The mode only places the nodes, so differences over this step in the shift will do.
+_STEP = 1e-3
+# Twice the gain that Newton's step predicts: the mode is then within 0.03 posterior deviations.
+_AT_MODE = 1e-3
+_MOST_STEPS = 60
+
+
+class Mode(NamedTuple):
+    """Where the integrand peaks, and the information that each site has there on its shift."""
+
+    outer: Array
+    inner: Array
+    information: Array
+
+
+class Grid(NamedTuple):
+    """Nodes with their posterior weights, and each village's log-likelihood.
+
+    `outer` and its weights are (Q₁, ..., n_villages). `inner` and its weights, which are given the
+    outer node, are (Q₂, Q₁, ..., n_sites).
+    """
+
+    outer: Array
+    inner: Array
+    outer_weights: Array
+    inner_weights: Array
+    loglikes: Array
+
+
+def find_mode(curve: Curve, villages: Layout, sd_outer: Array, sd_inner: Array) -> Mode:
+    """Climb by Newton's method, halving the step of any village that it would lower."""
+    batch = np.shape(sd_outer)[:-1]
+    outer, inner = np.zeros((*batch, villages.n_bags)), np.zeros((*batch, villages.n_rows))
+    to_outer, to_inner, information = outer, inner, inner
+    height, gain = outer - np.inf, outer + np.inf
+    for _ in range(_MOST_STEPS):
+        at_outer, at_inner = outer + to_outer, inner + to_inner
+        shift = sd_outer * villages.expand(at_outer) + sd_inner * at_inner
+        below, here, above = curve(np.add.outer([-_STEP, 0, _STEP], shift))
+        slope = (above - below) / (2 * _STEP)
+        bend = np.maximum((2 * here - above - below) / _STEP**2, 0)
+        reached = villages.sum(here - at_inner**2 / 2) - at_outer**2 / 2
+
+        # The Hessian is an arrow: eliminate the sites, solve for the village, and substitute.
+        pull_outer = sd_outer * villages.sum(slope) - at_outer
+        pull_inner = sd_inner * slope - at_inner
+        own, link, marginal = _precisions(bend, villages, sd_outer, sd_inner)
+        step_outer = (pull_outer - villages.sum(link * pull_inner)) / marginal
+        step_inner = pull_inner / own - link * villages.expand(step_outer)
+        promise = pull_outer * step_outer + villages.sum(pull_inner * step_inner)
+
+        rose = (reached >= height) & np.isfinite(promise)
+        sites = villages.expand(rose)
+        height, gain = np.where(rose, reached, height), np.where(rose, promise, gain / 2)
+        outer, to_outer = np.where(rose, (at_outer, step_outer), (outer, to_outer / 2))
+        inner, to_inner = np.where(sites, (at_inner, step_inner), (inner, to_inner / 2))
+        information = np.where(sites, bend, information)
+        if ((gain < _AT_MODE) | np.isinf(gain)).all():
+            break
+    return Mode(outer + to_outer, inner + to_inner, information)
+
+
+def _precisions(
+    information: Array, villages: Layout, sd_outer: Array, sd_inner: Array
+) -> tuple[Array, Array, Array]:
+    """Return z₂'s precision given z₁, the fall of its mode as z₁ rises, and z₁'s precision."""
+    own = 1 + sd_inner**2 * information
+    passed = information / own
+    return own, sd_outer * sd_inner * passed, 1 + sd_outer**2 * villages.sum(passed)
+
+
+def integrate(
+    curve: Curve, villages: Layout, sds: tuple[Array, Array], mode: Mode, counts: tuple[int, int]
+) -> Grid:
+    """Integrate with so many outer and inner nodes, placed by the normal approximation."""
+    own, link, marginal = _precisions(mode.information, villages, *sds)
+    outer, log_outer = _placed(counts[0], mode.outer, marginal)
+    centres = mode.inner - link * villages.expand(outer - mode.outer)
+    inner, log_inner = _placed(counts[1], centres, own)
+    shifts = sds[0] * villages.expand(outer) + sds[1] * inner
+    values = curve(shifts.reshape(-1, *own.shape)).reshape(shifts.shape)
+    of_sites, inner_weights = _normalised(values + log_inner)
+    loglikes, outer_weights = _normalised(villages.sum(of_sites) + log_outer)
+    return Grid(outer, inner, outer_weights, inner_weights, loglikes)
+
+
+@cache
+def _hermite(count: int) -> tuple[Array, Array]:
+    """Return nodes x and log weights such that ∫ f(x) dx / √(2π) ≈ Σ weight × f(x)."""
+    nodes, weights = roots_hermitenorm(count)
+    return nodes, np.log(weights / weights.sum()) + nodes**2 / 2
+
+
+def _placed(count: int, centre: Array, precision: Array) -> tuple[Array, Array]:
+    """Return nodes on a new first axis, and their log weights under the standard normal."""
+    nodes, log_weights = (part.reshape(-1, *[1] * centre.ndim) for part in _hermite(count))
+    z = centre + nodes / np.sqrt(precision)
+    return z, log_weights - (z**2 + np.log(precision)) / 2
+
+
+def _normalised(logs: Array) -> tuple[Array, Array]:
+    """Return the log-sum-exp over the first axis, and each term's share. NaN is impossible."""
+    logs = np.fmax(logs, -1e300)
+    top = logs.max(axis=0)
+    shares = np.exp(logs - top)
+    total = shares.sum(axis=0)
+    return top + np.log(total), shares / total
