@@ -61,11 +61,11 @@ class Formula:
             sides = parse_tree(_BACKTICKS.sub(lambda m: m[1] or f"Q({m[2]!r})", text)).args
         except patsy.PatsyError as error:
             advice = _BAR_ADVICE if "|" in text else "It must have the form 'label ~ terms'."
-            raise ValueError(f"Cannot read the formula: {error}\n{advice}") from error
+            raise FormulaError(f"Cannot read the formula: {error}\n{advice}") from error
         if len(sides) != 2 or sides[0].type == "~":
-            raise ValueError(f"The formula {text!r} must have the form 'label ~ terms'.")
+            raise FormulaError(f"The formula {text!r} must have the form 'label ~ terms'.")
         if sides[0].type != "PYTHON_EXPR":
-            raise ValueError(
+            raise FormulaError(
                 f"The response {written(sides[0])!r} must be a single column of labels."
             )
         summands = _summands(sides[1])
@@ -77,7 +77,7 @@ class Formula:
         """Return the terms, in which "." is every column that is not `reserved` or a cluster."""
         grouping = [name for cluster in self.clusters for name in cluster.columns]
         if absent := [name for name in grouping if name not in columns]:
-            raise ValueError(
+            raise FormulaError(
                 f"The random intercepts use {listing(absent)}, but the columns are "
                 f"{listing(columns)}."
             )
@@ -85,7 +85,7 @@ class Formula:
         algebra = _Algebra(columns, [name for name in columns if name not in taken])
         intercept, terms = algebra.total(self.summands)
         if intercept is False and not terms:
-            raise ValueError("The formula's terms leave nothing to fit.")
+            raise FormulaError("The formula's terms leave nothing to fit.")
         return [*([] if intercept is False else [()]), *terms.values()]
 
 
@@ -132,14 +132,14 @@ class _Algebra:
 
     def _check_removed(self, code: str) -> None:
         if code.isidentifier() and code not in self.columns:
-            raise ValueError(
+            raise FormulaError(
                 f"The formula removes {code!r}, but the columns are {listing(self.columns)}."
             )
 
     def operand(self, node: Node) -> _Terms:
         intercept, terms = self.total(_summands(node))
         if intercept:
-            raise ValueError(f"The intercept in {written(node)!r} cannot be part of a product.")
+            raise FormulaError(f"The intercept in {written(node)!r} cannot be part of a product.")
         return terms
 
     def product(self, node: Node) -> _Terms:
@@ -148,7 +148,7 @@ class _Algebra:
             return _keyed((one,) for one in (map(_code_for, self.dot) if code == "." else [code]))
         if node.type not in ("*", "/", ":", "**"):
             advice = _BAR_ADVICE if node.type == "|" else "Put arithmetic inside I()."
-            raise ValueError(f"Cannot use {written(node)!r} there in the formula. {advice}")
+            raise FormulaError(f"Cannot use {written(node)!r} there in the formula. {advice}")
         left = self.operand(node.args[0])
         if node.type == "**":
             return _power(left, node)
@@ -175,7 +175,7 @@ def _joined(*parts: _Terms) -> _Terms:
 
 def _crossed(left: _Terms, right: _Terms, node: Node) -> _Terms:
     if len(left) * len(right) > _MOST_PAIRS:
-        raise ValueError(
+        raise FormulaError(
             f"{written(node)!r} crosses {len(left):,} terms with {len(right):,}, past the limit "
             f"of {_MOST_PAIRS:,} pairs. Cross fewer, or pass a scipy.sparse design."
         )
@@ -185,7 +185,7 @@ def _crossed(left: _Terms, right: _Terms, node: Node) -> _Terms:
 def _power(terms: _Terms, node: Node) -> _Terms:
     exponent = leaf_code(node.args[1]) or ""
     if not exponent.isdigit() or int(exponent) < 1:
-        raise ValueError(f"The power in {written(node)!r} must be 1, 2, 3, ...; or use I().")
+        raise FormulaError(f"The power in {written(node)!r} must be 1, 2, 3, ...; or use I().")
     powers = [terms]
     for _ in range(1, min(int(exponent), len(terms))):
         powers.append(_crossed(terms, powers[-1], node))
@@ -202,7 +202,7 @@ def _clusters(bars: list[Node]) -> tuple[Cluster, ...]:
     for bar in bars:
         effect, groups = bar.args
         if effect.type != "ONE":
-            raise ValueError(
+            raise FormulaError(
                 f"{written(bar)!r} asks for random slopes, which are not available. {_BAR_ADVICE}"
             )
         columns: tuple[Any, ...] = ()
@@ -212,7 +212,7 @@ def _clusters(bars: list[Node]) -> tuple[Cluster, ...]:
                 for node in _operands(level, ":")
             ]
             if None in names:
-                raise ValueError(
+                raise FormulaError(
                     f"A random intercept is grouped by columns, as in (1 | site) or "
                     f"(1 | village/site), not by {written(level)!r}."
                 )
@@ -220,7 +220,7 @@ def _clusters(bars: list[Node]) -> tuple[Cluster, ...]:
             levels.setdefault(frozenset(columns), Cluster(columns, ":".join(map(str, names))))
     found = [level.name for level in levels.values()]
     if len(found) > 2 or len(set(found)) < len(found):
-        raise ValueError(
+        raise FormulaError(
             f"Random intercepts are limited to two levels, one nested in the other, but the "
             f"formula has {listing(found)}. Leave one out, or make it a fixed factor with C()."
         )
