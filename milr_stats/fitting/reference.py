@@ -15,9 +15,11 @@ from milr_stats.engine.likelihood import Likelihood
 from milr_stats.engine.products import dense
 from milr_stats.fitting.setup import Setup
 from milr_stats.pooling import Geometric
+from milr_stats.units.stages import refuse_stages
 
 
 def fit_reference(setup: Setup) -> Any:
+    refuse_stages(setup.spec, "fit_reference()", "Call it on a model without stages.")
     spec, sample = setup.spec, setup.sample("fit_reference()")
     if spec.classes is None or not setup.family.has_logits:
         setup.family.refuse("fit_reference()", "pooling=Geometric() is its model of the mean rows")

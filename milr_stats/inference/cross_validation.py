@@ -17,8 +17,10 @@ from milr_stats.fitting.covariance import clusters_of
 from milr_stats.fitting.fit import fit_of
 from milr_stats.fitting.setup import Setup, setup_of
 from milr_stats.formula.patsy_internals import extrapolating
+from milr_stats.prediction.instances import state_of_tests
 from milr_stats.tuning.folds import stratified_folds
 from milr_stats.tuning.scoring import scores
+from milr_stats.units.stages import has_stages
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,6 +32,7 @@ class CrossValidation:
     scores : DataFrame, shape (n_repeats, 4)
         ``accuracy``, ``auc``, ``log_loss`` and ``brier`` over all the bags of each repeat. With
         several classes, AUC is the mean of each against the rest, and Brier sums over them.
+        With stages, ``log_loss`` is of all the tests, per unit; the rest are of the first stage.
     predictions : DataFrame, shape (n_repeats × n_bags, ...)
         Indexed by repeat and bag id: ``fold``, ``label``, ``predicted``, and ``prob`` or a
         ``prob[class]`` for each class.
@@ -105,15 +108,20 @@ def cross_validate(
     masks = [mask for _, mask in tests]
     outputs = run_tasks(task, masks, n_jobs=n_jobs, progress=progress, title="Folds")
     log_p = np.empty((len(repeats), setup.family.n_classes, len(sample.labels)))
-    for (at, mask), (found, _) in zip(tests, outputs, strict=True):
+    for (at, mask), (found, *_) in zip(tests, outputs, strict=True):
         log_p[at][:, mask] = found
-    if failed := sum(not converged for _, converged in outputs):
+    if failed := sum(not converged for _, converged, _ in outputs):
         warn(
             f"The fit separated or did not converge in {failed} of {len(tests)} folds. Pass "
             "alpha= to penalise it.",
             ConvergenceWarning,
         )
-    table = pd.DataFrame([scores(one, sample.labels, sample.weights) for one in log_p])
+    known = sample.labels >= 0
+    labels, weights = sample.labels[known], sample.weights[known]
+    table = pd.DataFrame([scores(one[:, known], labels, weights) for one in log_p])
+    if has_stages(spec):
+        loglikes = np.bincount([at for at, _ in tests], [loglike for *_, loglike in outputs])
+        table["log_loss"] = -loglikes / setup.nobs
     frames = [
         _predictions(spec.classes, sample, *pair) for pair in zip(repeats, log_p, strict=True)
     ]
@@ -143,7 +151,7 @@ def _repeats(
 
 def _run_fold(
     kind: Any, setup: Setup, fit_kwargs: dict[str, Any], held_out: Array
-) -> tuple[Array, bool]:
+) -> tuple[Array, bool, float]:
     spec, design, sample = setup.spec, setup.spec.design, setup.sample("cross_validate()")
     train, test = (sample.take(np.flatnonzero(side)) for side in (~held_out, held_out))
     if design is not None and design.learns:
@@ -159,13 +167,15 @@ def _run_fold(
         results = fit(**fit_kwargs)
     except ValueError as error:
         raise ValueError(f"In a training fold: {error}") from error
-    return fit_of(results).predictor.log_probabilities(test), results.converged
+    predictor = fit_of(results).predictor
+    loglike = state_of_tests(predictor, test).loglike() if has_stages(spec) else np.nan
+    return predictor.log_probabilities(test), results.converged, loglike
 
 
 def _predictions(classes: Classes, sample: Sample, folds: Array, log_p: Array) -> pd.DataFrame:
     columns = {
         "fold": folds,
-        "label": classes.coded[sample.labels],
+        "label": classes.coded[sample.labels].where(sample.labels >= 0),
         "predicted": classes.coded[log_p.argmax(axis=0)],
     }
     if classes.binary:

@@ -13,6 +13,7 @@ from milr_stats.bags.stages import stage_names
 from milr_stats.engine.blocks import Block
 from milr_stats.pooling import NoisyOr
 from milr_stats.prediction.predictor import Predictor
+from milr_stats.units.connected import ConnectedState
 from milr_stats.units.stages import connected_tests, has_stages
 
 # Equal rows can get logits that differ in the last digits, by their places in a matrix product.
@@ -47,7 +48,9 @@ def instances(predictor: Predictor, sample: Sample) -> pd.DataFrame:
     }
     if has_stages(spec):
         if len(sample.labels) and (sample.labelled or stage_names(sample.columns)):
-            columns["posterior"] = grouping.ungrouped(_given_all_tests(predictor, sample, logits))
+            with np.errstate(all="ignore"):
+                posteriors = state_of_tests(predictor, sample).posteriors()
+            columns["posterior"] = grouping.ungrouped(posteriors)
     elif uses_labels(predictor) and sample.labelled:
         log_q = -np.logaddexp(0, -np.where(np.isnan(logits[0]), np.inf, pooled[0]))
         columns["posterior"] = grouping.ungrouped(_posterior(predictor, sample, log_q))
@@ -67,16 +70,15 @@ def _own_scores(predictor: Predictor, logits: Array) -> dict[str, Array]:
     return linear | {"prob" if family.categorical else "mean": means[-len(logits) :]}
 
 
-def _given_all_tests(predictor: Predictor, sample: Sample, logits: Array) -> Array:
-    """Return the posteriors under stages; NaN throughout a unit that lacks a covariate."""
-    unit, values = connected_tests(sample, predictor.spec), predictor.values
+def state_of_tests(predictor: Predictor, sample: Sample) -> ConnectedState:
+    """Return all the tests of a sample with stages, at the fitted parameters."""
+    logits = predictor.per_bag(sample, lambda state: state.instance_logits.T, (1,), singly=True)
     # The logits are known, so they stand in for the design.
-    block = replace(Block.of(sample), rows=np.nan_to_num(logits.T), offset=None)
-    values = values._replace(coefficients=np.ones((1, 1)))
+    block = replace(Block.of(sample), rows=logits, offset=None)
+    values = predictor.values._replace(coefficients=np.ones((1, 1)))
+    unit = connected_tests(sample, predictor.spec)
     with np.errstate(all="ignore"):
-        found = unit.state(block, predictor.rule, predictor.family, values).posteriors()
-    units = unit.network.units
-    return np.where(np.isin(units, units[np.isnan(logits[0])]), np.nan, found)
+        return unit.state(block, predictor.rule, predictor.family, values)
 
 
 def _posterior(predictor: Predictor, sample: Sample, log_q: Array) -> Array:

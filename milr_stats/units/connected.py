@@ -160,8 +160,15 @@ class ConnectedState:
     def loglikes(self) -> Array:
         return self._unit.trellis.loglikes(self._terms[..., None])[:, 0]
 
+    def loglike(self) -> float:
+        live = self._weights > 0
+        return float(self._weights[live] @ self.loglikes()[live])
+
     def posteriors(self) -> Array:
-        """Return the chance that an instance of each row is positive, given all the tests."""
+        """Return the chance that an instance of each row is positive, given all the tests.
+
+        It is NaN throughout a unit in which a row's predictor is.
+        """
         rows = self._unit.trellis.posterior(self._terms).states[1, : len(self._logits)]
         return np.minimum(rows * np.exp(self._link.log_cdf(self._logits) - self._people[1]), 1)
 
@@ -186,7 +193,7 @@ class ConnectedState:
     def totals(self, level: Level) -> tuple[Any, ...]:
         weights, network, live = self._weights, self._unit.network, self._weights > 0
         if level == Level.VALUE:
-            return weights[live] @ self.loglikes()[live], None, None, None
+            return self.loglike(), None, None, None
         people, tests = self._derivatives()
         gradients = None if level == Level.SCORE else self._gradients(people[0], tests[0])
         found = self._unit.trellis.posterior(self._terms, gradients, weights)

@@ -241,6 +241,10 @@ def staged_unit(spec: Spec, rows: Any, rule: Rule, family: Family) -> ConnectedT
         raise NotImplementedError(
             "Random intercepts are not available with stages. Use cov_type='cluster' instead."
         )
+    if any(
+        spec.sources[f"{s}.result"].columns == (spec.response,) for s in stage_names(spec.sources)
+    ):
+        raise ValueError(f"stages repeats the response {spec.response!r}; no test counts twice.")
     unit = connected_tests(rows, spec)
     network, readings = unit.network, unit.readings
     repeats = network.members @ ((network.tests >= 0).sum(axis=0) - 1) > 0
