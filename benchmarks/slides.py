@@ -1,0 +1,27 @@
+"""Simulated slides: bags of thousands of float32 embeddings, of which one in a hundred tells."""
+
+import numpy as np
+
+N_TILES, WIDTH = 2000, 384
+
+
+def slides(n_bags, seed=0, shift=6.0, out=None):
+    """Return the rows, with a column of ones first, and each bag's label.
+
+    Columns are correlated, with a spectrum that falls as an embedding's does, and each slide has a
+    small offset of its own. In a positive slide 1% of the tiles move `shift` standard deviations
+    along one direction. That direction is the same under every `seed`.
+    """
+    fixed, rng = np.random.default_rng(0), np.random.default_rng([1, seed])
+    axes = np.linalg.qr(fixed.standard_normal((WIDTH, WIDTH)))[0]
+    mixing = (axes * np.arange(1, WIDTH + 1) ** -0.5 * 8).T.astype(np.float32)
+    centre, direction = fixed.standard_normal((2, WIDTH)).astype(np.float32)
+    direction /= np.linalg.norm(direction)
+    rows = np.empty((n_bags * N_TILES, 1 + WIDTH), np.float32) if out is None else out
+    labels = np.arange(n_bags) % 2
+    for bag, label in zip(np.split(rows, n_bags), labels, strict=True):
+        latent = rng.standard_normal((N_TILES, WIDTH), np.float32)
+        latent += 0.1 * rng.standard_normal(WIDTH, np.float32)
+        latent[rng.choice(N_TILES, label * N_TILES // 100, replace=False)] += shift * direction
+        bag[:, 0], bag[:, 1:] = 1, latent @ mixing + centre
+    return rows, labels
