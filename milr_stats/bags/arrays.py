@@ -17,7 +17,10 @@ _COPY_BYTES = 8_000_000
 
 
 def as_matrix(exog: Any) -> tuple[Any, pd.DataFrame | None]:
-    """Return a float64 array or CSR array, and the frame behind it if there is one."""
+    """Return an array or CSR array, and the frame behind it if there is one.
+
+    It is float64, unless it is a large array of float32.
+    """
     exog = to_pandas(exog)
     if sparse.issparse(exog):
         matrix = sparse.csr_array(exog, dtype=float, copy=8 * exog.nnz <= _COPY_BYTES)
@@ -45,7 +48,10 @@ def as_matrix(exog: Any) -> tuple[Any, pd.DataFrame | None]:
         )
     if array.dtype.kind not in "biuf":
         return as_matrix(pd.DataFrame(array).rename(columns=lambda at: f"x{at + 1}"))[0], None
-    return array.astype(float, copy=array.nbytes <= _COPY_BYTES), None
+    large = array.nbytes > _COPY_BYTES
+    return array if large and array.dtype == np.float32 else array.astype(
+        float, copy=not large
+    ), None
 
 
 def default_names(matrix: Any) -> list[str]:

@@ -13,11 +13,16 @@ import numpy as np
 from milr_stats._support import Array
 from milr_stats.bags.layout import Layout
 from milr_stats.engine.products import Matrix, bag_sums, dense, row_products, stacked
+from milr_stats.engine.progress import count_pass
 from milr_stats.engine.threads import map_in_order
 from milr_stats.families.outcome import Outcome
 
 _DENSE_ROWS = 16_384
 _SPARSE_ROWS = 65_536
+# Dense rows past this are far larger than the cache, and are cut into blocks that fit it.
+_LARGE_CELLS, _BLOCK_CELLS = 10_000_000, 800_000
+# Enough rows to whiten the columns by, for each column.
+_ROWS_PER_COLUMN = 10
 # A bag of this many times the median size would cost a subsample more than it tells.
 _OUTSIZE = 1000
 # A lighter pass is over before threads have repaid their start.
@@ -55,16 +60,26 @@ class Block:
         outcome = Outcome(sample.labels, sample.weights, per_bag)
         return cls(sample.exog, layout, outcome, offset)
 
+    @classmethod
+    def joined(cls, parts: list[Block]) -> Block:
+        offsets = [part.offset for part in parts if part.offset is not None]
+        return cls(
+            stacked([part.rows for part in parts]),
+            Layout.joined([part.layout for part in parts]),
+            Outcome.joined([part.outcome for part in parts]),
+            np.hstack(offsets) if offsets else None,
+            parts[0].shift,
+        )
+
     @property
     def bags(self) -> slice:
         return slice(self.first, self.first + self.layout.n_bags)
 
     def design(self) -> Matrix:
-        return (
-            self.rows
-            if self.shift is None
-            else np.subtract(dense(self.rows), self.shift, order="C")
-        )
+        """Return the shifted rows in float64, whatever they are stored in."""
+        if self.shift is not None:
+            return np.subtract(dense(self.rows), self.shift, order="C")
+        return self.rows.astype(float, copy=False) if _is_dense(self) else self.rows
 
     def logits(self, design: Matrix, coefficients: Array, unit: float = 1.0) -> Array:
         """Return instance logits (K, n_rows). `unit` is one of them in the offset's units."""
@@ -128,10 +143,15 @@ class LocalBlocks:
     @classmethod
     def split(cls, whole: Block, n_logits: int, divisible: bool = True) -> LocalBlocks:
         """Cut between bags, where that is `divisible`. Dense rows are viewed, not copied."""
-        size = _DENSE_ROWS if isinstance(whole.rows, np.ndarray) else _SPARSE_ROWS
+        size = _DENSE_ROWS if _is_dense(whole) else _SPARSE_ROWS
         size //= max(1, n_logits // 3)
         bounds, n_rows = whole.layout.bounds, whole.layout.n_rows
-        if n_rows and (n_rows <= size or not divisible):
+        if _is_large(whole, n_rows):
+            size = min(size, max(_BLOCK_CELLS // whole.rows.shape[1], 1))
+        if n_rows and not divisible:
+            # One block would be converted whole at every pass, so do that once.
+            return cls([replace(whole, rows=whole.rows.astype(float, copy=False))], n_logits)
+        if 0 < n_rows <= size:
             return cls([whole], n_logits)
         cuts = np.searchsorted(bounds, np.linspace(0, n_rows, -(-n_rows // size) + 1))
         blocks = []
@@ -149,7 +169,27 @@ class LocalBlocks:
         return list(self._results(task))
 
     def _results(self, task: Callable[[Block], Any]) -> Iterator[Any]:
+        count_pass()
         return map_in_order(task, self.blocks, threaded=self._work > _THREADED_WORK)
+
+    @cached_property
+    def n_rows(self) -> int:
+        return sum(block.layout.n_rows for block in self.blocks)
+
+    @property
+    def is_large(self) -> bool:
+        return bool(self.blocks) and _is_large(self.blocks[0], self.n_rows)
+
+    @cached_property
+    def correlations(self) -> Array:
+        """Those of the columns of dense rows, from a sample; zero for a constant."""
+        stride = max(1, self.n_rows // (_ROWS_PER_COLUMN * self.blocks[0].rows.shape[1]))
+        rows = np.vstack([block.rows[::stride] for block in self.blocks], dtype=float)
+        rows -= rows[0].copy()
+        rows -= rows.mean(axis=0)
+        products = rows.T @ rows
+        lengths = np.sqrt(np.diag(products)) + 1e-150
+        return products / lengths / lengths[:, None]
 
     @cached_property
     def _work(self) -> int:
@@ -169,15 +209,15 @@ class LocalBlocks:
         chosen = np.zeros(len(sizes), dtype=bool)
         chosen[order[sizes[order] <= _OUTSIZE * np.median(sizes)][::stride]] = True
         parts = [block.take(np.flatnonzero(chosen[block.bags])) for block in self.blocks]
-        offsets = [part.offset for part in parts if part.offset is not None]
-        whole = Block(
-            stacked([part.rows for part in parts]),
-            Layout.joined([part.layout for part in parts]),
-            Outcome.joined([part.outcome for part in parts]),
-            np.hstack(offsets) if offsets else None,
-            parts[0].shift,
-        )
-        return LocalBlocks.split(whole, self.n_logits, divisible)
+        return LocalBlocks.split(Block.joined(parts), self.n_logits, divisible)
+
+
+def _is_dense(block: Block) -> bool:
+    return isinstance(block.rows, np.ndarray)
+
+
+def _is_large(block: Block, n_rows: int) -> bool:
+    return _is_dense(block) and n_rows * block.rows.shape[1] > _LARGE_CELLS
 
 
 def add_tuples(parts: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:

@@ -18,14 +18,14 @@ from milr_stats.engine.blocks import Block, Blocks, LocalBlocks
 from milr_stats.engine.derivatives import BlockState, Level
 from milr_stats.engine.moments import Moments, measure
 from milr_stats.engine.parameters import Parameters
-from milr_stats.engine.products import Copies, cross_product, dense
+from milr_stats.engine.products import Copies, InPlace, cross_product, dense
 from milr_stats.engine.unit import BAGS, Unit, UnitState
 from milr_stats.families import Family, Outcome
 from milr_stats.pooling import Rule
 
 # A design up to this many cells is centred once; a larger one on use, and only if it must be.
 _COPY_CELLS = 1_000_000
-_OFF_CENTRE = 3
+_OFF_CENTRE, _FAR_OFF_CENTRE = 3, 30
 # The curvature that holds an extra at its bound: a slope of one there moves it 1e-4 past.
 _WALL = 1e4
 # Of a standardised slope, as in Gelman et al. (2008). An intercept gets four times as much.
@@ -141,7 +141,10 @@ class Likelihood:
 
     def evaluate(self, theta: Array, level: Level) -> Point:
         task = self._at(theta, methodcaller("totals", level), self.unit)
-        value, score, *matrices = self.summands.sum(task)
+        return self.point(theta, *self.summands.sum(task))
+
+    def point(self, theta: Array, value: float, score: Any, *matrices: Any) -> Point:
+        """Turn the sum of the blocks' `totals` into a point in `theta`."""
         scale = self.scale
         scaled = (
             None if matrix is None else matrix / scale / scale[:, None] for matrix in matrices
@@ -185,7 +188,9 @@ class Likelihood:
         end, width = self.parameters.n_coefficients, len(self.basis.scale)
         used = np.unique(active[active < end] % width) if (active < end).any() else np.arange(1)
         kept = np.flatnonzero(self.parameters.spread(np.isin(np.arange(width), used), True))
-        point = self.with_columns(used).evaluate(theta[kept], level)
+        point = (self if len(used) == width else self.with_columns(used)).evaluate(
+            theta[kept], level
+        )
         inside = np.searchsorted(kept, active)
         matrices = (None if m is None else m[np.ix_(inside, inside)] for m in point[2:])
         return Point(point.value, point.score[inside], *matrices)
@@ -251,6 +256,15 @@ class Likelihood:
         blocks = self.summands.transform(partial(_columns, columns=columns))
         return replace(self, blocks=blocks, basis=basis)
 
+    def in_place(self) -> Likelihood:
+        """Return a likelihood of dense rows that copies none. It is fit for values and scores only.
+
+        With float32 rows it has their precision, unless centring them would cost too much of it.
+        """
+        if (np.abs(self.basis.shift) > _FAR_OFF_CENTRE * self.basis.scale).any():
+            return self
+        return replace(self, blocks=self.blocks.transform(_in_place))
+
     def copies(self, weights: Array) -> Likelihood:
         """Return a sum of copies, each with a row of `weights` and coefficients of its own.
 
@@ -313,9 +327,14 @@ def _shifted(block: Block, shift: Array, copy: bool) -> Block:
 def _columns(block: Block, columns: Array) -> Block:
     rows = block.rows
     rows = rows.take(columns, axis=1) if isinstance(rows, np.ndarray) else rows[:, columns]
-    return replace(
-        block, rows=rows if block.shift is None else rows - block.shift[columns], shift=None
-    )
+    if block.shift is None:
+        return replace(block, rows=rows)
+    return replace(block, rows=rows - block.shift[columns], shift=None)
+
+
+def _in_place(block: Block) -> Block:
+    shift = np.zeros(block.rows.shape[1]) if block.shift is None else block.shift
+    return replace(block, rows=InPlace(block.rows, shift), shift=None)
 
 
 def _copies(block: Block, weights: Array) -> Block:

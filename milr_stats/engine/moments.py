@@ -13,7 +13,7 @@ from milr_stats._support import Array
 from milr_stats.engine.blocks import Block, Blocks
 from milr_stats.families.family import Family, Response
 
-_CHUNK_ROWS = 2048
+_CHUNK_ROWS, _CHUNK_CELLS = 2048, 80_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,14 +94,18 @@ def _typical_row(block: Block) -> Array:
 
 
 def _sums(block: Block, pivot: Array, middle: float, family: Family) -> tuple[Any, ...]:
-    layout, outcome, design = block.layout, block.outcome, block.design()
+    layout, outcome = block.layout, block.outcome
+    # Rows in float32 are converted a few at a time, by the subtraction below.
+    narrow = block.rows.dtype == np.float32 and block.shift is None
+    design = block.rows if narrow else block.design()
+    chunk = max(1, _CHUNK_CELLS // design.shape[1]) if narrow else _CHUNK_ROWS
     weights = layout.counted(
         layout.expand(np.stack([outcome.weights, outcome.weights * (outcome.labels > 0)]))
     )
     powers = np.zeros((4, design.shape[1]))
     if isinstance(design, np.ndarray):
-        for first in range(0, layout.n_rows, _CHUNK_ROWS):
-            rows = slice(first, first + _CHUNK_ROWS)
+        for first in range(0, layout.n_rows, chunk):
+            rows = slice(first, first + chunk)
             deviations = design[rows] - pivot
             powers[:2] += weights[:, rows] @ deviations
             for power in powers[2:]:

@@ -31,6 +31,20 @@ class Copies(NamedTuple):
         return self.n_copies * rows, self.n_copies * columns
 
 
+class InPlace(NamedTuple):
+    """The design `rows` − `shift`, never formed. It serves for values and scores only.
+
+    Products are in the rows' own precision, and are summed across blocks in float64.
+    """
+
+    rows: Array
+    shift: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.rows.shape
+
+
 def dense(matrix: Matrix) -> Array:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
@@ -39,6 +53,9 @@ def row_products(coefficients: Array, design: Matrix) -> Array:
     """Return coefficients @ designᵀ, shape (K, n_rows), without transposing a sparse design."""
     if isinstance(design, np.ndarray):
         return coefficients @ design.T
+    if isinstance(design, InPlace):
+        narrow = coefficients.astype(design.rows.dtype)
+        return narrow @ design.rows.T - narrow @ design.shift[:, None]
     if isinstance(design, Copies):
         apart = coefficients.reshape(len(coefficients) * design.n_copies, -1)
         return row_products(apart, design.design).reshape(len(coefficients), -1)
@@ -47,6 +64,10 @@ def row_products(coefficients: Array, design: Matrix) -> Array:
 
 def column_products(weights: Array, design: Matrix) -> Array:
     """Return weights @ design, shape (K, n_columns)."""
+    if isinstance(design, InPlace):
+        # Denormal numbers would slow the product tenfold.
+        narrow = np.where(np.abs(weights) > 1e-25, weights, 0).astype(design.rows.dtype)
+        return narrow @ design.rows - narrow.sum(axis=1, dtype=float)[:, None] * design.shift
     if isinstance(design, Copies):
         apart = weights.reshape(len(weights) * design.n_copies, -1)
         return column_products(apart, design.design).reshape(len(weights), -1)

@@ -13,6 +13,7 @@ from milr_stats.engine.derivatives import Level
 from milr_stats.engine.likelihood import Likelihood, Point
 from milr_stats.engine.threads import serial_blas
 from milr_stats.penalties.elastic_net import Penalty
+from milr_stats.solvers.large_ridge import is_large, is_single, large_ridge
 from milr_stats.solvers.newton import Estimate, newton
 from milr_stats.solvers.objective import Objective
 from milr_stats.solvers.quasi_newton import centring, quasi_newton
@@ -38,10 +39,14 @@ def solve(
     if len(start) <= NARROW:
         found = newton(objective, start, maxiter, tol=tol**2 * likelihood.moments.nobs)
     else:
-        found = quasi_newton(
-            likelihood, centring(likelihood, penalty), penalty, start, tol, maxiter
-        )
-        if tol < ROUGH and len(start) <= _MOST_NEWTON_PARAMS:
+        large, final = is_large(likelihood), tol < ROUGH
+        if large:
+            found = large_ridge(likelihood, penalty, start, maxiter, final, tol)
+        else:
+            centred = centring(likelihood, penalty)
+            found = quasi_newton(likelihood, centred, penalty, start, tol, maxiter)
+        # Rows in float32 have fewer digits than Newton's method would add, at great cost.
+        if final and len(start) <= _MOST_NEWTON_PARAMS and not (large and is_single(likelihood)):
             found = newton(objective, found.theta, maxiter)
     return replace(found, theta=np.where(penalty.idle, 0, found.theta))
 

@@ -11,6 +11,7 @@ from milr_stats._support import Array
 from milr_stats.engine.derivatives import Level
 from milr_stats.families.outcome import Outcome
 from milr_stats.penalties.elastic_net import Penalty
+from milr_stats.solvers.large_ridge import is_large
 from milr_stats.solvers.proximal import MAXITER, NARROW
 from milr_stats.solvers.quasi_newton import centring, quasi_newton
 from milr_stats.tuning.path import Penalized
@@ -19,7 +20,9 @@ from milr_stats.tuning.path import Penalized
 def folds_go_together(problem: Penalized) -> bool:
     """Whether to solve all folds as one problem, which reads the design once for them all."""
     likelihood = problem.likelihood
-    plain = likelihood.is_divisible and not likelihood.parameters.extras
+    plain = (
+        likelihood.is_divisible and not likelihood.parameters.extras and not is_large(likelihood)
+    )
     return plain and problem.net.l1_weight == 0 and likelihood.n_params > NARROW
 
 
@@ -40,6 +43,7 @@ def held_out_losses(
         steps = zip(*(fold.follow(alphas, tol) for fold in folds), strict=True)
         path = ([found.theta for found in step] for step in steps)
     held_out, whole = outcome.weights - weights, problem.likelihood
+    whole = whole.in_place() if is_large(whole) else whole
     for thetas in path:
         if whole.is_divisible:
             losses = [

@@ -14,6 +14,7 @@ from milr_stats.engine.likelihood import Likelihood
 from milr_stats.engine.moments import measure
 from milr_stats.engine.threads import serial_blas
 from milr_stats.penalties.elastic_net import ElasticNet
+from milr_stats.solvers.large_ridge import is_large
 from milr_stats.solvers.newton import Estimate, newton
 from milr_stats.solvers.objective import Constraint, Objective
 from milr_stats.solvers.proximal import FINAL, MAXITER, NARROW, ROUGH, solve
@@ -116,6 +117,9 @@ class Penalized:
     def approach(self, alpha: float, tol: float = ROUGH) -> Estimate:
         """Return a rough fit at one alpha, reached in steps from the null model."""
         theta = self.null()
+        if not self.net.l1_weight and is_large(self.likelihood):
+            # Each step would cost several passes, and whitened columns need no such help.
+            return solve(self.likelihood, self.net.at(alpha), theta, tol)
         top = self.entry_alpha(theta) / max(self.net.l1_weight, 0.1)
         steps = top * (0.6 if self.net.l1_weight else 0.2) ** np.arange(1, 25)
         for found in self.follow(steps[steps > alpha], 10 * ROUGH, theta):
