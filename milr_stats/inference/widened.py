@@ -1,0 +1,95 @@
+"""Wald's intervals and tests, widened by a fit's draws."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy import linalg, stats
+
+from milr_stats._support import Array
+from milr_stats.engine.identification import constant_direction
+from milr_stats.fitting.fit import Fit
+from milr_stats.inference.hypotheses import ChiSquareTest
+from milr_stats.solvers.objective import Constraint
+from milr_stats.widening.draws import Spread
+
+# On noise, the search adds up to about two to the mean likelihood ratio for each slope that can
+# cause bumps. Conceding three gives a test that is safe without any draws, though weak.
+_CONCEDED = 3
+
+
+def spread_of(fit: Fit, quantity: Callable[[Array], Array]) -> Spread | None:
+    """Return the distribution of any n quantities, or None if the fit keeps Wald's inference.
+
+    `quantity` takes thetas (M, n_params) to values (M, n), on the scale of the Wald intervals.
+    The result has ``widen(ends, alpha)``, and ``pvalues()`` of which the larger is to be reported.
+    """
+    if fit.inference != "widened":
+        return None
+    draws = fit.draws.halved()
+    with np.errstate(all="ignore"):
+        return draws.spread(quantity(draws.thetas), fit.df_of_t)
+
+
+def widened_contrasts(fit: Fit, wald: pd.DataFrame, matrix: Array, alpha: float) -> pd.DataFrame:
+    """Widen the Wald table of `matrix` @ params, which involves coefficients only."""
+    draws = fit.draws
+    spread = draws.spread(fit.parameters.to_linear(draws.thetas) @ matrix.T, fit.df_of_t)
+    return _table(wald, spread.ends(alpha), spread.pvalues())
+
+
+def widened_parameters(fit: Fit, wald: pd.DataFrame, alpha: float) -> pd.DataFrame:
+    """Widen the Wald table of all the parameters, but for a unit's, whose intervals are its own."""
+    draws, parameters = fit.draws, fit.parameters
+    spread = draws.spread(parameters.to_linear(draws.thetas), fit.df_of_t)
+    # An extra at its bound has no Wald interval. The estimate stands in for it.
+    wald, stuck = wald.copy(), fit.at_bound
+    for end in ("ci_lower", "ci_upper"):
+        wald.loc[stuck, end] = wald["coef"][stuck]
+    wald.loc[stuck & parameters.can_be_zero, "pvalue"] = 0.0
+    widened = _table(wald, parameters.reported_ends(spread.ends(alpha)), spread.pvalues())
+    end = len(parameters) - len(parameters.of_unit)
+    return pd.concat([widened[:end], wald[end:]]) if parameters.of_unit else widened
+
+
+def _table(wald: pd.DataFrame, ends: Array, pvalues: Array) -> pd.DataFrame:
+    return wald.assign(
+        pvalue=np.maximum(wald["pvalue"], pvalues),
+        ci_lower=np.minimum(wald["ci_lower"], ends[:, 0]),
+        ci_upper=np.maximum(wald["ci_upper"], ends[:, 1]),
+    )
+
+
+def widened_test(fit: Fit, test: ChiSquareTest, constraint: Constraint) -> ChiSquareTest:
+    """Raise the p-value of a likelihood-ratio test to that of the draws, if those are in force.
+
+    Draws can lie on both sides of a hypothesis that is plainly false, as when a slope fits with
+    either sign. So the p-value is never raised past one that allows for any search.
+    """
+    if fit.inference != "widened":
+        return test
+    # A unit's parameters are tested at an edge, of which the draws know nothing.
+    of_unit = constraint.fixed[:, len(fit.parameters) - len(fit.parameters.of_unit) :]
+    others = linalg.null_space(of_unit.T).T if np.abs(of_unit).sum() > 1e-9 else np.eye(len(of_unit))
+    if not len(others):
+        return test
+    draws, clustered = fit.draws, fit.details.n_clusters is not None
+    df = fit.df_resid_inference if clustered else None
+    joint = draws.joint_pvalue(others @ constraint.fixed, others @ constraint.values, df)
+    safe = stats.chi2.sf(test.statistic / draws.dispersion, test.df + _CONCEDED * draws.n_rough)
+    return replace(test, least_pvalue=float(np.fmin(joint, safe)))
+
+
+def no_slopes(fit: Fit) -> Constraint:
+    """Return the hypothesis that all the rows have the same linear predictor."""
+    parameters, setup = fit.parameters, fit.setup
+    if parameters.basis.intercept is None and setup.k_constant:
+        slopes = linalg.null_space(np.array([constant_direction(fit.likelihood)])).T
+        rows = np.kron(np.eye(parameters.n_logits), slopes)
+        rows = np.pad(rows, ((0, 0), (0, len(parameters.extras))))
+    else:
+        rows = np.eye(len(parameters))[parameters.is_slope]
+    return Constraint.of(rows, np.zeros(len(rows)))
