@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from milr_stats._support import Array
+from milr_stats.bags.sample import Sample
 from milr_stats.engine.likelihood import Likelihood
 from milr_stats.engine.parameters import Parameters
 from milr_stats.families import Outcome
@@ -16,6 +17,9 @@ from milr_stats.fitting.records import Ending
 from milr_stats.fitting.setup import Setup
 from milr_stats.prediction.predictor import Predictor
 from milr_stats.solvers.objective import Objective
+from milr_stats.widening.draws import Draws
+from milr_stats.widening.integrated import draw, is_quick
+from milr_stats.widening.roughness import is_rough
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +54,53 @@ class Fit:
     def at_bound(self) -> Array:
         """Marks the extras that would have gone further, and so have no standard error."""
         return np.abs(self.theta) >= self.parameters.bounds
+
+    @property
+    def df_resid_inference(self) -> float:
+        """The degrees of freedom of t and F: clusters less strata, or else bags less parameters."""
+        n_clusters = getattr(self.details, "n_clusters", None)
+        if n_clusters is None:
+            return self.setup.nobs - len(self.theta)
+        return n_clusters - self.details.n_strata
+
+    @property
+    def df_of_t(self) -> float | None:
+        """The same, or None if tests are normal."""
+        return self.df_resid_inference if getattr(self.details, "use_t", False) else None
+
+    @property
+    def inference(self) -> str:
+        """The method in force: "wald", or "widened" by the `draws`."""
+        return getattr(self.details, "method", "wald")
+
+    def under_inference(self, asked: str, seed: int) -> Fit:
+        """Return an unpenalised fit with "auto", "wald" or "widened" inference in force."""
+        rough = is_rough(self.likelihood, self.theta, self.predictor.cov, self.ending.converged)
+        method = asked if asked != "auto" else "widened" if rough else "wald"
+        return self.with_details(method=method, rough=rough, seed=seed)
+
+    def with_details(self, **changes: Any) -> Fit:
+        """Return an unpenalised fit with other `details`, and with any draws already made."""
+        changes.setdefault("draws", vars(self).get("draws", self.details.draws))
+        return replace(self, details=replace(self.details, **changes))
+
+    @cached_property
+    def draws(self) -> Draws:
+        """An unpenalised fit's draws from the integrated likelihood."""
+        if self.details.draws is not None:
+            return self.details.draws
+        if self.setup.rows is None:
+            self.setup.sample("Widening")
+        sandwich = None if self.details.cov_type == "nonrobust" else self.predictor.cov
+        rng = np.random.default_rng(self.details.seed)
+        return draw(self.likelihood, [self.theta], sandwich, rng)
+
+    def lasting_draws(self, with_rows: bool) -> Draws | None:
+        """Return the draws to store. If the rows are to go, quick ones are made while they can."""
+        last_chance = not with_rows and isinstance(self.setup.rows, Sample)
+        if self.inference == "widened" or (last_chance and is_quick(self.likelihood)):
+            return self.draws
+        return self.details.draws
 
     def fitted(self, task: str) -> tuple[Array, Outcome, Array]:
         """Return the fitted bags' logits, their outcome, and the family's extras."""

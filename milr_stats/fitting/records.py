@@ -9,6 +9,7 @@ import pandas as pd
 from milr_stats._records import Record
 from milr_stats._support import Array
 from milr_stats.fitting.survey import SurveyDesign
+from milr_stats.widening.draws import Draws
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,12 @@ class Inference(Record):
     n_strata: int = 1
     design: SurveyDesign | None = None
     effective_params: float | None = None
+    #: "wald" or "widened", and whether Wald's is in doubt; release 0.1.0 did not ask.
+    method: str = "wald"
+    rough: bool | None = None
+    #: What seeds the draws, and the draws themselves once the fit has been stored.
+    seed: int = 0
+    draws: Draws | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from milr_stats._support import Array
+from milr_stats.engine.blocks import Block
 from milr_stats.engine.derivatives import BlockState
 from milr_stats.engine.likelihood import Likelihood
+from milr_stats.engine.parameters import Values
+from milr_stats.families import Family
+from milr_stats.pooling import Rule
+from milr_stats.prediction.spread import logits_at, pieces
 
 
 def average_means(likelihood: Likelihood, theta: Array) -> Array:
@@ -23,6 +29,21 @@ def _totals(state: BlockState) -> tuple[Array, Array, float]:
     means, rates = family.unlinked(values, state.outcome)
     gradients = [state.gradient(row) for row in (weights * rates)[:, None] * slopes]
     return means @ weights, np.array(gradients), weights.sum()
+
+
+def average_means_at(likelihood: Likelihood, thetas: Array) -> Array:
+    """Return the averages alone, shape (M, n_means), at each row of `thetas`."""
+    model = likelihood.rule, likelihood.family, likelihood.parameters.values(thetas)
+    totals, mass = likelihood.summands.sum(partial(_totals_at, *model))
+    return totals / mass
+
+
+def _totals_at(rule: Rule, family: Family, values: Values, block: Block) -> tuple[Array, float]:
+    totals: Any = 0.0
+    for piece in pieces(block):
+        logits = logits_at(piece, rule, family, values)
+        totals += piece.outcome.total(family.means(logits, piece.outcome, values.family))
+    return totals, block.outcome.weights.sum()
 
 
 def delta_errors(gradients: Array, cov: Any) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,13 +10,19 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._support import Array
+from milr_stats.engine.likelihood import Likelihood
 from milr_stats.fitting.fit import Fit
-from milr_stats.inference.averages import average_means
+from milr_stats.inference.averages import average_means, average_means_at
 from milr_stats.inference.changes import changes
+from milr_stats.inference.widened import spread_of
+from milr_stats.widening.draws import Spread
 
 
-def marginal_effects(fit: Fit, **options: Any) -> tuple[pd.Index, Array]:
-    """Return the effects' names, and for each mean and effect its value and gradient in `theta`."""
+def marginal_effects(fit: Fit, **options: Any) -> tuple[pd.Index, Array, Spread | None]:
+    """Return the effects' names, and for each mean and effect its value and gradient in `theta`.
+
+    Under widened inference their distribution comes third, mean by mean.
+    """
     sample, predictor = fit.setup.sample("get_margeff()"), fit.predictor
     if predictor.estimated_assay(sample):
         raise NotImplementedError(
@@ -26,15 +33,21 @@ def marginal_effects(fit: Fit, **options: Any) -> tuple[pd.Index, Array]:
     # The changed designs come centred. A hazard ratio is against the user's own zero.
     origin = 0 if predictor.centres_means else basis.shift
 
-    def mean(rows: Array) -> Array:
+    def on(rows: Array) -> Likelihood:
         blocks = predictor.blocks(replace(sample, exog=rows + origin))
         blocks = blocks.transform(lambda block: replace(block, shift=None))
-        return average_means(replace(fit.likelihood, blocks=blocks), fit.theta)
+        return replace(fit.likelihood, blocks=blocks)
 
-    found = {
-        change.name: (mean(change.after) - mean(change.before)) / change.distance
-        for change in changes(sample, fit.setup.spec, basis, **options)
-    }
-    if not found:
+    def effects(average: Callable[[Likelihood, Array], Array], at: Array) -> dict[str, Array]:
+        return {
+            change.name: (average(on(change.after), at) - average(on(change.before), at))
+            / change.distance
+            for change in changes(sample, fit.setup.spec, basis, **options)
+        }
+
+    def at_draws(thetas: Array) -> Array:
+        return np.dstack(list(effects(average_means_at, thetas).values())).reshape(len(thetas), -1)
+
+    if not (found := effects(average_means, fit.theta)):
         raise ValueError("The model has no covariates, and so no marginal effects.")
-    return pd.Index(list(found)), np.stack(list(found.values()), axis=1)
+    return pd.Index(list(found)), np.stack(list(found.values()), axis=1), spread_of(fit, at_draws)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import stats
@@ -11,6 +11,7 @@ from milr_stats._support import Array
 from milr_stats.engine.identification import invert_information
 from milr_stats.fitting.fit import Fit
 from milr_stats.inference.refit import BEATEN, refit, warn_of_local_optimum
+from milr_stats.inference.widened import calibrated
 from milr_stats.solvers.newton import Estimate, newton
 from milr_stats.solvers.objective import Constraint, Objective
 
@@ -25,14 +26,18 @@ class ChiSquareTest:
     statistic : float
     df : int
     pvalue : float
+        From the chi-square distribution, unless a survey's design or widened inference adjusts it.
     """
 
     name: str
     statistic: float
     df: int
+    adjusted_pvalue: float | None = field(default=None, kw_only=True)
 
     @property
     def pvalue(self) -> float:
+        if self.adjusted_pvalue is not None:
+            return self.adjusted_pvalue
         return float(stats.chi2.sf(self.statistic, self.df))
 
     def __repr__(self) -> str:
@@ -56,6 +61,11 @@ def likelihood_ratio(
 
 
 def constraint_ratio(fit: Fit, constraint: Constraint) -> ChiSquareTest:
+    """Test a constraint by the likelihood ratio, under the fit's own inference."""
+    return calibrated(fit, plain_ratio(fit, constraint), constraint)
+
+
+def plain_ratio(fit: Fit, constraint: Constraint) -> ChiSquareTest:
     restricted = refit(fit.objective, constraint, [fit.theta])
     return likelihood_ratio(fit, restricted.value, restricted.theta, len(constraint.values))
 

@@ -17,7 +17,9 @@ from milr_stats.fitting.setup import Setup
 from milr_stats.inference import hypotheses
 from milr_stats.inference.hypotheses import ChiSquareTest
 from milr_stats.inference.refit import BEATEN, constraint_on, warn_of_local_optimum
+from milr_stats.inference.widened import calibrated
 from milr_stats.pooling import Aggregate, Geometric
+from milr_stats.solvers.objective import Constraint
 from milr_stats.units.stages import stage_assays
 
 SAME_DATA = (
@@ -28,13 +30,19 @@ SAME_DATA = (
 
 def nested_test(full: Fit, restricted: Fit) -> ChiSquareTest:
     """Test one fit against another by the likelihood ratio, if they are nested."""
-    big, df = full.setup, len(full.theta) - len(restricted.theta)
     matrix, origin = embedding(full, restricted)
+    test = _ratio(full, restricted, matrix, origin)
+    fixed, parameters = linalg.null_space(matrix.T).T, full.parameters
+    with np.errstate(divide="ignore"):
+        held = np.where(matrix.any(axis=1) & (origin == 0), 0, parameters.unreported(origin))
+    return calibrated(full, test, Constraint.of(parameters.gradient_in_theta(fixed), fixed @ held))
+
+
+def _ratio(full: Fit, restricted: Fit, matrix: Array, origin: Array) -> ChiSquareTest:
+    big, df = full.setup, len(full.theta) - len(restricted.theta)
     if full.details.firth:
         fixed = linalg.null_space(matrix.T).T
-        return hypotheses.constraint_ratio(
-            full, constraint_on(big.parameters, fixed, fixed @ origin)
-        )
+        return hypotheses.plain_ratio(full, constraint_on(big.parameters, fixed, fixed @ origin))
     value = restricted.ending.llf
     if big.rows is None and big.family.dispersion is None:
         if value > full.ending.llf + BEATEN:

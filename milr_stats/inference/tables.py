@@ -14,7 +14,7 @@ METHODS = ("wald", "widened", "profile", "score", "bootstrap")
 
 
 def inverted_pvalues(fit: Fit, method: str, positions: Array) -> Array:
-    """Test that each parameter is zero, by the test that a "profile" or "score" interval inverts."""
+    """Test each parameter for zero, by the test that a "profile" or "score" interval inverts."""
     test = hypotheses.score_test if method == "score" else hypotheses.plain_ratio
     parameters, pvalues = fit.parameters, np.full(len(positions), np.nan)
     for row in np.flatnonzero(parameters.can_be_zero[positions]):
@@ -24,6 +24,6 @@ def inverted_pvalues(fit: Fit, method: str, positions: Array) -> Array:
 
 
 def percentile_pvalues(replicates: pd.DataFrame) -> Array:
-    """Return twice the smaller share on one side of zero, counting the estimate on that side too."""
+    """Return twice the smaller share on one side of zero, with one more replicate there."""
     rarer = np.minimum((replicates <= 0).sum(), (replicates >= 0).sum())
     return np.minimum(2 * (rarer + 1) / (replicates.count() + 1), 1).to_numpy()

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from scipy import linalg, stats
 
 from milr_stats._support import Array
-from milr_stats.engine.identification import constant_direction
+from milr_stats.engine.derivatives import Level
+from milr_stats.engine.identification import constant_direction, invert_information
 from milr_stats.fitting.fit import Fit
-from milr_stats.inference.hypotheses import ChiSquareTest
 from milr_stats.solvers.objective import Constraint
 from milr_stats.widening.draws import Spread
+
+if TYPE_CHECKING:
+    from milr_stats.inference.hypotheses import ChiSquareTest
 
 # On noise, the search adds up to about two to the mean likelihood ratio for each slope that can
 # cause bumps. Conceding three gives a test that is safe without any draws, though weak.
@@ -63,24 +67,48 @@ def _table(wald: pd.DataFrame, ends: Array, pvalues: Array) -> pd.DataFrame:
     )
 
 
-def widened_test(fit: Fit, test: ChiSquareTest, constraint: Constraint) -> ChiSquareTest:
-    """Raise the p-value of a likelihood-ratio test to that of the draws, if those are in force.
+def calibrated(fit: Fit, test: ChiSquareTest, constraint: Constraint) -> ChiSquareTest:
+    """Return a likelihood-ratio test that allows for a survey's design, and for a rough fit."""
+    if fit.setup.is_survey:
+        test = replace(test, adjusted_pvalue=_design_pvalue(fit, test.statistic, constraint))
+    return _widened_test(fit, test, constraint) if fit.inference == "widened" else test
+
+
+def _design_pvalue(fit: Fit, statistic: float, constraint: Constraint) -> float:
+    """Refer the statistic to Σ λ χ²₁, with λ the design effects, by Satterthwaite's F.
+
+    This is Rao and Scott's second-order correction.
+    """
+    rows, information = (
+        constraint.fixed,
+        fit.likelihood.evaluate(fit.theta, Level.EXPECTED).expected,
+    )
+    naive = rows @ invert_information(information) @ rows.T
+    effects = invert_information(naive) @ rows @ fit.predictor.cov @ rows.T
+    total = np.trace(effects)
+    with np.errstate(all="ignore"):
+        df = total**2 / np.trace(effects @ effects)
+        return float(stats.f.sf(statistic / total, df, fit.df_resid_inference))
+
+
+def _widened_test(fit: Fit, test: ChiSquareTest, constraint: Constraint) -> ChiSquareTest:
+    """Raise the p-value of a likelihood-ratio test to that of the draws.
 
     Draws can lie on both sides of a hypothesis that is plainly false, as when a slope fits with
     either sign. So the p-value is never raised past one that allows for any search.
     """
-    if fit.inference != "widened":
-        return test
     # A unit's parameters are tested at an edge, of which the draws know nothing.
     of_unit = constraint.fixed[:, len(fit.parameters) - len(fit.parameters.of_unit) :]
-    others = linalg.null_space(of_unit.T).T if np.abs(of_unit).sum() > 1e-9 else np.eye(len(of_unit))
+    others = (
+        linalg.null_space(of_unit.T).T if np.abs(of_unit).sum() > 1e-9 else np.eye(len(of_unit))
+    )
     if not len(others):
         return test
     draws, clustered = fit.draws, fit.details.n_clusters is not None
     df = fit.df_resid_inference if clustered else None
     joint = draws.joint_pvalue(others @ constraint.fixed, others @ constraint.values, df)
     safe = stats.chi2.sf(test.statistic / draws.dispersion, test.df + _CONCEDED * draws.n_rough)
-    return replace(test, least_pvalue=float(np.fmin(joint, safe)))
+    return replace(test, adjusted_pvalue=float(np.maximum(test.pvalue, np.fmin(joint, safe))))
 
 
 def no_slopes(fit: Fit) -> Constraint:

@@ -13,6 +13,7 @@ from statsmodels.stats.contrast import MultiCompResult, t_test_multi
 from milr_stats._support import Array, check_level, listing
 from milr_stats.formula.hypotheses import linear_hypotheses
 from milr_stats.inference.refit import unit_rows
+from milr_stats.inference.widened import widened_contrasts
 from milr_stats.models.results import BagResults
 
 
@@ -87,8 +88,7 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
     @property
     def df_resid_inference(self) -> float:
         """The degrees of freedom of t and F: clusters less strata, or else `df_resid`."""
-        n_clusters = getattr(self._fit.details, "n_clusters", None)
-        return self.df_resid if n_clusters is None else n_clusters - self._fit.details.n_strata
+        return self._fit.df_resid_inference
 
     @property
     def aic(self) -> float:
@@ -142,6 +142,12 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
         table.loc[fit.at_bound, "std_err":] = np.nan
         return table
 
+    def _table(self, alpha: float = 0.05, method: str | None = None, **options: Any) -> Any:
+        """Return the table of all the parameters, by a `method` of inference or the fit's own."""
+        if method not in (None, "wald") or options:
+            self._refuse(f"method={method!r}")
+        return self._wald(alpha)
+
     @property
     def bse(self) -> Any:
         return self._labelled(self._wald()["std_err"].to_numpy())
@@ -152,7 +158,7 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
 
     @property
     def pvalues(self) -> Any:
-        return self._labelled(self._wald()["pvalue"].to_numpy())
+        return self._labelled(self._table()["pvalue"].to_numpy())
 
     def cov_params(self, *args: Any, **kwargs: Any) -> Any:
         """Return the covariance, shape (n_params, n_params). The arguments are statsmodels'."""
@@ -244,13 +250,16 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
         table = t_test_multi(self, contrasts, method, alpha, contrast_names=labels)
         return MultiCompResult(table, contrasts, term_name, labels, coding)
 
-    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
+    def tidy(self, alpha: float = 0.05, method: str | None = None, **options: Any) -> pd.DataFrame:
         """Return the coefficient table, a row for each parameter.
 
         Parameters
         ----------
         alpha : float, default 0.05
-            The Wald intervals have level 1 − `alpha`.
+            The intervals have level 1 − `alpha`.
+        method : str, optional
+        **options
+            As in `conf_int`. They decide the intervals and the p-values.
 
         Returns
         -------
@@ -259,7 +268,7 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
             ``ci_lower`` and ``ci_upper``; the last five are NaN after a penalised fit. With
             `use_t`, ``z`` is the t statistic.
         """
-        spec, table = self._spec, self._wald(alpha)
+        spec, table = self._spec, self._table(alpha, method, **options)
         if spec.classes and spec.multinomial:
             table.insert(0, "class", pd.Series(spec.classes.coded[1:].repeat(len(spec.names))))
         extras = [extra.name for extra in self._fit.parameters.extras]
@@ -267,18 +276,18 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
         return table
 
     def odds_ratios(self, alpha: float = 0.05, **options: Any) -> pd.DataFrame:
-        """Return exp(params), the factors on an instance's odds, shape (n_params, 3).
+        """Return exp(params), the factors on an instance's odds, shape (n_params, 4).
 
         Parameters
         ----------
         alpha : float, default 0.05
         **options
-            Passed to `conf_int`, such as ``method="score"``.
+            As in `conf_int`, such as ``method="wald"``.
 
         Returns
         -------
         DataFrame
-            The columns are ``odds_ratio``, ``ci_lower`` and ``ci_upper``.
+            The columns are ``odds_ratio``, ``ci_lower``, ``ci_upper`` and ``pvalue``.
         """
         if (family := self._fit.setup.family).ratio != "odds_ratio":
             family.refuse("odds_ratios()", "its coefficients are not log odds")
@@ -286,13 +295,12 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
 
     def _ratios(self, alpha: float, options: dict[str, Any]) -> pd.DataFrame:
         """Return exp(coefficient) under the family's name for it, with intervals."""
-        table = pd.DataFrame(self.conf_int(alpha, **options)).set_axis(
-            ["ci_lower", "ci_upper"], axis=1
-        )
-        setup = self._fit.setup
-        table.insert(0, setup.family.ratio, pd.Series(self._flat().params, setup.param_names))
+        table, setup = self._table(alpha, **options), self._fit.setup
+        table = table[table.index < setup.parameters.n_coefficients]
         with np.errstate(over="ignore"):
-            return np.exp(table[table.index.isin(setup.spec.param_names)])
+            ratios = np.exp(table[["coef", "ci_lower", "ci_upper"]]).join(table["pvalue"])
+        names = pd.Index(setup.param_names)[table.index]
+        return ratios.rename(columns={"coef": setup.family.ratio}).set_axis(names)
 
     def contrast(self, a: Any, b: Any, alpha: float = 0.05) -> pd.DataFrame:
         """Return the coefficients of an instance's log(P_a / P_b), a row for each term.
@@ -317,10 +325,12 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
             raise ValueError(f"Both classes are {a!r}; give two different ones.")
         end = self._fit.parameters.n_coefficients
         flat.params = signs @ flat.params[:end].reshape(spec.n_logits, -1)
+        matrix = np.kron(signs, np.eye(len(spec.names))) @ np.eye(end, len(self._fit.theta))
         if flat.normalized_cov_params is not None:
-            matrix = np.kron(signs, np.eye(len(spec.names))) @ np.eye(end, len(self._fit.theta))
             flat.normalized_cov_params = flat.cov_params(matrix)
-        return _wald_table(flat, alpha).set_axis(spec.names)
+        table = _wald_table(flat, alpha).set_axis(spec.names)
+        widened = self._fit.inference == "widened"
+        return widened_contrasts(self._fit, table, matrix, alpha) if widened else table
 
     def get_nlfun(self, fun: Any) -> NoReturn:
         """Refuse, as statsmodels does."""

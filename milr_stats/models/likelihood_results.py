@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 from statsmodels.tools.sm_exceptions import ConvergenceWarning, InvalidTestWarning
 
 from milr_stats._support import (
@@ -35,6 +34,8 @@ from milr_stats.inference.nesting import nested_test
 from milr_stats.inference.null_model import null_fit
 from milr_stats.inference.prevalence import prevalence
 from milr_stats.inference.refit import constraint_on
+from milr_stats.inference.tables import METHODS, inverted_pvalues, percentile_pvalues
+from milr_stats.inference.widened import calibrated, no_slopes, widened_parameters
 from milr_stats.models.coefficients import CoefficientResults
 from milr_stats.report import summary
 from milr_stats.report.effects import MarginalEffects, effects_of
@@ -51,10 +52,10 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
         By term; for `MIMNLogit`, terms by non-baseline classes.
     nobs, df_model, df_resid, llf, llnull, llr, llr_pvalue, prsquared, aic, bic : float
     converged : bool
-    cov_type : str
+    cov_type, inference : str
     """
 
-    _LAZY: ClassVar[tuple[str, ...]] = ("llnull", "llr")
+    _LAZY: ClassVar[tuple[str, ...]] = ("llnull", "llr", "llr_pvalue")
 
     def _parts(self, with_rows: bool = True) -> dict[str, Any]:
         details = (
@@ -62,7 +63,13 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
             if with_rows
             else replace(self._fit.details, clusters=None, design=None)
         )
+        details = replace(details, draws=self._fit.lasting_draws(with_rows))
         return super()._parts(with_rows) | {"details": details}
+
+    @property
+    def inference(self) -> str:
+        """How p-values and intervals are formed: "wald" or "widened"."""
+        return self._fit.inference
 
     @property
     def cov_type(self) -> str:
@@ -75,7 +82,11 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
 
     @use_t.setter
     def use_t(self, value: bool) -> None:
-        self._fit = replace(self._fit, details=replace(self._fit.details, use_t=bool(value)))
+        self._fit = self._fit.with_details(use_t=bool(value))
+
+    def _check_ratio_test(self) -> None:
+        if not self._fit.setup.is_survey:
+            self._warn_if_robust("A likelihood-ratio test")
 
     def _warn_if_robust(self, what: str) -> None:
         self._fit.setup.refuse_survey(what)
@@ -101,15 +112,18 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
         constant = np.array([constant_direction(self._fit.likelihood)])
         slopes = Constraint.of(constant, np.zeros(1)).free.T
         null = Constraint.of(slopes, np.zeros(len(slopes)))
-        return hypotheses.constraint_ratio(fit, null).statistic
+        return hypotheses.plain_ratio(fit, null).statistic
 
-    @property
+    @cached_property
     def llr_pvalue(self) -> float:
         """The p-value of `llr`."""
-        return float(stats.chi2.sf(self.llr, self.df_model))
+        test = ChiSquareTest("Likelihood-ratio test", self.llr, int(self.df_model))
+        if (self.inference == "widened" or self._fit.setup.is_survey) and self.llr > 0:
+            test = calibrated(self._fit, test, no_slopes(self._fit))
+        return test.pvalue
 
     def conf_int(
-        self, alpha: float = 0.05, method: str = "wald", *, cols: Any = None, **options: Any
+        self, alpha: float = 0.05, method: str | None = None, *, cols: Any = None, **options: Any
     ) -> pd.DataFrame:
         """Return confidence intervals for the parameters.
 
@@ -117,9 +131,9 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
         ----------
         alpha : float, default 0.05
             The level is 1 − `alpha`.
-        method : {"wald", "profile", "score", "bootstrap"}
-            "profile" and "score" invert the likelihood-ratio and the score test. Use "score"
-            with fewer than 300 bags. "bootstrap" gives percentile intervals.
+        method : {"wald", "widened", "profile", "score", "bootstrap"}, optional
+            By default the fit's `inference`. "profile" and "score" invert the likelihood-ratio
+            and the score test, and "bootstrap" gives percentile intervals.
         cols : list of str, optional
             The parameters to cover; by default all.
         **options
@@ -130,33 +144,60 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
         DataFrame, shape (n_params, 2)
             An end that the data do not bound is infinite, with a warning.
         """
+        table = self._table(alpha, method, cols=cols, tested=False, **options)
+        names = pd.Index(self._fit.setup.param_names)[table.index]
+        return self._intervals(table[["ci_lower", "ci_upper"]].to_numpy(), names)
+
+    def _table(
+        self,
+        alpha: float = 0.05,
+        method: str | None = None,
+        *,
+        cols: Any = None,
+        tested: bool = True,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """Unless `tested`, p-values that would take further fits are left out."""
+        method, fit = self.inference if method is None else method, self._fit
         check_level(alpha)
-        check_choice("method", method, ("wald", "profile", "score", "bootstrap"))
+        check_choice("method", method, METHODS)
         if options and method != "bootstrap":
             raise TypeError(f"conf_int(method={method!r}) does not take {listing(options)}.")
-        names = pd.Index(self._fit.setup.param_names)
+        names = pd.Index(fit.setup.param_names)
         wanted = names if cols is None else pd.Index([cols] if isinstance(cols, str) else cols)
         positions = names.get_indexer(wanted)
         if (positions < 0).any():
             raise ValueError(
                 f"cols has {listing(wanted[positions < 0])}; use {listing(names, 20)}."
             )
-        if method == "wald":
-            ends = self._wald(alpha).iloc[positions, -2:].to_numpy()
-        elif method == "bootstrap":
-            ends = self.bootstrap(**options).conf_int(alpha).to_numpy()[positions]
+        table = self._wald(alpha)
+        if method in ("wald", "widened"):
+            table = table if method == "wald" else widened_parameters(fit, table, alpha)
+            return table.iloc[positions]
+        if method == "bootstrap":
+            found = self.bootstrap(**options)
+            ends = found.conf_int(alpha).to_numpy()[positions]
+            pvalues = percentile_pvalues(found.params)
+            pvalues = np.where(fit.parameters.can_be_zero, pvalues, np.nan)[positions]
         else:
-            self._warn_if_robust(f"A {method} interval")
-            ends = np.zeros((len(names), 2))
-            ends[positions] = inverted_intervals(self._fit, method, alpha, positions)
-            ends = self._fit.parameters.reported_ends(ends)[positions]
-            if (unbounded := np.isinf(ends).any(axis=1)).any():
-                warn(
-                    f"The {method} interval of {listing(wanted[unbounded])} is unbounded: the data "
-                    "do not rule out arbitrarily large effects.",
-                    ConvergenceWarning,
-                )
-        return self._intervals(ends, wanted)
+            ends = self._inverted(alpha, method, positions, wanted)
+            pvalues = inverted_pvalues(fit, method, positions) if tested else np.nan
+        return table.iloc[positions].assign(
+            pvalue=pvalues, ci_lower=ends[:, 0], ci_upper=ends[:, 1]
+        )
+
+    def _inverted(self, alpha: float, method: str, positions: Array, wanted: pd.Index) -> Array:
+        self._warn_if_robust(f"A {method} interval")
+        ends = np.zeros((len(self._fit.theta), 2))
+        ends[positions] = inverted_intervals(self._fit, method, alpha, positions)
+        ends = self._fit.parameters.reported_ends(ends)[positions]
+        if (unbounded := np.isinf(ends).any(axis=1)).any():
+            warn(
+                f"The {method} interval of {listing(wanted[unbounded])} is unbounded: the data "
+                "do not rule out arbitrarily large effects.",
+                ConvergenceWarning,
+            )
+        return ends
 
     def lr_test(self, restricted: Any) -> ChiSquareTest:
         """Test against a smaller model by the likelihood ratio.
@@ -172,7 +213,7 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
             With ``statistic``, ``df`` and ``pvalue``. After a Firth fit, both maxima are under
             the full model's penalty.
         """
-        self._warn_if_robust("A likelihood-ratio test")
+        self._check_ratio_test()
         if hasattr(restricted, "params"):
             if not isinstance(restricted, LikelihoodResults):
                 raise ValueError(
@@ -207,7 +248,7 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
         DataFrame
             ``statistic``, ``df`` and ``pvalue`` for each term but the intercept.
         """
-        self._warn_if_robust("A likelihood-ratio test")
+        self._check_ratio_test()
         fit, rows = self._fit, {}
         for name, matrix in self._term_rows().items():
             if list(self._spec.term_columns[name]) != [fit.parameters.basis.intercept]:
@@ -290,7 +331,7 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
         if found.n_failed:
             warn(
                 f"{found.n_failed} of {nrep} refits separated or did not converge, and are left "
-                "out, which understates the spread. Consider conf_int(method='score').",
+                "out, which understates the spread. Consider conf_int(method='widened').",
                 ConvergenceWarning,
             )
         return found
@@ -368,6 +409,7 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
         xname: Any = None,
         title: str | None = None,
         alpha: float = 0.05,
+        method: str | None = None,
     ) -> Summary:
         """Summarise the fit, as text, HTML, LaTeX or CSV.
 
@@ -377,8 +419,10 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
         xname : list of str, optional
             A name for each column of the design.
         alpha : float, default 0.05
+        method : str, optional
+            That of the table's intervals and p-values, as in `conf_int`.
         """
-        return Summary(summary.of_likelihood(self, alpha).renamed(yname, xname, title))
+        return Summary(summary.of_likelihood(self, alpha, method).renamed(yname, xname, title))
 
     def summary2(
         self,
@@ -387,7 +431,8 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
         title: str | None = None,
         alpha: float = 0.05,
         float_format: str = "%.4f",
+        method: str | None = None,
     ) -> Summary2:
         """Return `summary` in statsmodels' second style, whose ``tables`` are DataFrames."""
-        content = summary.of_likelihood(self, alpha).renamed(yname, xname, title)
+        content = summary.of_likelihood(self, alpha, method).renamed(yname, xname, title)
         return Summary2(content, float_format)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
 from functools import partial
 from typing import Any, ClassVar, NoReturn
 
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 from statsmodels.base.model import GenericLikelihoodModel
 
-from milr_stats._support import Array, Seed, check_level, generator, listing
+from milr_stats._support import Array, Seed, check_choice, check_level, generator, listing
 from milr_stats.bags.tables import NewData
 from milr_stats.engine.derivatives import Level
 from milr_stats.engine.identification import (
@@ -168,6 +169,7 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         cov_type: str | None = None,
         cov_kwds: dict[str, Any] | None = None,
         use_t: bool | None = None,
+        inference: str = "auto",
         information: str | None = None,
         n_starts: int | None = None,
         firth: bool = False,
@@ -196,6 +198,9 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         use_t : bool, optional
             Refer tests and intervals to t and F; by default only for "CR3" and in a survey. With
             clusters, the degrees of freedom are their number less that of the strata.
+        inference : {"auto", "wald", "widened"}
+            How p-values and intervals are formed. "auto" keeps Wald's where the fit shows that
+            they hold, and elsewhere widens them by draws from the integrated likelihood.
         information : {"expected", "observed"}, optional
             What the covariance inverts. The default is the expected information wherever it has a
             closed form, since the observed one understates errors at large p.
@@ -205,7 +210,7 @@ class LinearModel(BagModel, GenericLikelihoodModel):
             Add Jeffreys' penalty, for less bias and finite estimates under separation. Binary
             models only.
         rng : int or Generator, optional
-            Seeds the restarts. None is a fixed seed.
+            Seeds the restarts and the draws. None is a fixed seed.
         disp : bool, default False
             Print how the fit ended.
         **options
@@ -215,13 +220,15 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         -------
         LikelihoodResults
         """
+        check_choice("inference", inference, ("auto", "wald", "widened"))
         start = None if start_params is None else self._theta(start_params)
         search = Search(generator(rng), method, start, maxiter, n_starts, options)
+        # From a copy, so that the restarts and the draws do not depend on each other.
+        seed = int(deepcopy(search.rng).integers(2**31))
         sandwich = Sandwich.of(self._setup, cov_type, cov_kwds)
         fit = fit_likelihood(self._setup, search, sandwich, information, bool(firth))
-        results = self._results(self._RESULTS, fit)
-        if use_t is not None:
-            results.use_t = use_t
+        fit = fit if use_t is None else fit.with_details(use_t=bool(use_t))
+        results = self._results(self._RESULTS, fit.under_inference(inference, seed))
         if disp:
             print(f"Converged: {results.converged}. Log-likelihood: {results.llf:.6f}.")
         return results

@@ -138,7 +138,10 @@ class BagResults(saving.Storable, Results):
             Its ``summary_frame()`` has a row for each bag, or for each instance.
         """
         new = NewData(exog, **data, singly=which == "instance")
-        return self._apply(partial(self._fit.predictor.prediction, which=which), new, lazy=False)
+        fit = self._fit
+        draws = fit.draws.halved() if fit.inference == "widened" else None
+        task = partial(fit.predictor.prediction, which=which, draws=draws, df=fit.df_of_t)
+        return self._apply(task, new, lazy=False)
 
     def instances(self, exog: Any = None, **data: Any) -> pd.DataFrame:
         """Show which instances are responsible for their bags.

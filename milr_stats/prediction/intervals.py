@@ -9,21 +9,31 @@ import pandas as pd
 from scipy import stats
 
 from milr_stats._support import Array, check_level
+from milr_stats.widening.draws import Spread
 
 
 class Prediction:
     """Predictions with delta-method errors. Intervals are formed on the link scale.
 
-    With more than two classes, the index gains a level for the class.
+    They are widened if the fit's are. With more than two classes, the index gains a level for the
+    class.
 
     Attributes
     ----------
     predicted, se : Series
     """
 
+    _drawn = None  # what the pickles of 0.1.0 lack
+
     def __init__(
-        self, centre: Array, spread: Array, index: pd.Index, unlink: Callable[[Array], tuple]
+        self,
+        centre: Array,
+        spread: Array,
+        index: pd.Index,
+        unlink: Callable[[Array], tuple],
+        drawn: Spread | None = None,
     ) -> None:
+        self._drawn: Spread | None = drawn
         self._centre, self._spread, self._index, self._unlink = centre, spread, index, unlink
 
     @property
@@ -39,9 +49,10 @@ class Prediction:
         """Return intervals of level 1 − `alpha`, in the columns 0 and 1."""
         check_level(alpha)
         predicted, slope = self._unlink(self._centre)
-        reach = stats.norm.isf(alpha / 2) * np.where(slope < 0, -self._spread, self._spread)
+        ends = self._centre[:, None] + stats.norm.isf(alpha / 2) * np.outer(self._spread, [-1, 1])
+        ends = (ends if self._drawn is None else self._drawn.widen(ends, alpha)).T
         with np.errstate(all="ignore"):
-            low, high = (self._unlink(self._centre + side * reach)[0] for side in (-1, 1))
+            low, high = (self._unlink(end)[0] for end in np.where(slope < 0, ends[::-1], ends))
         # An inverse link passes through infinity where the predictor crosses zero.
         slack = 1e-9 * np.abs(predicted)
         low = np.where(low > predicted + slack, -np.inf, low)

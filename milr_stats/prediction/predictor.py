@@ -24,6 +24,8 @@ from milr_stats.engine.parameters import Parameters, Values
 from milr_stats.families import Family, Outcome
 from milr_stats.pooling import Rule
 from milr_stats.prediction.intervals import Prediction, by_class
+from milr_stats.prediction.spread import class_logits, logits_at, pieces
+from milr_stats.widening.draws import Draws, Spread
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,7 +194,20 @@ class Predictor(Record):
         with np.errstate(invalid="ignore"):
             return self.labelled(family.means(logits, outcome, self.values.family), ids)
 
-    def prediction(self, sample: Sample, which: str) -> Prediction:
+    def _quantiles(self, draws: Draws, blocks: LocalBlocks, of_classes: bool) -> Array:
+        """Return the quantiles of the bags' logits, or of their classes', as (n_bags, J, ...)."""
+        values, found = self.parameters.values(draws.thetas), []
+        for piece in (piece for block in blocks.blocks for piece in pieces(block)):
+            logits = logits_at(piece, self.rule, self.family, values)
+            logits = class_logits(self.family, logits, values.family) if of_classes else logits
+            quantiles = draws.spread(logits.reshape(len(logits), -1)).quantiles
+            found.append(quantiles.reshape(-1, *logits.shape[1:]).T)
+        return np.concatenate(found)
+
+    def prediction(
+        self, sample: Sample, which: str, draws: Draws | None = None, df: float | None = None
+    ) -> Prediction:
+        """Predict with intervals, which any `draws` widen; `df` refers those to t."""
         classes, family, grouping = self.spec.classes, self.family, sample.grouping
         check_choice(
             "which", which, ("mean", "linear", "instance", *(("true",) if classes else ()))
@@ -230,4 +245,11 @@ class Predictor(Record):
             else partial(family.unlinked, outcome=self.outcome(sample, which))
         )
         index = index if shown is None else by_class(index, shown)
-        return Prediction(found[:, 0].ravel(), found[:, 1].ravel(), index, unlink)
+        drawn = None
+        if draws is not None and len(found):
+            of_classes = several and not linear
+            quantiles = self._quantiles(draws, self.blocks(sample, singly, centred), of_classes)
+            quantiles = quantiles[:, classes.shown] if classes and of_classes else quantiles
+            quantiles = grouping.ungrouped(quantiles) if singly else quantiles
+            drawn = Spread(quantiles.reshape(len(index), -1).T, df)
+        return Prediction(found[:, 0].ravel(), found[:, 1].ravel(), index, unlink, drawn)

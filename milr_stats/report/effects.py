@@ -13,10 +13,13 @@ from milr_stats.fitting.fit import Fit
 from milr_stats.inference.averages import delta_errors
 from milr_stats.inference.effects import marginal_effects
 from milr_stats.report.tables import Content, Summary
+from milr_stats.widening.draws import Spread
 
 
 class MarginalEffects:
     """Average effects on the bags' probability or mean, with delta-method errors.
+
+    P-values and intervals are widened if the fit's are, and use t if it does.
 
     Attributes
     ----------
@@ -24,18 +27,36 @@ class MarginalEffects:
         By variable or level; with several classes, a column for each.
     """
 
-    _at = "overall"  # what the pickles of 0.1.0 lack
+    _at, _df, _drawn = "overall", None, None  # what the pickles of 0.1.0 lack
 
-    def __init__(self, effects: Any, errors: Any, response: str, at: str = "overall") -> None:
+    def __init__(
+        self,
+        effects: Any,
+        errors: Any,
+        response: str,
+        at: str = "overall",
+        *,
+        df: float | None = None,
+        drawn: Spread | None = None,
+    ) -> None:
         self._at = at
+        self._df: float | None = df
+        self._drawn: Spread | None = drawn
         self.margeff, self.margeff_se, self._response = effects, errors, response
         self.tvalues = effects / errors
-        self.pvalues = 0 * effects + 2 * stats.norm.sf(np.abs(self.tvalues))
+        self.pvalues = 0 * effects + 2 * self._reference.sf(np.abs(self.tvalues))
+        if drawn is not None:
+            widened = drawn.pvalues().reshape(effects.shape, order="F")
+            self.pvalues = np.maximum(self.pvalues, widened)
+
+    @property
+    def _reference(self) -> Any:
+        return stats.norm if self._df is None else stats.t(self._df)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return a row for each effect (and class), with intervals of level 1 − `alpha`."""
         check_level(alpha)
-        reach = stats.norm.isf(alpha / 2) * self.margeff_se
+        reach = self._reference.isf(alpha / 2) * self.margeff_se
         columns = {
             "dy/dx": self.margeff,
             "Std. Err.": self.margeff_se,
@@ -44,7 +65,10 @@ class MarginalEffects:
             "ci_lower": self.margeff - reach,
             "ci_upper": self.margeff + reach,
         }
-        return pd.DataFrame({k: v if v.ndim == 1 else v.unstack() for k, v in columns.items()})
+        frame = pd.DataFrame({k: v if v.ndim == 1 else v.unstack() for k, v in columns.items()})
+        if self._drawn is not None:
+            frame.iloc[:, -2:] = self._drawn.widen(frame.iloc[:, -2:].to_numpy(), alpha)
+        return frame
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the intervals of `summary_frame`, in the columns 0 and 1."""
@@ -52,19 +76,25 @@ class MarginalEffects:
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return the effects as a table for text, HTML, LaTeX or CSV."""
-        names = ["dy/dx", "std err", "z", "P>|z|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
+        test = ["z", "P>|z|"] if self._df is None else ["t", "P>|t|"]
+        names = ["dy/dx", "std err", *test, f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
         frame = self.summary_frame(alpha).set_axis(names, axis=1)
         parts = {"": frame}
         if self.margeff.ndim == 2:
             parts = {f"{self._response}={label}": frame.loc[label] for label in self.margeff}
         tables = {heading: part.reset_index(drop=True) for heading, part in parts.items()}
         facts = {"Dep. Variable": self._response}, {"At": self._at}
+        facts[1]["Inference"] = "Wald" if self._drawn is None else "widened"
         return Summary(Content("Marginal Effects", *facts, [], list(self.margeff.index), tables))
 
 
 def effects_of(fit: Fit, at: str, atexog: Any, dummy: bool) -> MarginalEffects:
-    names, table = marginal_effects(fit, at=at, atexog=atexog, dummy=dummy)
+    names, table, drawn = marginal_effects(fit, at=at, atexog=atexog, dummy=dummy)
     parts = table[..., 0], delta_errors(table[..., 1:], fit.predictor.cov)
     effects, errors = (fit.predictor.labelled(part, names) for part in parts)
     where = at if atexog is None else f"{at}, with atexog"
-    return MarginalEffects(effects, errors, fit.setup.spec.response, where)
+    if drawn is not None:
+        places = fit.predictor.labelled(np.arange(parts[0].size).reshape(parts[0].shape), names)
+        drawn = drawn._replace(quantiles=drawn.quantiles[:, places.to_numpy().ravel(order="F")])
+    response = fit.setup.spec.response
+    return MarginalEffects(effects, errors, response, where, df=fit.df_of_t, drawn=drawn)

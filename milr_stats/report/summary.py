@@ -11,11 +11,10 @@ from milr_stats._support import counted
 from milr_stats.bags.columns import ASSAY
 from milr_stats.fitting.fit import Fit, fit_of
 from milr_stats.pooling import Aggregate
+from milr_stats.report.inference_notes import inference_notes
 from milr_stats.report.tables import Content
 from milr_stats.units.stages import assay_in_words, has_stages, stage_notes
 
-# Wald intervals reach their level at about 300 bags, and 10 of the rarest class a column.
-_ENOUGH_BAGS, _ENOUGH_A_COLUMN = 300, 10
 _ENOUGH_CLUSTERS = 50
 _MOST_SHOWN = 200
 _CHOSEN_BY = {
@@ -98,13 +97,14 @@ def _title(fit: Fit) -> str:
     return f"Multiple-Instance {'Logit' if family.has_logits else family.title.title()} Results"
 
 
-def of_likelihood(results: Any, alpha: float) -> Content:
+def of_likelihood(results: Any, alpha: float, inference: str | None = None) -> Content:
     fit = fit_of(results)
     details, method = fit.details, fit.ending.method
     estimator = "Firth" if details.firth else "MLE"
     left, right, notes = _describe(
         results, estimator if method == "newton" else f"{estimator} ({method})"
     )
+    table, inference = results.tidy(alpha, inference), inference or fit.inference
     left |= {"Covariance Type": details.cov_type, "Information": details.information}
     if details.n_clusters is not None:
         left["No. Units" if details.cov_type == "survey" else "No. Clusters"] = (
@@ -121,21 +121,16 @@ def of_likelihood(results: Any, alpha: float) -> Content:
         notes.append("Bags are weighted by sampling_weights. AIC allows for the design.")
     else:
         right["BIC"] = f"{results.bic:.2f}"
-    rarest = fit.setup.moments.class_totals.min()
-    few = results.nobs < _ENOUGH_BAGS or rarest < _ENOUGH_A_COLUMN * len(fit.setup.spec.names)
     if details.cov_type == "cluster" and details.n_clusters < _ENOUGH_CLUSTERS:
         remedy = ' cov_type="CR3" holds its level with so few.' if details.n_strata == 1 else ""
         notes.append(
             f"With {details.n_clusters} clusters, these errors tend to be too small.{remedy}"
         )
-    if few and results.converged and details.n_clusters is None:
-        notes.append(
-            "With so few bags these Wald intervals can miss too often; report "
-            'conf_int(method="score") and score_test() instead.'
-        )
+    notes += inference_notes(fit, inference)
+    right["Inference"] = "Wald" if inference == "wald" else inference
     letter = "t" if results.use_t else "z"
     columns = ["coef", "std err", letter, f"P>|{letter}|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
-    tables = _by_class(results, results.tidy(alpha).iloc[:, -6:].set_axis(columns, axis=1))
+    tables = _by_class(results, table.iloc[:, -6:].set_axis(columns, axis=1))
     return Content(_title(fit), left, right, notes, _row_names(fit), tables)
 
 

@@ -1,10 +1,10 @@
 """The integrated likelihood, and how it is sampled.
 
-Near zero slopes the likelihood is a field of bumps, and the fit stands on the highest. A narrow bump
-has little mass, so integrating over the other slopes corrects for that search. Under a vague prior
-on many slopes, though, nearly all the mass lies far out, where the bumps are highest. So each slope
-that can cause bumps gets a Cauchy prior about as wide as noise reaches. That would bias the slope in
-question towards zero, so its own prior is left flat; see `Draws`.
+Near zero slopes the likelihood is a field of bumps, and the fit stands on the highest. A narrow
+bump has little mass, so integrating over the other slopes corrects for that search. Under a vague
+prior on many slopes, though, nearly all the mass lies far out, where the bumps are highest. So each
+slope that can cause bumps gets a Cauchy prior about as wide as noise reaches. That would bias the
+slope in question towards zero, so its own prior is left flat; see `Draws`.
 """
 
 from __future__ import annotations

@@ -21,7 +21,7 @@ _ROWS, _BAGS = 25_000, 100
 # about 10. The lead of a key instance over the next falls as 1/√log(size), so large bags need more.
 _CLEAR, _CLEAR_BY_LOG_SIZE = 20, 12
 # The error of a rule's own parameter, asinh(p), up to which its interval is nearly symmetric.
-_SETTLED = 0.1
+_SETTLED = 0.25
 
 
 def subsample(likelihood: Likelihood) -> Likelihood:
@@ -59,7 +59,7 @@ def is_rough(likelihood: Likelihood, theta: Array, cov: Array, converged: bool) 
     if not converged or not np.isfinite(cov).all():
         return True
     own = [parameters.position(extra.name) for extra in parameters.of_rule]
-    if (np.diag(cov)[own] > _SETTLED**2).any():
+    if ((np.diag(cov) > _SETTLED**2) | (np.abs(theta) >= parameters.bounds))[own].any():
         return True
     clear = max(_CLEAR, _CLEAR_BY_LOG_SIZE * np.log(likelihood.moments.mean_size))
     for at in np.arange(parameters.n_coefficients).reshape(parameters.n_logits, -1):
