@@ -2,51 +2,103 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from statsmodels.discrete.discrete_model import Logit, MNLogit
+from statsmodels.duration.hazard_regression import PHReg
+from statsmodels.genmod.generalized_linear_model import GLM
+from statsmodels.miscmodels.ordinal_model import OrderedModel
 
-from milr_stats._support import MOST_CELLS
+from milr_stats._support import MOST_CELLS, Array
 from milr_stats.engine.blocks import Block
 from milr_stats.engine.identification import check_identified
 from milr_stats.engine.likelihood import Likelihood
 from milr_stats.engine.products import dense
+from milr_stats.families import Outcome
 from milr_stats.fitting.setup import Setup
 from milr_stats.pooling import Geometric
 from milr_stats.units.stages import refuse_stages
 
+_INSTEAD = "Fit pooling=Geometric() instead, which is the same model."
 
-def fit_reference(setup: Setup) -> Any:
+
+class MeanRows(NamedTuple):
+    """A row for each copy of each bag."""
+
+    endog: pd.Series
+    exog: pd.DataFrame
+    offset: Array | None
+    outcome: Outcome
+
+
+def fit_reference(setup: Setup, fitter: Callable[[Setup, MeanRows], Any] | None = None) -> Any:
+    """Fit by one of the functions below; by default `logit`."""
     refuse_stages(setup.spec, "fit_reference()", "Call it on a model without stages.")
     spec, sample = setup.spec, setup.sample("fit_reference()")
-    if spec.classes is None or not setup.family.has_logits:
-        setup.family.refuse("fit_reference()", "pooling=Geometric() is its model of the mean rows")
-    classes, means = spec.classes, Block.of(sample).mean_rows()
+    means = Block.of(sample).mean_rows()
     if (sample.weights % 1).any() or sample.weights.sum() * len(spec.names) > MOST_CELLS / 10:
         raise ValueError(
             "statsmodels' models take no weights, so the reference repeats each bag. That needs "
-            f"whole-number freq_weights and at most {MOST_CELLS // 10:,} cells; fit "
-            "pooling=Geometric() instead, which is the same model."
+            f"whole-number freq_weights and at most {MOST_CELLS // 10:,} cells. {_INSTEAD}"
         )
-    if means.offset is not None and not classes.binary:
-        raise ValueError(
-            "MNLogit ignores offsets. Fit pooling=Geometric() instead, which is the same model."
-        )
+    if means.offset is not None and spec.multinomial:
+        raise ValueError(f"MNLogit ignores offsets. {_INSTEAD}")
     check_identified(Likelihood.in_memory(means, Geometric(), setup.family), spec.names)
     copies = np.arange(len(sample.labels)).repeat(sample.weights.astype(np.intp))
-    ids, labels = sample.grouping.ids[copies], sample.labels[copies]
-    exog = pd.DataFrame(dense(means.rows)[copies], ids, spec.names)
-    if classes.binary:
-        offset = None if means.offset is None else means.offset[0, copies]
-        model = Logit(pd.Series(labels, ids, name=spec.response), exog, offset=offset)
-    else:
-        named = pd.Categorical.from_codes(labels, classes.coded)
-        model = MNLogit(pd.Series(named, ids, name=spec.response), exog)
-    results = model.fit(disp=False, maxiter=100)
-    # On the wrapped object, which is what statsmodels pickles.
-    vars(results._results).update(
-        classes=classes.others, baseline=classes.baseline, _fingerprint=setup.fingerprint
+    ids, outcome = sample.grouping.ids[copies], means.outcome.take(copies)
+    rows = MeanRows(
+        pd.Series(outcome.labels, ids, name=spec.response),
+        pd.DataFrame(dense(means.rows)[copies], ids, spec.names),
+        None if means.offset is None else means.offset[0, copies],
+        outcome,
     )
+    results = (fitter or logit)(setup, rows)
+    # On the wrapped object, which is what statsmodels pickles.
+    own = vars(getattr(results, "_results", results))
+    own["_fingerprint"] = setup.fingerprint
+    if spec.classes is not None and not spec.classes.ordered:
+        own.update(classes=spec.classes.others, baseline=spec.classes.baseline)
+    return results
+
+
+def _as_classes(setup: Setup, endog: pd.Series) -> pd.Series:
+    classes: Any = setup.spec.classes
+    named = pd.Categorical.from_codes(endog, classes.coded, ordered=classes.ordered)
+    return pd.Series(named, endog.index, name=endog.name)
+
+
+def logit(setup: Setup, rows: MeanRows) -> Any:
+    if setup.spec.multinomial:
+        return MNLogit(_as_classes(setup, rows.endog), rows.exog).fit(disp=False, maxiter=100)
+    return Logit(rows.endog, rows.exog, offset=rows.offset).fit(disp=False, maxiter=100)
+
+
+def glm(family: Any, setup: Setup, rows: MeanRows) -> Any:
+    results = GLM(rows.endog, rows.exog, family, rows.offset).fit()
+    # What `compare` reads, and GLM's own solver does not record.
+    results._results.mle_retvals = {"converged": results.converged}
+    return results
+
+
+def ordered(setup: Setup, rows: MeanRows) -> Any:
+    family: Any = setup.family
+    model = OrderedModel(_as_classes(setup, rows.endog), rows.exog, rows.offset, family.link)
+    # Its default, Nelder–Mead, stops far from the maximum.
+    return model.fit(method="bfgs", maxiter=2000, gtol=1e-6, disp=False)
+
+
+def proportional_hazards(setup: Setup, rows: MeanRows) -> Any:
+    family: Any = setup.family
+    status, strata = (rows.outcome.columns.get(name) for name in ("status", "strata"))
+    model = PHReg(
+        rows.endog, rows.exog, status, strata=strata, offset=rows.offset, ties=family.ties
+    )
+    results = model.fit()
+    # PHReg drops its solver's verdict, so judge by what one more Newton step would gain.
+    score = model.score(results.params)
+    results.mle_retvals = {"converged": bool(score @ results.cov_params() @ score < 1e-8)}
+    results.nobs = len(rows.endog)
     return results

@@ -11,15 +11,13 @@ import pandas as pd
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from milr_stats._support import Array, Seed, check_count, generator, run_tasks, warn
-from milr_stats.bags.labels import Classes
-from milr_stats.bags.sample import Sample
 from milr_stats.fitting.covariance import clusters_of
 from milr_stats.fitting.fit import fit_of
 from milr_stats.fitting.setup import Setup, setup_of
 from milr_stats.formula.patsy_internals import extrapolating
+from milr_stats.inference.out_of_fold import scorer_of
 from milr_stats.prediction.instances import state_of_tests
 from milr_stats.tuning.folds import stratified_folds
-from milr_stats.tuning.scoring import scores
 from milr_stats.units.stages import has_stages
 
 
@@ -29,13 +27,18 @@ class CrossValidation:
 
     Attributes
     ----------
-    scores : DataFrame, shape (n_repeats, 4)
+    scores : DataFrame, shape (n_repeats, n_scores)
         ``accuracy``, ``auc``, ``log_loss`` and ``brier`` over all the bags of each repeat. With
         several classes, AUC is the mean of each against the rest, and Brier sums over them.
         With stages, ``log_loss`` is of all the tests, per unit; the rest are of the first stage.
+        Ordered classes add ``mae`` (in steps, of the median class), quadratic ``kappa`` and the
+        ranked probability score ``rps``. Numbers have ``rmse``, ``mae``, ``r2`` and the mean
+        ``deviance``. Survival times have Harrell's ``concordance`` among the pairs within folds,
+        and ``log_loss``, the cross-validated partial likelihood for a bag.
     predictions : DataFrame, shape (n_repeats × n_bags, ...)
         Indexed by repeat and bag id: ``fold``, ``label``, ``predicted``, and ``prob`` or a
-        ``prob[class]`` for each class.
+        ``prob[class]`` for each class. For a survival time ``predicted`` is the log hazard ratio,
+        and there is a ``status``.
     n_unconverged : int
         Folds whose fit separated or did not converge. Their predictions count all the same.
     """
@@ -71,9 +74,10 @@ def cross_validate(
 
     Parameters
     ----------
-    model : MILogit, MIMNLogit or MIGaussianProcess
+    model : model
+        Any of the library's.
     n_folds : int, default 10
-        Folds of whole bags, stratified by label.
+        Folds of whole bags, stratified by class or by status.
     n_repeats : int, default 1
     folds : str, array_like or DataFrame, optional
         Given folds, in place of the two above: a column name, or a value for each row or bag. A
@@ -96,8 +100,6 @@ def cross_validate(
     """
     setup = setup_of(model)
     sample, spec = setup.sample("cross_validate()"), setup.spec
-    if spec.classes is None:
-        setup.family.refuse("cross_validate()", "its outcome is not a class")
     if spec.design is not None:
         spec.design.check_usable(sample.frame)
     repeats = _repeats(setup, n_folds, n_repeats, folds, groups, generator(rng))
@@ -107,23 +109,23 @@ def cross_validate(
     task = partial(_run_fold, type(model), replace(setup, rows=light), fit_kwargs)
     masks = [mask for _, mask in tests]
     outputs = run_tasks(task, masks, n_jobs=n_jobs, progress=progress, title="Folds")
-    log_p = np.empty((len(repeats), setup.family.n_classes, len(sample.labels)))
+    values = np.empty((len(repeats), len(outputs[0][0]), len(sample.labels)))
     for (at, mask), (found, *_) in zip(tests, outputs, strict=True):
-        log_p[at][:, mask] = found
+        values[at][:, mask] = found
     if failed := sum(not converged for _, converged, _ in outputs):
         warn(
             f"The fit separated or did not converge in {failed} of {len(tests)} folds. Pass "
             "alpha= to penalise it.",
             ConvergenceWarning,
         )
-    known = sample.labels >= 0
-    labels, weights = sample.labels[known], sample.weights[known]
-    table = pd.DataFrame([scores(one[:, known], labels, weights) for one in log_p])
+    reports = list(map(scorer_of(setup).report, values, repeats))
+    table = pd.DataFrame([found for found, _ in reports])
     if has_stages(spec):
         loglikes = np.bincount([at for at, _ in tests], [loglike for *_, loglike in outputs])
         table["log_loss"] = -loglikes / setup.nobs
     frames = [
-        _predictions(spec.classes, sample, *pair) for pair in zip(repeats, log_p, strict=True)
+        pd.DataFrame({"fold": codes, **columns}).set_axis(sample.grouping.ids)
+        for codes, (_, columns) in zip(repeats, reports, strict=True)
     ]
     predictions = pd.concat(dict(enumerate(frames)), names=["repeat"])
     return CrossValidation(table.rename_axis("repeat"), predictions, failed)
@@ -169,18 +171,4 @@ def _run_fold(
         raise ValueError(f"In a training fold: {error}") from error
     predictor = fit_of(results).predictor
     loglike = state_of_tests(predictor, test).loglike() if has_stages(spec) else np.nan
-    return predictor.log_probabilities(test), results.converged, loglike
-
-
-def _predictions(classes: Classes, sample: Sample, folds: Array, log_p: Array) -> pd.DataFrame:
-    columns = {
-        "fold": folds,
-        "label": classes.coded[sample.labels].where(sample.labels >= 0),
-        "predicted": classes.coded[log_p.argmax(axis=0)],
-    }
-    if classes.binary:
-        columns["prob"] = np.exp(log_p[1])
-    else:
-        shown = zip(classes.labels, classes.shown, strict=True)
-        columns |= {f"prob[{label}]": np.exp(log_p[code]) for label, code in shown}
-    return pd.DataFrame(columns).set_axis(sample.grouping.ids)
+    return scorer_of(setup).predict(predictor, train, test, held_out), results.converged, loglike

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from statsmodels.genmod import families
@@ -13,7 +14,9 @@ from milr_stats.bags.request import Request
 from milr_stats.families import Binomial, Exponential, Family
 from milr_stats.families.glm import COUNTS, MEASURES
 from milr_stats.families.links import LINKS
+from milr_stats.fitting import reference
 from milr_stats.models.base import DEFAULT_RULE
+from milr_stats.models.glm_results import GLMResults, PenalizedGLMResults
 from milr_stats.models.linear import LinearModel
 from milr_stats.pooling import Rule
 from milr_stats.units.stages import stage_columns
@@ -40,6 +43,8 @@ class MIGLM(LinearModel, stored_as="MIGLM"):
     positive, sensitivity, specificity, stages
         For the binomial family, as in `MILogit`.
     """
+
+    _RESULTS, _PENALIZED_RESULTS = GLMResults, PenalizedGLMResults
 
     def __init__(
         self,
@@ -95,6 +100,13 @@ class MIGLM(LinearModel, stored_as="MIGLM"):
             name.lower(): link for name, link in vars(families.links).items() if name[0].isupper()
         }
         return families.Binomial(links[own.link]())
+
+    def fit_reference(self) -> Any:
+        """Fit statsmodels' own `GLM` to the bags' mean rows, for use in `compare`.
+
+        A weighted bag is repeated, and an offset is averaged.
+        """
+        return reference.fit_reference(self._setup, partial(reference.glm, self.family))
 
 
 def _own_family(family: Any) -> Family:

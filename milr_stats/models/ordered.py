@@ -5,13 +5,17 @@ from __future__ import annotations
 from itertools import pairwise
 from typing import Any
 
-from milr_stats._support import check_choice
+import numpy as np
+
+from milr_stats._support import Array, check_choice
 from milr_stats.bags.labels import Response
 from milr_stats.bags.request import Request
 from milr_stats.bags.sample import Spec
 from milr_stats.families import Ordered
+from milr_stats.fitting import reference
 from milr_stats.models.base import DEFAULT_RULE
 from milr_stats.models.linear import LinearModel
+from milr_stats.models.ordered_results import OrderedResults, PenalizedOrderedResults
 from milr_stats.pooling import Rule
 
 
@@ -35,6 +39,7 @@ class MIOrderedModel(LinearModel, stored_as="MIOrderedModel"):
     """
 
     _TAKES_INTERCEPT = False
+    _RESULTS, _PENALIZED_RESULTS = OrderedResults, PenalizedOrderedResults
 
     def __init__(
         self,
@@ -66,3 +71,17 @@ class MIOrderedModel(LinearModel, stored_as="MIOrderedModel"):
             sampling_weights=sampling_weights,
         )
         self._enter(endog, exog, request, pooling, family)
+
+    def transform_threshold_params(self, params: Any) -> Array:
+        """Return the cuts between the classes, from −∞ to ∞, for all the `params`."""
+        parameters = self._setup.parameters
+        extras = parameters.to_params(self._theta(params))[parameters.n_coefficients :]
+        first, *gaps = extras[: len(parameters.of_family)]
+        return np.concatenate([[-np.inf], np.cumsum([first, *np.exp(gaps)]), [np.inf]])
+
+    def fit_reference(self) -> Any:
+        """Fit statsmodels' own `OrderedModel` to the bags' mean rows, for use in `compare`.
+
+        A weighted bag is repeated, and an offset is averaged.
+        """
+        return reference.fit_reference(self._setup, reference.ordered)

@@ -9,8 +9,10 @@ from milr_stats.bags.columns import DOMAINS
 from milr_stats.bags.labels import Response
 from milr_stats.bags.request import Request
 from milr_stats.families import Cox
+from milr_stats.fitting import reference
 from milr_stats.models.base import DEFAULT_RULE
 from milr_stats.models.linear import LinearModel
+from milr_stats.models.survival_results import PenalizedPHRegResults, PHRegResults
 from milr_stats.pooling import Rule
 
 
@@ -34,6 +36,7 @@ class MIPHReg(LinearModel, stored_as="MIPHReg"):
     """
 
     _TAKES_INTERCEPT = False
+    _RESULTS, _PENALIZED_RESULTS = PHRegResults, PenalizedPHRegResults
 
     def __init__(
         self,
@@ -64,3 +67,14 @@ class MIPHReg(LinearModel, stored_as="MIPHReg"):
             sampling_weights=sampling_weights,
         )
         self._enter(endog, exog, request, pooling, Cox(ties))
+
+    def predict(self, params: Any, exog: Any = None, *, which: str = "linear", **data: Any) -> Any:
+        """Predict each bag's log hazard ratio at `params`, or with ``which="mean"`` the ratio."""
+        return super().predict(params, exog, which=which, **data)
+
+    def fit_reference(self) -> Any:
+        """Fit statsmodels' own `PHReg` to the bags' mean rows, for use in `compare`.
+
+        A weighted bag is repeated, and an offset is averaged.
+        """
+        return reference.fit_reference(self._setup, reference.proportional_hazards)

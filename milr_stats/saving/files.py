@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from statsmodels.base.wrapper import ResultsWrapper
+from statsmodels.duration.hazard_regression import PHRegResults
 
 from milr_stats.fitting.fit import fit_of
 from milr_stats.fitting.setup import setup_of
@@ -177,7 +178,7 @@ def load(path: Any, eval_env: Mapping[str, Any] | None = None) -> Any:
             f"Cannot load {path}. It is damaged, cut off or not a saved fit ({error!r})."
         ) from error
     # What fit_reference() returns is statsmodels' own, and so is its format.
-    if isinstance(stored, ResultsWrapper | Estimator):
+    if isinstance(stored, ResultsWrapper | PHRegResults | Estimator):
         return stored
     if not isinstance(stored, Storable):
         raise ValueError(

@@ -1,0 +1,141 @@
+"""The results of a generalised linear model."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from milr_stats._support import check_choice
+from milr_stats.families import Exponential
+from milr_stats.inference.deviance import misfits
+from milr_stats.models.coefficients import CoefficientResults
+from milr_stats.models.likelihood_results import LikelihoodResults
+from milr_stats.models.penalized_results import PenalizedResults
+from milr_stats.prediction.intervals import Prediction
+from milr_stats.prediction.observations import ObservationPrediction
+
+
+class _OfGLM(CoefficientResults):
+    """What a fit of `MIGLM` has, with or without a penalty."""
+
+    @property
+    def family(self) -> Any:
+        """The statsmodels family, with its link."""
+        return self.model.family
+
+    @property
+    def mu(self) -> pd.Series:
+        """The fitted means, shape (n_bags,)."""
+        return self.fittedvalues
+
+    @cached_property
+    def _misfits(self) -> dict[str, float]:
+        return misfits(self._fit)
+
+    def _misfit(self, name: str) -> float:
+        if not self._misfits:
+            raise NotImplementedError(
+                f"{name} adds over independent bags, and this model joins them. Use llf."
+            )
+        return self._misfits[name]
+
+    @property
+    def deviance(self) -> float:
+        """The sum of the squared deviance residuals; for a Gaussian response, that of squares."""
+        return self._misfit("deviance")
+
+    @property
+    def null_deviance(self) -> float:
+        """The deviance of an intercept alone, under the same rule, offset and exposure."""
+        return self._misfit("null_deviance")
+
+    @property
+    def pearson_chi2(self) -> float:
+        """The sum of the squared Pearson residuals."""
+        return self._misfit("pearson_chi2")
+
+    @property
+    def resid_deviance(self) -> pd.Series:
+        """`resid_dev`, under the name that `GLM` gives it."""
+        return self.resid_dev
+
+    @property
+    def prsquared(self) -> float:
+        """The share of the null deviance explained: R² if Gaussian, and McFadden's if binomial.
+
+        Where bags are not independent there is no deviance, and numbers get Cox and Snell's.
+        """
+        if self._misfits:
+            return 1 - self.deviance / self.null_deviance
+        return self.pseudo_rsquared("mcf" if self._fit.setup.family.categorical else "cs")
+
+    def pseudo_rsquared(self, kind: str = "cs") -> float:
+        """Return a pseudo R-squared from `llf` and `llnull`.
+
+        Parameters
+        ----------
+        kind : {"cs", "mcf"}
+            Cox and Snell's, or McFadden's. A measurement has no McFadden's, which would depend on
+            its units.
+        """
+        check_choice("kind", kind, ("cs", "mcf"))
+        if kind == "cs":
+            return float(-np.expm1(2 * (self.llnull - self.llf) / self.nobs))
+        if (family := self._fit.setup.family).dispersion is not None:
+            family.refuse("McFadden's R-squared", "it would depend on the response's units")
+        return 1 - self.llf / self.llnull
+
+    def rate_ratios(self, alpha: float = 0.05, **options: Any) -> pd.DataFrame:
+        """Return exp(params) under the log link: the factors on an instance's rate or mean.
+
+        The arguments and the table are those of `odds_ratios`. The first column is ``rate_ratio``
+        for counts and ``mean_ratio`` for measurements.
+        """
+        if (family := self._fit.setup.family).ratio not in ("rate_ratio", "mean_ratio"):
+            family.refuse("rate_ratios()", "its link is not the logarithm")
+        return self._ratios(alpha, options)
+
+    def hazard_ratios(self, alpha: float = 0.05, **options: Any) -> pd.DataFrame:
+        """Return exp(params) under the cloglog link, as `odds_ratios` does under the logit."""
+        if (family := self._fit.setup.family).ratio != "hazard_ratio":
+            family.refuse("hazard_ratios()", "its link is not cloglog")
+        return self._ratios(alpha, options)
+
+
+class GLMResults(_OfGLM, LikelihoodResults, stored_as="GLMResults"):
+    """The results of `MIGLM.fit`: `LikelihoodResults`, with the statistics of statsmodels' `GLM`.
+
+    Attributes
+    ----------
+    deviance, null_deviance, pearson_chi2 : float
+    scale : float
+        `pearson_chi2` over `df_resid` for a measurement, and one for counts and classes.
+    llnull : float
+        At the null model's own scale, as in `OLS`. `GLM` keeps the full model's.
+    """
+
+    _LAZY: ClassVar[tuple[str, ...]] = (*LikelihoodResults._LAZY, "_misfits")
+
+    def get_prediction(self, exog: Any = None, *, which: str = "mean", **data: Any) -> Prediction:
+        """Predict with standard errors and intervals; see `LikelihoodResults.get_prediction`.
+
+        A number's mean comes with an interval for a new observation too: ``obs_ci_lower`` and
+        ``obs_ci_upper`` in ``summary_frame()``, or ``conf_int(obs=True)``. That is left out with
+        random intercepts.
+        """
+        means, family = (
+            super().get_prediction(exog, which=which, **data),
+            self._fit.predictor.family,
+        )
+        if which != "mean" or not isinstance(family, Exponential) or self._fit.parameters.of_unit:
+            return means
+        return ObservationPrediction.of(means, family, self.df_resid)
+
+
+class PenalizedGLMResults(_OfGLM, PenalizedResults, stored_as="PenalizedGLMResults"):
+    """The results of `MIGLM.fit_regularized`: `PenalizedResults`, with deviances and a scale."""
+
+    _LAZY: ClassVar[tuple[str, ...]] = (*PenalizedResults._LAZY, "_misfits")

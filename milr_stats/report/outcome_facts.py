@@ -1,0 +1,79 @@
+"""What a summary says of the outcome, and of an estimated p."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from milr_stats.families import Cox, Ordered
+from milr_stats.fitting.fit import Fit, fit_of
+
+# The default p. An interval that reaches it allows that one instance decides.
+_SHARP = 5
+# Pearson's χ² for each degree of freedom past which Poisson errors are a fifth too small.
+_OVERDISPERSED = 1.5
+
+
+def title(fit: Fit) -> str:
+    family = fit.setup.family
+    name = "Ordered " + family.link.title() if isinstance(family, Ordered) else family.title.title()
+    return f"Multiple-Instance {'Logit' if family.has_logits else name} Results"
+
+
+def of(results: Any) -> tuple[dict[str, str], dict[str, str], list[str]]:
+    """Return what the outcome adds to the left and right columns, and to the notes."""
+    fit = fit_of(results)
+    family = fit.setup.family
+    if isinstance(family, Cox):
+        left = {"Ties": family.ties.title()}
+        if "strata" in fit.setup.spec.sources:
+            left["Baseline hazards"] = f"{len(results.baseline_cumulative_hazard)}"
+        events = f"{fit.setup.moments.class_totals[1]:.10g}"
+        return left, {"No. Events": events, "Concordance": f"{results.concordance:.3f}"}, []
+    if isinstance(family, Ordered):
+        cuts = ", ".join(f"{cut:.4g}" for cut in results.thresholds)
+        note = f"The thresholds are {cuts}. The table has the first, then the log of each gap."
+        return {"Link": family.link}, {"No. Classes": f"{family.n_classes}"}, [note]
+    return _of_glm(results) if hasattr(results, "family") else ({}, {}, [])
+
+
+def _of_glm(results: Any) -> tuple[dict[str, str], dict[str, str], list[str]]:
+    glm, fit = results.family, fit_of(results)
+    left = {"Family": type(glm).__name__, "Link": type(glm.link).__name__}
+    if left["Family"] == "NegativeBinomial":
+        left["Family"] += f"({glm.alpha:g})"
+    try:
+        right = {
+            "Deviance": f"{results.deviance:.5g}",
+            "Pearson chi2": f"{results.pearson_chi2:.5g}",
+        }
+    except NotImplementedError:
+        return left, {}, []
+    family, ratio = fit.setup.family, results.pearson_chi2 / max(results.df_resid, 1)
+    if family.dispersion is not None:
+        return left, right | {"Scale": f"{results.scale:.5g}"}, []
+    trusting = getattr(fit.details, "cov_type", None) == "nonrobust" and not family.categorical
+    note = (
+        f"The counts vary {ratio:.1f} times as much as the family allows, so these errors are too "
+        "small. Use cov_type='HC1', or a NegativeBinomial family with a larger alpha."
+    )
+    return left, right, [note] if trusting and ratio > _OVERDISPERSED and results.nobs > 50 else []
+
+
+def note_on_p(lower: float, upper: float) -> str:
+    """Say which way an interval for p points."""
+    if lower > 0 or upper < 0:
+        sign, side, end = ("above", "highest", upper) if lower > 0 else ("below", "lowest", -lower)
+        if end < _SHARP:
+            rest = ", but no one instance decides"
+        else:
+            rest = f", and the {side} alone may decide"
+        return f"p is {sign} zero: a bag's {side} instances count for more than the others{rest}."
+    if lower < -_SHARP and upper > _SHARP:
+        return (
+            "The data say nothing of p: they cannot tell the mean of a bag's instances (p = 0) "
+            "from the highest or the lowest."
+        )
+    if upper > _SHARP or lower < -_SHARP:
+        side = "highest" if upper > _SHARP else "lowest"
+        return f"The data cannot tell the mean of a bag's instances (p = 0) from the {side}."
+    return "The data agree with the mean of a bag's instances (p = 0), and no one instance decides."
