@@ -13,6 +13,8 @@ import tracemalloc
 import warnings
 
 import numpy as np
+import pandas as pd
+import retests
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 import weka
@@ -23,7 +25,7 @@ from sklearn.model_selection import StratifiedGroupKFold
 from sklearn.preprocessing import scale
 from statsmodels.base.model import GenericLikelihoodModel
 
-from milr_stats import MILogit, MIMNLogit, NoisyOr, datasets, io
+from milr_stats import MILogit, MIMNLogit, NoisyOr, datasets, io, pooled_prevalence
 from milr_stats.sklearn import MILClassifier
 
 SLOPES = np.resize([0.6, -0.4, 0.2, 0.0], 20)
@@ -186,8 +188,36 @@ def classifier(_):
     return f"{seconds(lambda: MILClassifier().fit(bags, labels)):.0f} s", "", ""
 
 
+def with_retests(protocol, n_people):
+    data, options = protocol(n_people, (-3.5, 0.9, 0.6, 0))
+    return fitting(MILogit.from_formula, "label ~ x1 + x2 + x3", data, **options)
+
+
+def plates(repeats):
+    """A hundred plates of 96 wells, against ten."""
+    return race(with_retests(retests.plates, 9600), with_retests(retests.plates, 960), repeats)
+
+
+def dorfman(repeats):
+    work = with_retests(retests.dorfman, 100_000)
+    return f"{np.median([seconds(work) for _ in range(repeats)]):.3g} s", "", ""
+
+
+def strata(repeats):
+    """A prevalence table of 10,000 strata, each with ten pools of uneven size."""
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"trap": np.arange(100_000) // 10, "size": rng.integers(1, 51, 100_000)})
+    data["result"] = rng.binomial(data["size"], 0.003) > 0
+
+    def work():
+        pooled_prevalence(data, "result", "size", by="trap")
+
+    return f"{np.median([seconds(work) for _ in range(repeats)]):.3g} s", "", ""
+
+
 CASES = [logit, formula, weka_milr, bare, bootstrap, multinomial, single_rows, lasso]
 CASES += [more_rows, one_huge_bag, memory, sparse_ridge, classifier]
+CASES += [plates, dorfman, strata]
 
 
 def main() -> None:
