@@ -11,6 +11,7 @@ import pandas as pd
 from milr_stats._support import Array, check_choice, check_count, listing
 from milr_stats.bags.sample import Spec
 from milr_stats.engine.identification import check_identified
+from milr_stats.engine.progress import counting_passes
 from milr_stats.fitting.dispersion import at_estimated_scale, reported_loglike
 from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.records import Shrinkage
@@ -78,7 +79,8 @@ def fit_penalized(
         check_identified(likelihood, setup.spec.names)
         found, runaway = maximize(Objective(likelihood), search)
     else:
-        found = problem.fit(alpha, search.rng, maxiter, search.start)
+        with counting_passes(tuning.progress):
+            found = problem.fit(alpha, search.rng, maxiter, search.start)
 
     theta = found.theta
     spent = 0.0 if setup.family.dispersion is None else problem.degrees_of_freedom(alpha, theta)
@@ -112,7 +114,8 @@ def _scored_path(
 
 def _path(problem: Penalized, tuning: Tuning) -> tuple[Array, pd.DataFrame]:
     likelihood, alphas = problem.likelihood, problem.grid(tuning.n_alphas)
-    thetas = choice.trace_path(problem, alphas)
+    with counting_passes(tuning.progress):
+        thetas = choice.trace_path(problem, alphas)
     counts = np.count_nonzero(thetas[:, likelihood.is_slope], axis=1)
     table = {
         "llf": [reported_loglike(likelihood, theta, 0) for theta in thetas],

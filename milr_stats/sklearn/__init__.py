@@ -5,5 +5,6 @@ from milr_stats._support import require
 require("sklearn", "sklearn")
 
 from milr_stats.sklearn.classifier import MILClassifier  # noqa: E402
+from milr_stats.sklearn.regressor import MILRegressor  # noqa: E402
 
-__all__ = ["MILClassifier"]
+__all__ = ["MILClassifier", "MILRegressor"]

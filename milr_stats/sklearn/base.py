@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -16,14 +16,20 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from milr_stats._bag_lists import BagList, read_bags
 from milr_stats._records import Record
 from milr_stats._support import Array, check_choice, generator
+from milr_stats.bags.layout import Layout
 from milr_stats.engine.blocks import Block
 from milr_stats.engine.kernel import check_inducing
+from milr_stats.engine.likelihood import Likelihood
 from milr_stats.families import Family, Outcome
-from milr_stats.pooling import Rule
+from milr_stats.pooling import Geometric, Rule
+from milr_stats.pooling.rule import check_rule
 from milr_stats.saving.files import Estimator, sealed
 from milr_stats.sklearn.blend import Blend, Member
-from milr_stats.sklearn.search import RULES, SPARSE_RULES, fit_members
+from milr_stats.sklearn.search import Grid, fit_members
+from milr_stats.sklearn.thinning import Thinned
 from milr_stats.sklearn.views import learn_views
+from milr_stats.solvers.newton import newton
+from milr_stats.solvers.objective import Objective
 
 # Features with a smaller share of non-zeros are treated as text is.
 _SPARSE = 0.1
@@ -40,6 +46,7 @@ class Learnt(Record, tag="sklearn.Learnt"):
     columns: list[Any] | None
     sparse: bool
     link: Any
+    level: Array | float = 0.0
 
     @classmethod
     def of(cls, members: list[Member], columns: Any, sparse: bool, link: Any) -> Learnt:
@@ -48,17 +55,37 @@ class Learnt(Record, tag="sklearn.Learnt"):
         ]
         return cls(Blend.of(members), rows, columns, sparse, link)
 
+    def predictors(self, bags: BagList, pooled: bool = True) -> Array:
+        """Return those of the bags or of their instances, shape (K, n)."""
+        found = [
+            self.blend.predict(run.stacked(self.sparse), run.layout if pooled else None)
+            for run in _runs(bags)
+        ]
+        return np.hstack(found) + np.reshape(self.level, (-1, 1))
+
+    def levelled(self, bags: BagList, outcome: Outcome, family: Family) -> Learnt:
+        """Refit the intercept to whole bags, whose maxima are higher than their samples'."""
+        ones = np.ones((len(outcome.labels), 1))
+        block = Block(ones, Layout(np.ones(len(ones), np.intp)), outcome, self.predictors(bags))
+        likelihood = Likelihood.in_memory(block, Geometric(), family)
+        # The penalty keeps it finite where the training bags are separated.
+        found = newton(
+            Objective(likelihood, np.full(family.n_logits, 0.1)), np.zeros(family.n_logits)
+        )
+        return replace(self, level=likelihood.parameters.to_params(found.theta))
+
     def __reduce__(self) -> tuple[Any, ...]:
         return sealed(self)
 
 
 class BagEstimator(Estimator, BaseEstimator):
-    """Base of the estimators, each of which has the four options below."""
+    """Base of the estimators, each of which has the options below."""
 
     kernel: str
     pooling: Rule | None
     n_inducing: int
     random_state: Any
+    progress: bool | None = None
     _learnt: Learnt
 
     @property
@@ -71,9 +98,14 @@ class BagEstimator(Estimator, BaseEstimator):
     def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[BagList, Array, Array]:
         """Check the options and the training data; return bags, outcomes and weights."""
         check_choice("kernel", self.kernel, ("auto", "linear", "rbf"))
+        if self.pooling is not None:
+            check_rule(self.pooling)
+            if self.pooling.extras:
+                raise ValueError(
+                    f"Give p a number in {self.pooling!r}, or leave pooling to be tuned."
+                )
         bags = _finite(read_bags(X, reorder=True))
         layout = bags.layout
-        check_inducing(self.n_inducing, 0 if self.kernel == "linear" else layout.n_rows)
         y = column_or_1d(y)
         weights = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight, float)
         weights = np.full(len(y), weights) if weights.ndim == 0 else column_or_1d(weights)
@@ -86,15 +118,30 @@ class BagEstimator(Estimator, BaseEstimator):
             raise ValueError("Weights must be finite and not negative, and not all zero.")
         return bags, y, weights
 
-    def _learn(self, bags: BagList, outcome: Outcome, family: Family, link: Any) -> None:
-        layout, rng = bags.layout, generator(self.random_state)
+    def _learn(self, bags: BagList, outcome: Outcome, grid: Grid, link: Any) -> None:
+        rng = generator(self.random_state)
         filled = sum(np.count_nonzero(_values(matrix)) for matrix in bags.matrices)
-        is_sparse = bool(filled < _SPARSE * layout.n_rows * bags.n_features)
-        rows = bags.stacked(is_sparse)
-        views = learn_views(rows, layout, self.kernel, self.n_inducing, rng)
-        rules = [self.pooling] if self.pooling else SPARSE_RULES if is_sparse else RULES
-        members = fit_members(Block(rows, layout, outcome), family, views, rules, rng)
-        self._learnt = Learnt.of(members, bags.columns, is_sparse, link)
+        is_sparse = bool(filled < _SPARSE * bags.layout.n_rows * bags.n_features)
+        if self.pooling is not None:
+            grid.family.under(self.pooling)
+            grid = grid._replace(rules=[self.pooling])
+        elif is_sparse and grid.family.categorical:
+            # Where the telling features are rare, the mean row is a noisy guide to the good fits.
+            grid = grid._replace(rules=[rule for rule in grid.rules if not rule.linear])
+
+        few = Thinned.few(bags, rng)
+        check_inducing(self.n_inducing, 0 if self.kernel == "linear" else few.layout.n_rows)
+        rows, blocks = few.rows(is_sparse), {}
+        for view in learn_views(rows, few.layout, self.kernel, self.n_inducing, rng):
+            if few.is_whole or blocks or view.kernel is not None:
+                blocks[view] = Block(view.features(rows), few.layout, outcome)
+            else:
+                # One linear view can afford far more rows.
+                many = Thinned.many(bags, rng)
+                blocks[view] = Block(many.features(view, is_sparse), many.layout, outcome)
+        progress = not few.is_whole if self.progress is None else self.progress
+        learnt = Learnt.of(fit_members(blocks, grid, rng, progress), bags.columns, is_sparse, link)
+        self._learnt = learnt if few.is_whole else learnt.levelled(bags, outcome, grid.family)
         self.n_features_in_ = bags.n_features
 
     def _predictors(self, X: Any, pooled: bool) -> tuple[Array, Array]:
@@ -106,11 +153,7 @@ class BagEstimator(Estimator, BaseEstimator):
             raise ValueError(
                 f"X has {bags.n_features} features, but the fit had {self.n_features_in_}."
             )
-        found = [
-            learnt.blend.predict(run.stacked(learnt.sparse), run.layout if pooled else None)
-            for run in _runs(bags)
-        ]
-        return np.hstack(found), bags.layout.bounds[1:-1]
+        return learnt.predictors(bags, pooled), bags.layout.bounds[1:-1]
 
 
 def _values(matrix: Any) -> Array:

@@ -12,10 +12,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from milr_stats._support import Array
 from milr_stats.families import Binomial, Multinomial, Outcome
 from milr_stats.pooling import Rule
-from milr_stats.pooling.rule import check_rule
 from milr_stats.sklearn import released
 from milr_stats.sklearn.base import BagEstimator
 from milr_stats.sklearn.classes import positive_place, weighted_by_class
+from milr_stats.sklearn.search import Grid
 
 
 class MILClassifier(ClassifierMixin, BagEstimator, stored_as="MILClassifier"):
@@ -40,7 +40,10 @@ class MILClassifier(ClassifierMixin, BagEstimator, stored_as="MILClassifier"):
     n_inducing : int, default 400
         Instances that the RBF kernel is built on; at most 5,000.
     random_state : int, optional
-        Seeds the inner folds and the inducing points. None is a fixed seed.
+        Seeds the inner folds, the inducing points and the samples of large bags. None is a fixed
+        seed.
+    progress : bool, optional
+        Show a bar; by default only when the bags are large.
 
     Attributes
     ----------
@@ -59,6 +62,7 @@ class MILClassifier(ClassifierMixin, BagEstimator, stored_as="MILClassifier"):
         class_weight: Any = None,
         n_inducing: int = 400,
         random_state: Any = None,
+        progress: bool | None = None,
     ) -> None:
         self.kernel = kernel
         self.pooling = pooling
@@ -66,6 +70,7 @@ class MILClassifier(ClassifierMixin, BagEstimator, stored_as="MILClassifier"):
         self.class_weight = class_weight
         self.n_inducing = n_inducing
         self.random_state = random_state
+        self.progress = progress
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from labelled bags.
@@ -81,15 +86,12 @@ class MILClassifier(ClassifierMixin, BagEstimator, stored_as="MILClassifier"):
         check_classification_targets(y)
         classes, codes = np.unique(y, return_inverse=True)
         positive_at = positive_place(classes.tolist(), self.positive)
-        if self.pooling is not None:
-            check_rule(self.pooling)
-            (Multinomial(3) if positive_at is None else Binomial()).under(self.pooling)
         weights = weighted_by_class(weights, y, codes, self.class_weight)
         # Without a positive class, the baseline is a class that no bag has.
         labels = codes + 1 if positive_at is None else 1 * (codes == positive_at)
         outcome = Outcome(labels, weights / weights.mean())
         family = Multinomial(len(classes) + 1) if positive_at is None else Binomial()
-        self._learn(bags, outcome, family, link=positive_at)
+        self._learn(bags, outcome, Grid(family), link=positive_at)
         self.classes_ = classes
         return self
 

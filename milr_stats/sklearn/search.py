@@ -6,13 +6,14 @@ predicts better than picking one.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
-from milr_stats._support import Array
+from milr_stats._support import Array, with_progress
 from milr_stats.engine.blocks import Block
 from milr_stats.engine.likelihood import Likelihood
 from milr_stats.engine.threads import serial_blas
@@ -25,53 +26,59 @@ from milr_stats.tuning.ridge import ALPHAS, TUNING_TOL, ridge_losses, tuning_fol
 
 #: From all instances counting equally to one deciding. The first is by far the cheapest.
 RULES = (Geometric(), Aggregate(1, normalize=True), Aggregate(5, normalize=True))
-#: Where the telling features are rare, the mean row is a noisy guide to which fits are good.
-SPARSE_RULES = RULES[1:]
 
 # A fit's weight falls by e for each 0.3 / √n of mean log loss: about the noise in a comparison.
 _NOISE = 0.3
-# A view that trails by this many such units under the first rule is not tried with the others.
+# A view that trails by this many such units under one rule is not tried with the later ones.
 _HOPELESS = 5
 _NEGLIGIBLE = 0.05
 
 
+class Grid(NamedTuple):
+    """The family, and the rules and alphas to try with it."""
+
+    family: Family
+    rules: Sequence[Rule] = RULES
+    alphas: Array = ALPHAS
+
+
 @serial_blas()
 def fit_members(
-    whole: Block,
-    family: Family,
-    views: Sequence[View],
-    rules: Sequence[Rule],
-    rng: np.random.Generator,
+    blocks: Mapping[View, Block], grid: Grid, rng: np.random.Generator, progress: bool
 ) -> list[Member]:
-    masks = tuning_folds(whole.outcome, rng)
+    """Tune and fit. Each view's block holds its features, of the same bags."""
+    family, rules, alphas = grid
+    outcome = next(iter(blocks.values())).outcome
+    masks = tuning_folds(outcome.changed(labels=family.class_codes(outcome)), rng)
     noise = _NOISE / np.sqrt(np.sum(masks))
-    likelihoods = {
-        view: Likelihood.in_memory(replace(whole, rows=view.features(whole.rows)), rules[0], family)
-        for view in views
-    }
+    likelihoods = {view: Likelihood.in_memory(blocks[view], rules[0], family) for view in blocks}
 
     def problem(view: View, rule: Rule) -> Penalized:
         return Penalized.of(replace(likelihoods[view], rule=rule), 0, standardize=False)
 
     losses: dict[tuple[View, Rule], Array] = {}
+    views = list(blocks)
     for rule in rules:
-        for view in views:
-            losses[view, rule] = ridge_losses(problem(view, rule), whole.outcome, masks, ALPHAS)
+        for view in with_progress(views, f"Tuning {rule!r}", len(views), progress):
+            found = ridge_losses(problem(view, rule), outcome, masks, alphas)
+            losses[view, rule] = found if family.categorical else _log_error(found)
         bar = np.min([losses[view, rule] for view in views]) + _HOPELESS * noise
         views = [view for view in views if losses[view, rule].min() <= bar]
 
     weights = softmax(-np.array(list(losses.values())) / noise)
     weights[weights < _NEGLIGIBLE * weights.max()] = 0
+    shared = zip(losses, weights / weights.sum(), strict=True)
+    chosen = [(*pair, shares) for pair, shares in shared if shares.any()]
     members = []
-    for (view, rule), shares in zip(losses, weights / weights.sum(), strict=True):
-        if shares.any():
-            refit = problem(view, rule)
-            path = refit.follow(ALPHAS[: len(np.trim_zeros(shares, "b"))], TUNING_TOL)
-            for alpha, loss, share, found in zip(
-                ALPHAS, losses[view, rule], shares, path, strict=False
-            ):
-                params = refit.likelihood.parameters.to_params(found.theta).reshape(
-                    family.n_logits, -1
-                )
-                members += [Member(view, rule, alpha, loss, share, params)] if share else []
+    for view, rule, shares in with_progress(chosen, "Refitting", len(chosen), progress):
+        refit = problem(view, rule)
+        path = refit.follow(alphas[: len(np.trim_zeros(shares, "b"))], TUNING_TOL)
+        for alpha, loss, share, step in zip(alphas, losses[view, rule], shares, path, strict=False):
+            params = refit.likelihood.parameters.to_params(step.theta).reshape(family.n_logits, -1)
+            members += [Member(view, rule, alpha, loss, share, params)] if share else []
     return members
+
+
+def _log_error(losses: Array) -> Array:
+    """Turn the log loss of a normal of variance 1 into log RMSE, which is that at the best one."""
+    return np.log(np.maximum(2 * losses - np.log(2 * np.pi), 1e-12)) / 2

@@ -1,0 +1,125 @@
+"""A scikit-learn regressor of bags."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+
+from milr_stats._frames import numeric
+from milr_stats._support import Array
+from milr_stats.bags.layout import Layout
+from milr_stats.families import Outcome
+from milr_stats.families.glm import Exponential
+from milr_stats.pooling import Aggregate, Rule
+from milr_stats.pooling.rule import Pooled
+from milr_stats.sklearn.base import BagEstimator
+from milr_stats.sklearn.search import RULES, Grid
+
+_GAUSSIAN = Exponential(("Gaussian",), ("Identity",))
+
+
+@dataclass(frozen=True, repr=False)
+class Lowest(Aggregate, tag="sklearn.Lowest"):
+    """The mirror image of `Aggregate`: a smooth minimum, so the worst instance decides."""
+
+    def __repr__(self) -> str:
+        return super().__repr__().replace("Aggregate", "Lowest")
+
+    def pool(self, logits: Array, layout: Layout) -> Pooled:
+        mirrored = super().pool(-logits, layout)
+        return Pooled(-mirrored.logits, mirrored.slopes, lambda r: mirrored.curvature(-r))
+
+    def values(self, logits: Array, layout: Layout) -> Array:
+        return -super().values(-logits, layout)
+
+
+_RULES = (*RULES, Lowest(1, normalize=True), Lowest(5, normalize=True))
+# Squared error curves more sharply than log loss, so it takes a larger alpha to reach no slope.
+_ALPHAS = 10.0 ** np.arange(1, -6.1, -0.5)
+
+
+class MILRegressor(RegressorMixin, BagEstimator, stored_as="MILRegressor"):
+    """A multiple-instance regressor that tunes itself by inner cross-validation.
+
+    It fits ridge-penalised least squares over kernels, pooling rules and penalties, and averages
+    the predictions with weights from the held-out error. Neither features nor response need
+    scaling.
+
+    Parameters
+    ----------
+    kernel : {"auto", "linear", "rbf"}
+        "auto" tries both, and a linear model on features with compressed tails. When nine in ten
+        values are zero, as in text, it uses the last alone.
+    pooling : Aggregate or Geometric, optional
+        Use this rule alone, on the response in standard deviations. By default the mean of the
+        instances, and their smooth maximum and minimum at p = 1 and 5.
+    n_inducing : int, default 400
+        Instances that the RBF kernel is built on; at most 5,000.
+    random_state : int, optional
+        Seeds the inner folds, the inducing points and the samples of large bags. None is a fixed
+        seed.
+    progress : bool, optional
+        Show a bar; by default only when the bags are large.
+
+    Attributes
+    ----------
+    n_features_in_ : int
+    members_ : DataFrame
+        The blended fits: ``kernel``, ``pooling``, ``alpha``, ``cv_loss`` and ``weight``. The loss
+        is the log of the held-out root mean square error, in standard deviations of the response.
+    """
+
+    def __init__(
+        self,
+        kernel: str = "auto",
+        *,
+        pooling: Rule | None = None,
+        n_inducing: int = 400,
+        random_state: Any = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.kernel = kernel
+        self.pooling = pooling
+        self.n_inducing = n_inducing
+        self.random_state = random_state
+        self.progress = progress
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from bags with a number each.
+
+        Parameters
+        ----------
+        X : list of n_bags arrays, each of shape (n_instances, n_features)
+            Dense or sparse.
+        y : array_like, shape (n_bags,)
+        sample_weight : array_like, shape (n_bags,), optional
+        """
+        bags, y, weights = self._read(X, y, sample_weight)
+        y = numeric(y, "y")
+        if len(lacking := np.flatnonzero(~np.isfinite(y))):
+            raise ValueError(
+                f"Bag {lacking[0]} has the response {y[lacking[0]]}; correct it or drop the bag."
+            )
+        mean = float(np.average(y, weights=weights))
+        sd = float(np.sqrt(np.average((y - mean) ** 2, weights=weights)))
+        if not sd > 1e-14 * abs(mean):
+            raise ValueError(f"Every bag has the response {mean:g}; a fit needs it to vary.")
+        outcome = Outcome((y - mean) / sd, weights / weights.mean())
+        self._learn(bags, outcome, Grid(_GAUSSIAN, _RULES, _ALPHAS), link=(mean, sd))
+        return self
+
+    def _in_units(self, predictors: Array) -> Array:
+        mean, sd = self._learnt.link
+        return mean + sd * predictors[0]
+
+    def predict(self, X: Any) -> Array:
+        """Return the predicted response of each bag, shape (n_bags,)."""
+        return self._in_units(self._predictors(X, pooled=True)[0])
+
+    def instance_scores(self, X: Any) -> list[Array]:
+        """Return, for each bag, the prediction for each of its instances on its own."""
+        predictors, ends = self._predictors(X, pooled=False)
+        return np.split(self._in_units(predictors), ends)
