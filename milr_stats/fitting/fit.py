@@ -7,14 +7,16 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from statsmodels.tools.sm_exceptions import PerfectSeparationWarning
 
-from milr_stats._support import Array
+from milr_stats._support import Array, warn
 from milr_stats.bags.sample import Sample
 from milr_stats.engine.likelihood import Likelihood
 from milr_stats.engine.parameters import Parameters
 from milr_stats.families import Outcome
 from milr_stats.fitting.records import Ending
 from milr_stats.fitting.setup import Setup
+from milr_stats.fitting.trouble import without_errors
 from milr_stats.prediction.predictor import Predictor
 from milr_stats.solvers.objective import Objective
 from milr_stats.widening.draws import Draws
@@ -93,7 +95,16 @@ class Fit:
             self.setup.sample("Widening")
         sandwich = None if self.details.cov_type == "nonrobust" else self.predictor.cov
         rng = np.random.default_rng(self.details.seed)
-        return draw(self.likelihood, [self.theta], sandwich, rng)
+        maxima = [self.theta, *map(np.array, self.ending.rivals[:3])]
+        return draw(self.likelihood, maxima, sandwich, rng)
+
+    def for_errors_of(self, what: str) -> Fit:
+        """Return the fit from which `what` take their errors. If it separated, those are NaN."""
+        if not self.ending.separated:
+            return self
+        warn(without_errors(what), PerfectSeparationWarning)
+        unknown = replace(self.predictor, cov=np.full((len(self.theta),) * 2, np.nan))
+        return replace(self.with_details(method="wald"), predictor=unknown)
 
     def lasting_draws(self, with_rows: bool) -> Draws | None:
         """Return the draws to store. If the rows are to go, quick ones are made while they can."""

@@ -16,7 +16,8 @@ from milr_stats.widening.draws import Draws
 class Ending(Record):
     """How the solver ended. `trouble` is the warning that it gave, if any.
 
-    `unbounded` has the positions of the parameters that ran away.
+    `unbounded` has the positions of the parameters that ran away. `rivals` has the `theta` of each
+    lower maximum that the search met, and `shortfalls` how much lower it is, in rising order.
     """
 
     method: str
@@ -25,6 +26,12 @@ class Ending(Record):
     iterations: int
     trouble: str | None = None
     unbounded: tuple[int, ...] = ()
+    rivals: tuple[tuple[float, ...], ...] = ()
+    shortfalls: tuple[float, ...] = ()
+
+    @property
+    def separated(self) -> bool:
+        return bool(self.unbounded) and not self.converged
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +58,8 @@ class Inference(Record):
     #: What seeds the draws, and the draws themselves once the fit has been stored.
     seed: int = 0
     draws: Draws | None = None
+    #: The caller's, so that a resampling test can search as hard as the fit did.
+    n_starts: int | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,8 +6,8 @@ import numpy as np
 from statsmodels.tools.sm_exceptions import ConvergenceWarning, PerfectSeparationWarning
 
 from milr_stats._support import Array, listing, warn
-from milr_stats.bags.sample import Sample
 from milr_stats.fitting.records import Ending
+from milr_stats.fitting.separation import empty_cells, idle_levels
 from milr_stats.fitting.setup import Setup
 from milr_stats.solvers.newton import Estimate
 
@@ -25,21 +25,23 @@ def ending(
             "of its range. The intercept and its error mean nothing; report prevalence()."
         )
     elif unbounded:
-        names = [setup.param_names[at] for at in unbounded]
-        firth = (
-            "fit(firth=True), " if setup.family.categorical and setup.family.n_classes == 2 else ""
-        )
-        trouble = (
-            f"Separation: the data set no bound on {listing(names)}, so these estimates and "
-            f"their standard errors mean nothing. {_empty_cells(setup)}Use {firth}"
-            "fit_regularized() or fewer terms."
-        )
+        trouble = _separation(setup, found.theta, unbounded)
     elif not converged:
         trouble = (
             "The fit did not converge, so its estimates are not a maximum. Raise maxiter"
             f"{'' if method in ('newton', 'proximal') else ' or use the default method'}."
         )
-    return Ending(method, float(llf), converged, int(found.iterations), trouble, unbounded)
+    profiled = setup.likelihood.profiled if found.others else float
+    return Ending(
+        method,
+        float(llf),
+        converged,
+        int(found.iterations),
+        trouble,
+        unbounded,
+        rivals=tuple(tuple(other.theta.tolist()) for other in found.others),
+        shortfalls=tuple(float(profiled(found.value) - profiled(o.value)) for o in found.others),
+    )
 
 
 def _prevalence_at_edge(setup: Setup, unbounded: tuple[int, ...]) -> bool:
@@ -53,21 +55,25 @@ def warn_of_trouble(ended: Ending) -> None:
         warn(ended.trouble, PerfectSeparationWarning if ended.unbounded else ConvergenceWarning)
 
 
-def _empty_cells(setup: Setup) -> str:
-    """Name the factor levels that never occur with some class."""
-    design, sample = setup.spec.design, setup.rows
-    if design is None or setup.spec.classes is None or not isinstance(sample, Sample):
-        return ""
-    codes, classes = sample.grouping.codes, setup.spec.classes.coded
-    sentences = []
-    for factor in design.factors:
-        if factor.levels is not None:
-            mass = np.zeros((len(factor.levels), len(classes)))
-            cells = design.values(factor, sample.frame), sample.labels[codes]
-            np.add.at(mass, cells, sample.weights[codes])
-            sentences += [
-                f"Level {listing([factor.levels[level]])} of {factor.code!r} never occurs with "
-                f"the class {listing(classes[mass[level] == 0])}. "
-                for level in np.flatnonzero((mass == 0).any(axis=1))
-            ]
-    return "".join(sentences[:5])
+def _separation(setup: Setup, theta: Array, unbounded: tuple[int, ...]) -> str:
+    names = listing(setup.param_names[at] for at in unbounded)
+    plain = setup.likelihood.is_divisible and not setup.parameters.extras
+    firth = plain and setup.parameters.n_logits == 1 and hasattr(setup.family, "weight_rate")
+    remedy = f"{'fit(firth=True), ' if firth else ''}fit_regularized() or fewer terms."
+    causes = empty_cells(setup)
+    if idle := idle_levels(setup, theta, unbounded):
+        causes += [*idle, "Such a level can fall without limit, as other instances take its place."]
+        remedy = f"each level's share of the bag as a covariate, {remedy}"
+    return (
+        f"Separation: the data set no bound on {names}, so these estimates and their standard "
+        f"errors mean nothing. {''.join(f'{cause} ' for cause in causes)}One-sided intervals "
+        "exist, as do likelihood-ratio tests: see conf_int(method='profile') and anova(). For "
+        f"finite estimates use {remedy}"
+    )
+
+
+def without_errors(what: str) -> str:
+    return (
+        f"The fit separated, so {what} have no standard errors or intervals: the usual ones would "
+        "shrink to nothing as the estimates run away. Its summary() gives the cause and remedies."
+    )

@@ -61,6 +61,7 @@ def fit_likelihood(
             n_strata=sandwich.n_strata,
             design=sandwich.design,
             effective_params=float((curvature * cov).sum()) if setup.is_survey else None,
+            n_starts=search.n_starts,
         ),
     )
 

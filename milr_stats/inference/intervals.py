@@ -13,6 +13,7 @@ from milr_stats.engine.identification import invert_information
 from milr_stats.engine.threads import serial_blas
 from milr_stats.fitting.fit import Fit
 from milr_stats.inference.hypotheses import score_statistic
+from milr_stats.inference.maxima import near_rivals
 from milr_stats.inference.refit import BEATEN, unit_rows, warn_of_local_optimum
 from milr_stats.solvers.newton import Estimate, newton
 from milr_stats.solvers.objective import Constraint, Objective
@@ -21,6 +22,11 @@ from milr_stats.solvers.search import find_maximum
 # Distances are in theta, whose unit moves an influential instance's logit by one.
 _FIRST_STEP, _HORIZON, _GROWTH = 2.0, 60.0, 1.5
 _MOST_BRANCHES = 4
+# A secant over less than this is mostly the solver's error.
+_SHORTEST_SECANT = 0.1
+# The score test is tried at up to this many places between the estimate and zero, and out to this
+# many standard errors past the estimate and its mirror image.
+_SCANNED, _SCANNED_ERRORS = 12, 6
 _TOL = 1e-13
 
 
@@ -35,6 +41,8 @@ def inverted_intervals(fit: Fit, method: str, alpha: float, positions: Sequence[
     for row in rows:
         length = np.linalg.norm(row)
         traces = [_Trace(objective, centre, side * row / length, method) for side in (-1, 1)]
+        for trace in traces if method == "profile" else ():
+            trace.visit(near_rivals(fit, critical**2 / 2))
         ends.append([-length * traces[0].end(critical), length * traces[1].end(critical)])
         highest = max(highest, *(trace.highest for trace in traces))
     if highest > centre.value + BEATEN and objective.firth == fit.objective.firth:
@@ -61,21 +69,50 @@ class _Trace:
         regular = centre.converged and np.abs(spread).max() < 100 * self.se**2
         self.drift = spread / self.se**2 if regular else direction
         self.branches = [{self.origin: centre.theta}]
+        self.landmarks: list[float] = []
         self.highest = -np.inf
+
+    def visit(self, maxima: Array) -> None:
+        """Follow the branches through these other maxima too, if they lie ahead."""
+        for theta in maxima:
+            if (place := self.sign * float(self.constraint.fixed[0] @ theta)) > self.origin:
+                self.branches.append({place: theta})
+                self.landmarks.append(place)
 
     def _at(self, place: float) -> Objective:
         constraint = replace(self.constraint, values=np.array([self.sign * place]))
         return replace(self.objective, constraint=constraint)
 
+    def _start(self, branch: dict[float, Array], place: float) -> Array:
+        """Extend a branch from the inner side, where it is known not to have been lost.
+
+        The information's drift serves near the estimate. On a ridge that runs to infinity only the
+        branch's own secant does, and a start off the ridge can end on a lower plateau.
+        """
+        inner = [known for known in branch if known <= place] or list(branch)
+        nearest = min(inner, key=lambda known: abs(known - place))
+        start = branch[nearest] + (place - nearest) * self.drift
+        if not (earlier := [known for known in inner if known < nearest - _SHORTEST_SECANT]):
+            return start
+        secant = (branch[nearest] - branch[max(earlier)]) / (nearest - max(earlier))
+        starts = [start, branch[nearest] + (place - nearest) * secant]
+        return starts[self.objective.likelihood.values(np.array(starts)).argmax()]
+
     def _fit(self, place: float) -> Estimate:
         fits = []
         for branch in self.branches:
-            nearest = min(branch, key=lambda known: abs(known - place))
-            start = branch[nearest] + (place - nearest) * self.drift
-            fits.append(newton(self._at(place), start, tol=_TOL))
+            fits.append(newton(self._at(place), self._start(branch, place), tol=_TOL))
             if np.isfinite(fits[-1].value):
                 branch[place] = fits[-1].theta
         return max(fits, key=lambda fit: fit.value)
+
+    def _branched(self, place: float) -> bool:
+        """Search for a higher maximum at a place, and follow it too if there is one."""
+        followed = self._fit(place)
+        rival = find_maximum(self._at(place), generator(None), starts=[followed.theta])
+        if higher := rival.value > followed.value + BEATEN:
+            self.branches.append({place: rival.theta})
+        return higher
 
     def _root_statistic(self, place: float) -> float:
         if place == self.origin:
@@ -87,29 +124,67 @@ class _Trace:
         top, here = self.objective.likelihood.profiled(np.array([self.centre.value, fit.value]))
         return float(np.sqrt(np.clip(2 * (top - here), 0, 1e12)))
 
-    def _crossing(self, critical: float) -> float:
+    def _crossing(self, critical: float, start: float) -> float:
+        """Return the first place past `start`, which is accepted, at which the test rejects."""
         wald = critical * self.se
         horizon = _HORIZON + 2 * abs(self.origin) + (10 * wald if self.centre.converged else 0)
-        inside, distance = self.origin, min(wald, _FIRST_STEP)
+        step = min(wald, _FIRST_STEP) if start == self.origin else self._stride
+        inside, distance = start, step
+        if self._root_statistic(start) > critical:
+            return start
         while distance < horizon:
-            place = self.origin + distance
+            place = start + distance
             if self._root_statistic(place) > critical:
-                tol = 1e-8 * min(self.se, 1)
-                return optimize.brentq(
-                    lambda at: self._root_statistic(at) - critical, inside, place, xtol=tol
-                )
+                return self._root(critical, inside, place)
             inside, distance = place, _GROWTH * distance
         return np.inf
 
-    def end(self, critical: float) -> float:
-        """Return the first place at which the test rejects."""
+    def _root(self, critical: float, inside: float, outside: float) -> float:
+        # The ends' signs are known. A second fit there might land on another maximum.
+        known = {inside: -critical, outside: critical}
+        return optimize.brentq(
+            lambda at: known.get(at) or self._root_statistic(at) - critical,
+            inside,
+            outside,
+            xtol=1e-8 * min(self.se, 1),
+        )
+
+    def _end_of_piece(self, critical: float, start: float) -> float:
         for _ in range(_MOST_BRANCHES):
-            place = self._crossing(critical)
-            if np.isinf(place):
+            place = self._crossing(critical, start)
+            if np.isinf(place) or not self._branched(place):
                 break
-            followed = self._fit(place)
-            rival = find_maximum(self._at(place), generator(None), starts=[followed.theta])
-            if rival.value <= followed.value + BEATEN:
-                break
-            self.branches.append({place: rival.theta})
         return place
+
+    @property
+    def _stride(self) -> float:
+        return max(min(self.se, _FIRST_STEP) / 2, abs(self.origin) / _SCANNED)
+
+    def end(self, critical: float) -> float:
+        """Return the last place that the test accepts.
+
+        Where the likelihood is not concave, those places may lie in several pieces. The score test
+        has so little power that it mostly has one around zero, and the likelihood ratio has one
+        around each maximum that comes close to the highest.
+        """
+        place = self._end_of_piece(critical, self.origin)
+        if np.isinf(place) or self.objective.likelihood.is_concave:
+            return place
+        for further in self._further_places(place, critical):
+            if further > place and self._accepts(further, critical):
+                return self._end_of_piece(critical, further)
+        return place
+
+    def _further_places(self, place: float, critical: float) -> list[float]:
+        """Return where another piece may lie, from the outside in."""
+        if self.method != "score":
+            return sorted(self.landmarks, reverse=True)
+        # As far as the estimate's mirror image, on a grid that holds zero.
+        last = abs(self.origin) + _SCANNED_ERRORS * min(self.se, _FIRST_STEP)
+        grid = self._stride * np.arange(place // self._stride + 1, last // self._stride + 1)
+        accepted = [at for at in grid.tolist() if self._root_statistic(at) <= critical]
+        return sorted({0.0, *accepted}, reverse=True)
+
+    def _accepts(self, place: float, critical: float) -> bool:
+        self._branched(place)
+        return self._root_statistic(place) <= critical

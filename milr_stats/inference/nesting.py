@@ -16,6 +16,7 @@ from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.setup import Setup
 from milr_stats.inference import hypotheses
 from milr_stats.inference.hypotheses import ChiSquareTest
+from milr_stats.inference.maxima import for_ratio_tests
 from milr_stats.inference.refit import BEATEN, constraint_on, warn_of_local_optimum
 from milr_stats.inference.widened import calibrated
 from milr_stats.pooling import Aggregate, Geometric
@@ -31,11 +32,17 @@ SAME_DATA = (
 def nested_test(full: Fit, restricted: Fit) -> ChiSquareTest:
     """Test one fit against another by the likelihood ratio, if they are nested."""
     matrix, origin = embedding(full, restricted)
+    full, restricted = for_ratio_tests(full), for_ratio_tests(restricted)
     test = _ratio(full, restricted, matrix, origin)
+    return calibrated(full, test, nesting_constraint(full, matrix, origin))
+
+
+def nesting_constraint(full: Fit, matrix: Array, origin: Array) -> Constraint:
+    """Return the constraint that holds the full model to an `embedding`."""
     fixed, parameters = linalg.null_space(matrix.T).T, full.parameters
     with np.errstate(divide="ignore"):
         held = np.where(matrix.any(axis=1) & (origin == 0), 0, parameters.unreported(origin))
-    return calibrated(full, test, Constraint.of(parameters.gradient_in_theta(fixed), fixed @ held))
+    return Constraint.of(parameters.gradient_in_theta(fixed), fixed @ held)
 
 
 def _ratio(full: Fit, restricted: Fit, matrix: Array, origin: Array) -> ChiSquareTest:

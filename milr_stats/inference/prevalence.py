@@ -51,6 +51,8 @@ def prevalence(fit: Fit, by: Any, alpha: float) -> Any:
         family.refuse("prevalence()", "its outcome is not a class")
     if classes.binary:
         warn_of_missing_counts(fit.setup)
+    profiled = classes.binary and _has_one_peak(fit)
+    fit = fit if profiled else fit.for_errors_of("prevalences")
     people = _People.of(fit, by)
     shares, gradients = people.shares(fit.theta)
     errors = delta_errors(gradients, fit.predictor.cov)
@@ -58,9 +60,10 @@ def prevalence(fit: Fit, by: Any, alpha: float) -> Any:
         spread = np.where(shares * (1 - shares) > 0, errors / (shares * (1 - shares)), np.inf)
         reach = stats.norm.isf(alpha / 2) * spread[..., None] * [-1, 1]
         table = np.dstack([shares, errors, expit(logit(shares)[..., None] + reach)])
-    if classes.binary and _has_one_peak(fit):
+    if profiled:
         region = Region(fit)
-        for group in np.flatnonzero(~(spread[:, 0] <= _SKEWED) & np.isfinite(shares[:, 0])):
+        skewed = ~(spread[:, 0] <= _SKEWED) | fit.ending.separated
+        for group in np.flatnonzero(skewed & np.isfinite(shares[:, 0])):
             table[group, 0] = _profiled(region, people, group, table[group, 0], alpha)
 
     if classes.binary:

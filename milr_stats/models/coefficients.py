@@ -11,6 +11,7 @@ from statsmodels.base.model import GenericLikelihoodModelResults, LikelihoodMode
 from statsmodels.stats.contrast import MultiCompResult, t_test_multi
 
 from milr_stats._support import Array, check_level, listing
+from milr_stats.fitting.trouble import warn_of_trouble
 from milr_stats.formula.hypotheses import linear_hypotheses
 from milr_stats.inference.refit import unit_rows
 from milr_stats.inference.widened import widened_contrasts
@@ -296,6 +297,8 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
     def _ratios(self, alpha: float, options: dict[str, Any]) -> pd.DataFrame:
         """Return exp(coefficient) under the family's name for it, with intervals."""
         table, setup = self._table(alpha, **options), self._fit.setup
+        if self._fit.ending.separated:
+            warn_of_trouble(self._fit.ending)
         table = table[table.index < setup.parameters.n_coefficients]
         with np.errstate(over="ignore"):
             ratios = np.exp(table[["coef", "ci_lower", "ci_upper"]]).join(table["pvalue"])

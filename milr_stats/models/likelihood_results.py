@@ -30,12 +30,15 @@ from milr_stats.inference import bootstrap, hypotheses
 from milr_stats.inference.hypotheses import ChiSquareTest
 from milr_stats.inference.influence import Influence, influence
 from milr_stats.inference.intervals import inverted_intervals
-from milr_stats.inference.nesting import nested_test
+from milr_stats.inference.maxima import for_ratio_tests
+from milr_stats.inference.nesting import embedding, nested_test, nesting_constraint
 from milr_stats.inference.null_model import null_fit
 from milr_stats.inference.prevalence import prevalence
 from milr_stats.inference.refit import constraint_on
+from milr_stats.inference.resampled_tests import Repeats, ResampledTest, bootstrap_ratio
 from milr_stats.inference.tables import METHODS, inverted_pvalues, percentile_pvalues
 from milr_stats.inference.widened import calibrated, no_slopes, widened_parameters
+from milr_stats.models.checks import FitChecks
 from milr_stats.models.coefficients import CoefficientResults
 from milr_stats.report import summary
 from milr_stats.report.effects import MarginalEffects, effects_of
@@ -43,7 +46,7 @@ from milr_stats.report.tables import Summary, Summary2
 from milr_stats.solvers.objective import Constraint
 
 
-class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
+class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResults"):
     """The results of `fit`. Every count is of bags.
 
     Attributes
@@ -55,7 +58,7 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
     cov_type, inference : str
     """
 
-    _LAZY: ClassVar[tuple[str, ...]] = ("llnull", "llr", "llr_pvalue")
+    _LAZY: ClassVar[tuple[str, ...]] = ("llnull", "llr", "llr_pvalue", "_size_score", "_one_sided")
 
     def _parts(self, with_rows: bool = True) -> dict[str, Any]:
         details = (
@@ -100,15 +103,15 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
     @cached_property
     def llr(self) -> float:
         """The likelihood-ratio statistic against the null model; NaN without a constant."""
-        fit = self._fit
+        fit = for_ratio_tests(self._fit)
         if not fit.setup.has_null_model:
             return np.nan
         if self.df_model and fit.setup.family.dispersion is not None:
             null, found = null_fit(fit.setup.likelihood)
             gain = fit.likelihood.profiled(fit.details.value) - null.profiled(found.value)
             return max(2 * float(gain), 0.0)
-        if not self._fit.details.firth or self.df_model == 0:
-            return max(2 * (self.llf - self.llnull), 0.0) if self.df_model else 0.0
+        if not fit.details.firth or self.df_model == 0:
+            return max(2 * (fit.ending.llf - self.llnull), 0.0) if self.df_model else 0.0
         constant = np.array([constant_direction(self._fit.likelihood)])
         slopes = Constraint.of(constant, np.zeros(1)).free.T
         null = Constraint.of(slopes, np.zeros(len(slopes)))
@@ -171,9 +174,10 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
                 f"cols has {listing(wanted[positions < 0])}; use {listing(names, 20)}."
             )
         table = self._wald(alpha)
-        if method in ("wald", "widened"):
-            table = table if method == "wald" else widened_parameters(fit, table, alpha)
+        if method == "wald":
             return table.iloc[positions]
+        if method == "widened":
+            return widened_parameters(fit, self._with_runaways(table, alpha), alpha).iloc[positions]
         if method == "bootstrap":
             found = self.bootstrap(**options)
             ends = found.conf_int(alpha).to_numpy()[positions]
@@ -199,19 +203,31 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
             )
         return ends
 
-    def lr_test(self, restricted: Any) -> ChiSquareTest:
+    def lr_test(
+        self,
+        restricted: Any,
+        nrep: int | None = None,
+        *,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+        rng: Seed = None,
+    ) -> ChiSquareTest | ResampledTest:
         """Test against a smaller model by the likelihood ratio.
 
         Parameters
         ----------
         restricted : LikelihoodResults or str
             A nested fit of the same bags, or hypotheses such as ``"x1 = 0"``.
+        nrep : int, optional
+            Take the p-value from this many refits to labels drawn from the smaller model.
+        n_jobs, progress, rng : optional
+            For those refits, as in `bootstrap`.
 
         Returns
         -------
-        ChiSquareTest
-            With ``statistic``, ``df`` and ``pvalue``. After a Firth fit, both maxima are under
-            the full model's penalty.
+        ChiSquareTest or ResampledTest
+            With ``statistic``, ``df`` and ``pvalue``. Firth's penalty counts only where the model
+            is an ordinary logit, and never with `nrep`.
         """
         self._check_ratio_test()
         if hasattr(restricted, "params"):
@@ -220,9 +236,14 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
                     "lr_test() needs another fit() of the same kind of model. A reference or "
                     "penalised fit is not nested in this one; use compare()."
                 )
-            return nested_test(self._fit, fit_of(restricted))
-        constraint = constraint_on(self._fit.parameters, *self._constraints(restricted))
-        return hypotheses.constraint_ratio(self._fit, constraint)
+            if nrep is None:
+                return nested_test(self._fit, fit_of(restricted))
+            constraint = nesting_constraint(self._fit, *embedding(self._fit, fit_of(restricted)))
+        else:
+            constraint = constraint_on(self._fit.parameters, *self._constraints(restricted))
+        if nrep is None:
+            return hypotheses.constraint_ratio(for_ratio_tests(self._fit), constraint)
+        return bootstrap_ratio(self._fit, constraint, Repeats(nrep, n_jobs, progress, rng))
 
     def score_test(self, r_matrix: Any) -> ChiSquareTest:
         """Test linear hypotheses by the score at the restricted fit, with expected information.
@@ -249,7 +270,7 @@ class LikelihoodResults(CoefficientResults, stored_as="LikelihoodResults"):
             ``statistic``, ``df`` and ``pvalue`` for each term but the intercept.
         """
         self._check_ratio_test()
-        fit, rows = self._fit, {}
+        fit, rows = for_ratio_tests(self._fit), {}
         for name, matrix in self._term_rows().items():
             if list(self._spec.term_columns[name]) != [fit.parameters.basis.intercept]:
                 constraint = constraint_on(fit.parameters, matrix, np.zeros(len(matrix)))

@@ -138,7 +138,7 @@ class BagResults(saving.Storable, Results):
             Its ``summary_frame()`` has a row for each bag, or for each instance.
         """
         new = NewData(exog, **data, singly=which == "instance")
-        fit = self._fit
+        fit = self._fit.for_errors_of("predictions")
         draws = fit.draws.halved() if fit.inference == "widened" else None
         task = partial(fit.predictor.prediction, which=which, draws=draws, df=fit.df_of_t)
         return self._apply(task, new, lazy=False)

@@ -17,12 +17,15 @@ from milr_stats.engine.products import dense
 _MOST_DIFFERENCED = 30
 
 
-def evaluate_firth(likelihood: Likelihood, theta: Array, level: Level) -> Point:
-    """Return the penalised log-likelihood. `expected` stays that of the likelihood."""
+def evaluate_firth(likelihood: Likelihood, theta: Array, level: Level, hasty: bool) -> Point:
+    """Return the penalised log-likelihood.
+
+    `expected` stays that of the likelihood, and if `hasty` so does `observed`.
+    """
     point = likelihood.evaluate(theta, max(level, Level.EXPECTED))
     penalty, gradient = _penalty(likelihood, theta, point.expected)
     observed = point.observed
-    if observed is not None and len(theta) <= _MOST_DIFFERENCED:
+    if observed is not None and not hasty and len(theta) <= _MOST_DIFFERENCED:
         step = 1e-6
         moved = [
             _penalty(likelihood, trial, likelihood.evaluate(trial, Level.EXPECTED).expected)[1]

@@ -10,6 +10,7 @@ from scipy import stats
 
 from milr_stats._support import check_level
 from milr_stats.fitting.fit import Fit
+from milr_stats.fitting.trouble import without_errors
 from milr_stats.inference.averages import delta_errors
 from milr_stats.inference.effects import marginal_effects
 from milr_stats.report.tables import Content, Summary
@@ -27,7 +28,7 @@ class MarginalEffects:
         By variable or level; with several classes, a column for each.
     """
 
-    _at, _df, _drawn = "overall", None, None  # what the pickles of 0.1.0 lack
+    _at, _df, _drawn, _note = "overall", None, None, ""  # what the pickles of 0.1.0 lack
 
     def __init__(
         self,
@@ -38,8 +39,9 @@ class MarginalEffects:
         *,
         df: float | None = None,
         drawn: Spread | None = None,
+        note: str = "",
     ) -> None:
-        self._at = at
+        self._at, self._note = at, note
         self._df: float | None = df
         self._drawn: Spread | None = drawn
         self.margeff, self.margeff_se, self._response = effects, errors, response
@@ -85,10 +87,13 @@ class MarginalEffects:
         tables = {heading: part.reset_index(drop=True) for heading, part in parts.items()}
         facts = {"Dep. Variable": self._response}, {"At": self._at}
         facts[1]["Inference"] = "Wald" if self._drawn is None else "widened"
-        return Summary(Content("Marginal Effects", *facts, [], list(self.margeff.index), tables))
+        notes = [self._note] if self._note else []
+        return Summary(Content("Marginal Effects", *facts, notes, list(self.margeff.index), tables))
 
 
 def effects_of(fit: Fit, at: str, atexog: Any, dummy: bool) -> MarginalEffects:
+    fit = fit.for_errors_of("effects")
+    note = without_errors("effects") if fit.ending.separated else ""
     names, table, drawn = marginal_effects(fit, at=at, atexog=atexog, dummy=dummy)
     parts = table[..., 0], delta_errors(table[..., 1:], fit.predictor.cov)
     effects, errors = (fit.predictor.labelled(part, names) for part in parts)
@@ -97,4 +102,4 @@ def effects_of(fit: Fit, at: str, atexog: Any, dummy: bool) -> MarginalEffects:
         places = fit.predictor.labelled(np.arange(parts[0].size).reshape(parts[0].shape), names)
         drawn = drawn._replace(quantiles=drawn.quantiles[:, places.to_numpy().ravel(order="F")])
     response = fit.setup.spec.response
-    return MarginalEffects(effects, errors, response, where, df=fit.df_of_t, drawn=drawn)
+    return MarginalEffects(effects, errors, response, where, df=fit.df_of_t, drawn=drawn, note=note)

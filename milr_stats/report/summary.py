@@ -11,6 +11,7 @@ from milr_stats._support import counted
 from milr_stats.bags.columns import ASSAY
 from milr_stats.fitting.fit import Fit, fit_of
 from milr_stats.pooling import Aggregate
+from milr_stats.report.check_notes import check_notes
 from milr_stats.report.inference_notes import inference_notes
 from milr_stats.report.tables import Content
 from milr_stats.units.stages import assay_in_words, has_stages, stage_notes
@@ -126,7 +127,7 @@ def of_likelihood(results: Any, alpha: float, inference: str | None = None) -> C
         notes.append(
             f"With {details.n_clusters} clusters, these errors tend to be too small.{remedy}"
         )
-    notes += inference_notes(fit, inference)
+    notes += inference_notes(fit, inference) + check_notes(results)
     right["Inference"] = "Wald" if inference == "wald" else inference
     letter = "t" if results.use_t else "z"
     columns = ["coef", "std err", letter, f"P>|{letter}|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]

@@ -14,7 +14,7 @@ from milr_stats.engine.threads import serial_blas
 from milr_stats.solvers.newton import MAXITER, Estimate, newton
 from milr_stats.solvers.objective import Objective
 from milr_stats.solvers.other_solvers import METHOD_OPTIONS, run_method
-from milr_stats.solvers.search import find_maximum, restart, warm_start
+from milr_stats.solvers.search import find_maximum, restart, rivals, warm_start
 
 _OTHER_MAXITER = 10_000
 # Another method has converged if Newton's can raise its log-likelihood by no more than this.
@@ -52,7 +52,10 @@ class Search:
 
 @serial_blas()
 def maximize(objective: Objective, search: Search) -> tuple[Estimate, Array]:
-    """Return the estimate, and a mark on each parameter that runs away."""
+    """Return the estimate, and a mark on each parameter that runs away.
+
+    The estimate's `others` are the lower maxima that the search met.
+    """
     method, start, maxiter, rng = search.method, search.start, search.maxiter, search.rng
     if method == "newton":
         maxiter = MAXITER if maxiter is None else maxiter
@@ -63,7 +66,7 @@ def maximize(objective: Objective, search: Search) -> tuple[Estimate, Array]:
             found = restart(
                 objective, found, (search.n_starts or 1) - 1, rng, maxiter, anchor=start
             )
-        return checked_for_runaway(objective, found)
+        return checked_for_runaway(objective, replace(found, others=rivals(objective, found)))
     if start is None:
         paper = method == "qn-simplex"
         start = np.zeros(objective.likelihood.n_params) if paper else warm_start(objective)

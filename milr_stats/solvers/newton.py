@@ -29,12 +29,16 @@ _NEAR_GAIN, _NEAR_STEP = 20, 0.5
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """Where a solver stopped. `point.observed` may date from a slightly earlier step."""
+    """Where a solver stopped. `point.observed` may date from a slightly earlier step.
+
+    `others` are where a search's other climbs ended.
+    """
 
     theta: Array
     point: Point
     converged: bool
     iterations: int
+    others: tuple[Estimate, ...] = ()
 
     @property
     def value(self) -> float:

@@ -38,13 +38,17 @@ class Constraint:
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """The log-likelihood, less ½ Σ `ridge` (θ − `centre`)², plus Firth's penalty if asked."""
+    """The log-likelihood, less ½ Σ `ridge` (θ − `centre`)², plus Firth's penalty if asked.
+
+    A `hasty` objective leaves out that penalty's Hessian, which a rough climb does not repay.
+    """
 
     likelihood: Likelihood
     ridge: Array | None = None
     firth: bool = False
     constraint: Constraint | None = None
     centre: Array | float = 0.0
+    hasty: bool = False
 
     @property
     def is_bounded(self) -> bool:
@@ -59,7 +63,7 @@ class Objective:
 
     def evaluate(self, theta: Array, level: Level) -> Point:
         if self.firth:
-            point = evaluate_firth(self.likelihood, theta, level)
+            point = evaluate_firth(self.likelihood, theta, level, self.hasty)
         else:
             point = self.likelihood.evaluate(theta, level)
         return (

@@ -28,6 +28,10 @@ _BAGS_PER_PARAM = 40
 _STEADYING = 0.1
 # Maxima whose log-likelihoods on a subsample are this close might swap places on more data.
 _CONTENDER_MARGIN = 25.0
+# Climbs that end this close, in height and in squared standard errors, met the same maximum.
+_SAME = 100 * LOOSE
+# The tolerance for a maximum that is only listed: about 1e-5 of a standard error.
+_SETTLED = 1e-10
 
 
 @serial_blas()
@@ -43,7 +47,8 @@ def find_maximum(
     moments = objective.likelihood.moments
     guides = _guides(objective, moments.n_bags, moments.n_rows, rng, maxiter)
     climbs = [_climb(objective, guide, maxiter, TIGHT) for guide in guides]
-    best = max(climbs + [newton(objective, start, maxiter) for start in starts], key=_height)
+    ends = climbs + [newton(objective, start, maxiter) for start in starts]
+    best = replace(max(ends, key=_height), others=tuple(ends))
     if n_starts is None:
         # Where two maxima have turned up, there may well be a third.
         alone = all(_distance(climb, best) < 1 for climb in climbs)
@@ -77,20 +82,34 @@ def restart(
 
     A runaway estimate is a poor place to look around, so `anchor` then stands in for it.
     """
-    explorer = replace(objective, firth=False) if objective.firth else objective
-    explorer = _steadied(explorer) if objective.firth else explorer
-    seen: list[float] = []
+    explorer, met = replace(objective, hasty=True), [best, *best.others]
     for attempt in range(count):
         centre = best.theta if best.converged or anchor is None else anchor
         start = _perturbed(objective, centre, best.point.expected, attempt, rng)
+        if objective.firth and attempt % 2:
+            # The penalty rewards information, and so raises maxima all around the null model.
+            start = objective.likelihood.null_start() + rng.standard_normal(len(centre))
         found = newton(explorer, start, maxiter, LOOSE)
-        # Firth's objective is costly, so it is climbed only from basins that are new.
-        promising = _is_new(found, seen) if objective.firth else _height(found) > _height(best)
-        seen.append(found.value)
-        if promising:
+        if _height(found) > _height(best):
             found = newton(objective, found.theta, maxiter)
             best = found if _height(found) > _height(best) + 1e-7 else best
-    return best
+        if found is best or _is_new(found, met):
+            met.append(found)
+    return replace(best, others=tuple(other for other in met if other is not best))
+
+
+def rivals(objective: Objective, best: Estimate) -> tuple[Estimate, ...]:
+    """Return the distinct maxima among the `others` of a search, the highest first.
+
+    Each is climbed to its top, since a loose climb may have stopped on a shoulder.
+    """
+    maxima = [best]
+    for other in best.others:
+        if other.converged and _is_new(other, maxima):
+            found = newton(objective, other.theta, tol=_SETTLED)
+            if found.converged and _is_new(found, maxima):
+                maxima.append(found)
+    return tuple(sorted(maxima[1:], key=_height, reverse=True))
 
 
 def _perturbed(
@@ -147,8 +166,14 @@ def _distance(one: Estimate, other: Estimate) -> float:
     return float(gap @ other.point.expected @ gap)
 
 
-def _is_new(found: Estimate, seen: list[float]) -> bool:
-    return all(abs(found.value - value) > 10 * LOOSE for value in seen)
+def _is_new(found: Estimate, known: list[Estimate]) -> bool:
+    if not np.isfinite(found.value):
+        return False
+    return not any(
+        abs(found.value - other.value) < _SAME and _distance(found, other) < _SAME
+        for other in known
+        if np.isfinite(other.value)
+    )
 
 
 def _height(estimate: Estimate) -> float:
