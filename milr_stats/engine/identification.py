@@ -83,6 +83,8 @@ def undetermined(likelihood: Likelihood, information: Array) -> Array:
     """Mark the parameters that move along directions in which the likelihood is flat."""
     if not np.isfinite(information).all():
         return np.ones(len(information), dtype=bool)
+    # A rule's parameter is bounded, so it cannot run away, however little the data say of it.
+    information = information + np.diag(likelihood.parameters.is_of_rule)
     if np.linalg.eigvalsh(information)[0] > _FLAT * len(information):
         return np.zeros(len(information), dtype=bool)
     # Relative to the design's own correlations, which are no sign of trouble in the fit.

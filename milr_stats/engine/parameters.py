@@ -76,6 +76,16 @@ class Parameters(Record):
         """How far from zero each entry of `theta` may go."""
         return self.spread(np.full(len(self.basis.scale), np.inf), [e.bound for e in self.extras])
 
+    @cached_property
+    def is_of_rule(self) -> Array:
+        """Marks the rule's own parameters."""
+        own = [extra in self.of_rule for extra in self.extras]
+        return self.spread(np.zeros(len(self.basis.scale), bool), own)
+
+    def inside(self, theta: Array) -> Array:
+        """Move the rule's parameters just off their wall, whose curvature is no information."""
+        return np.where(self.is_of_rule, np.clip(theta, -self.bounds, self.bounds), theta)
+
     def values(self, theta: Array) -> Values:
         end = self.n_coefficients
         by_class = theta[..., :end].reshape(*theta.shape[:-1], self.n_logits, -1)

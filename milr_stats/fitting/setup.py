@@ -65,6 +65,11 @@ class Setup(Record):
                 f"The column {spec.names[at]!r} is constant, and a {family.title} model has no "
                 "intercept. Remove it."
             )
+        if rule.extras and found.moments.n_rows == found.moments.n_bags:
+            raise ValueError(
+                "Every bag has one row, so there is nothing to pool and the likelihood does not "
+                "depend on p. Check bags=, or leave pooling out."
+            )
         setup = cls(spec, summary, rule, found.family, found.parameters, found.moments, rows)
         if taken := [extra.name for extra in found.parameters.extras if extra.name in spec.names]:
             raise ValueError(f"The model has a parameter {listing(taken)}; rename that column.")

@@ -50,7 +50,7 @@ def widened_parameters(fit: Fit, wald: pd.DataFrame, alpha: float) -> pd.DataFra
     draws, parameters = fit.draws, fit.parameters
     spread = draws.spread(parameters.to_linear(draws.thetas), fit.df_of_t)
     # An extra at its bound has no Wald interval. The estimate stands in for it.
-    wald, stuck = wald.copy(), fit.at_bound
+    wald, stuck = wald.copy(), fit.at_bound & wald["ci_lower"].isna().to_numpy()
     for end in ("ci_lower", "ci_upper"):
         wald.loc[stuck, end] = wald["coef"][stuck]
     wald.loc[stuck & parameters.can_be_zero, "pvalue"] = 0.0

@@ -34,10 +34,12 @@ class Baseline(Record):
         sets, logs = family.baseline(logits, Block.of(sample).outcome)
         codes, starts = np.unique(sets.strata, return_index=True)
         moments = np.split(np.arange(len(logs)), starts[1:])
-        steps = [some[sets.failures[some] > 0][::-1] for some in moments]
-        strata = sample.columns.get("strata")
+        names = sample.columns["strata"].categories[codes] if "strata" in sample.columns else None
+        # In sorted order, as in `PHReg`.
+        order = [0] if names is None else pd.factorize(names, sort=True)[0].argsort()
+        steps = [moments[at][sets.failures[moments[at]] > 0][::-1] for at in order]
         return cls(
-            None if strata is None else strata.categories[codes],
+            None if names is None else names[order],
             [sets.times[some] for some in steps],
             [logs[some] for some in steps],
         )

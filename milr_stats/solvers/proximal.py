@@ -84,7 +84,7 @@ def _proximal_newton(
             trial = theta + length * step
             reached = likelihood.evaluate(trial, Level.SCORE)
             rise = reached.value - penalty.value(trial) - value
-            if rise >= 1e-4 * length * promised - 1e-13 * (1 + abs(value)):
+            if rise >= 1e-4 * length * promised - 1e-13 * (1 + abs(value) + here):
                 break
             length /= 3
         else:
