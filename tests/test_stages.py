@@ -364,3 +364,12 @@ def test_what_stages_cannot_have_is_refused(dorfman):
     for task in tasks:
         with pytest.raises((NotImplementedError, ValueError), match=r"stages|unit|independent"):
             task()
+
+
+def test_inference_widens_only_where_retests_leave_people_in_doubt(dorfman):
+    dorfman["noise"] = np.random.default_rng(0).normal(size=len(dorfman))
+    assert retested(dorfman, "result ~ noise").fit().inference == "wald"
+    few = dorfman.assign(retest=dorfman["retest"].where(dorfman["pool"] < 20))
+    res = retested(few, "result ~ noise").fit()
+    assert res.inference == "widened"
+    assert np.ptp(res.conf_int().loc["noise"]) > np.ptp(res.conf_int(method="wald").loc["noise"])

@@ -52,6 +52,8 @@ class Unit:
     extras: tuple[Extra, ...] = ()
     #: A cap on the search's default restarts, for a unit whose passes are costly.
     most_restarts: float = np.inf
+    #: The cost of one value of the likelihood, in passes of a plain rule over the rows.
+    passes: float = 1
 
     def count(self, weights: Array) -> float | None:
         """Return `nobs` under these weights of the bags, or None if it counts bags."""
@@ -71,6 +73,10 @@ class Unit:
 
     def state(self, block: Block, rule: Rule, family: Family, values: Values) -> UnitState:
         return BlockState(block, rule, family, values)
+
+    def reveals_instances(self, state: Any) -> bool:
+        """Whether the data all but say which instances are positive, as if they had labels."""
+        return False
 
     def totals_at(self, block: Block, rule: Rule, family: Family, values: Values) -> Array | None:
         """Return the weighted log-likelihood at a batch of values, if there is a quick way."""

@@ -30,6 +30,9 @@ from milr_stats.units.trellis import Trellis
 _LOGIT_BOUND = 14.0
 # Retests leave one peak unless they are few, so restarts are kept to this much work in all.
 _RESTART_PATTERNS = 100_000
+# Retests of positive pools leave a fifth or so of the doubt about people, and pools of five alone
+# four fifths. Below this share, the likelihood is as smooth as that of a plain logit.
+_DOUBT = 0.4
 # Terms that are held at a time in a batch of values.
 _CELLS = 1_000_000
 
@@ -110,12 +113,16 @@ class ConnectedTests(Unit):
         self.network, self.readings, self.trellis = network, readings, Trellis.of(network)
         self.codes, self.extras, self._labels = network.units[bounds[:-1]], readings.extras, labels
         self.most_restarts = int(_RESTART_PATTERNS // network.patterns.sum())
+        self.passes = 2 * network.patterns.sum() / network.n_people
 
     def count(self, weights: Array) -> float:
         return float(self.weights(weights).sum())
 
     def state(self, block: Block, rule: Rule, family: Any, values: Values) -> ConnectedState:
         return ConnectedState(self, block, LINKS[family.link], values)
+
+    def reveals_instances(self, state: ConnectedState) -> bool:
+        return state.doubt_left() < _DOUBT
 
     def totals_at(self, block: Block, rule: Rule, family: Any, values: Values) -> Array:
         design, weights, totals = block.design(), self.weights_in(block), []
@@ -171,6 +178,12 @@ class ConnectedState:
         """
         rows = self._unit.trellis.posterior(self._terms).states[1, : len(self._logits)]
         return np.minimum(rows * np.exp(self._link.log_cdf(self._logits) - self._people[1]), 1)
+
+    def doubt_left(self) -> float:
+        """Return the share of the variance of the rows' true states that the tests leave."""
+        states = self._unit.trellis.posterior(self._terms).states[:, : len(self._logits)]
+        weights = self._weights[self._unit.network.units]
+        return float(weights @ states.prod(axis=0) / (weights @ np.exp(self._people.sum(axis=0))))
 
     def _derivatives(self) -> tuple[Array, Array]:
         people = _people_derivatives(self._link, self._logits, self._counts, self._people)

@@ -54,7 +54,7 @@ def _work_of_a_step(likelihood: Likelihood) -> float:
     # An exponential costs as much as thirty products, and a unit that joins bags pools many times.
     moments, n_params = likelihood.moments, likelihood.n_params
     rows = moments.n_bags if likelihood.rule.linear else moments.n_rows
-    passes = 1 if likelihood.unit.codes is None else 10
+    passes = 1 if likelihood.unit.codes is None else max(10, likelihood.unit.passes)
     return N_CHAINS * (passes * rows * (likelihood.n_logits + n_params / 30) + n_params**2)
 
 

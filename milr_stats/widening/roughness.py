@@ -65,5 +65,6 @@ def is_rough(likelihood: Likelihood, theta: Array, cov: Array, converged: bool) 
     for at in np.arange(parameters.n_coefficients).reshape(parameters.n_logits, -1):
         signal, error = theta[at] @ within @ theta[at], np.sum(within * cov[np.ix_(at, at)])
         if signal < clear * error:
-            return True
+            unit = likelihood.unit
+            return unit.codes is None or not all(likelihood.per_unit(theta, unit.reveals_instances))
     return False
