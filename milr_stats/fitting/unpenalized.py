@@ -37,9 +37,10 @@ def fit_likelihood(
     found, runaway = maximize(Objective(likelihood, firth=firth), search)
     theta, point, value, llf = found.theta, found.point, found.value, found.value
     fitted = at_estimated_scale(likelihood, theta, len(theta))
-    if firth or information == "observed" or fitted is not likelihood:
+    if firth or information == "observed" or fitted is not likelihood or parameters.of_rule:
         point = fitted.evaluate(
-            theta, Level.OBSERVED if information == "observed" else Level.EXPECTED
+            parameters.inside(theta),
+            Level.OBSERVED if information == "observed" else Level.EXPECTED,
         )
         value, llf = (value if firth else point.value), point.value
     if fitted is not likelihood:

@@ -13,6 +13,7 @@ from statsmodels.stats.contrast import MultiCompResult, t_test_multi
 from milr_stats._support import Array, check_level, listing
 from milr_stats.fitting.trouble import warn_of_trouble
 from milr_stats.formula.hypotheses import linear_hypotheses
+from milr_stats.inference.evidence_on_p import EvidenceOnP, evidence_on_p
 from milr_stats.inference.refit import unit_rows
 from milr_stats.inference.widened import widened_contrasts
 from milr_stats.models.results import BagResults
@@ -128,7 +129,18 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
             "the usual errors and p-values would be wrong. Use fit(), or stability_selection()."
         )
 
+    @cached_property
+    def _evidence_on_p(self) -> EvidenceOnP | None:
+        return evidence_on_p(self._fit)
+
     def _wald(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the Wald table, in which an estimated p may have its profile's row instead."""
+        table, fit = self._plain_wald(alpha), self._fit
+        if (evidence := self._evidence_on_p) is not None:
+            table.iloc[fit.parameters.position("p"), -3:] = evidence.row(alpha, fit.df_of_t)
+        return table
+
+    def _plain_wald(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the Wald table. An extra's test and interval are formed where it is unbounded."""
         fit, flat = self._fit, self._flat()
         parameters = fit.parameters
@@ -151,11 +163,11 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
 
     @property
     def bse(self) -> Any:
-        return self._labelled(self._wald()["std_err"].to_numpy())
+        return self._labelled(self._plain_wald()["std_err"].to_numpy())
 
     @property
     def tvalues(self) -> Any:
-        return self._labelled(self._wald()["z"].to_numpy())
+        return self._labelled(self._plain_wald()["z"].to_numpy())
 
     @property
     def pvalues(self) -> Any:

@@ -58,7 +58,14 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
     cov_type, inference : str
     """
 
-    _LAZY: ClassVar[tuple[str, ...]] = ("llnull", "llr", "llr_pvalue", "_size_score", "_one_sided")
+    _LAZY: ClassVar[tuple[str, ...]] = (
+        "llnull",
+        "llr",
+        "llr_pvalue",
+        "_size_score",
+        "_one_sided",
+        "_evidence_on_p",
+    )
 
     def _parts(self, with_rows: bool = True) -> dict[str, Any]:
         details = (

@@ -59,8 +59,12 @@ def _of_glm(results: Any) -> tuple[dict[str, str], dict[str, str], list[str]]:
     return left, right, [note] if trusting and ratio > _OVERDISPERSED and results.nobs > 50 else []
 
 
-def note_on_p(lower: float, upper: float) -> str:
-    """Say which way an interval for p points."""
+def notes_on_p(lower: float, upper: float) -> list[str]:
+    """Say which way an interval for p points, if there is one."""
+    return [_verdict(lower, upper)] if lower <= upper else []
+
+
+def _verdict(lower: float, upper: float) -> str:
     if lower > 0 or upper < 0:
         sign, side, end = ("above", "highest", upper) if lower > 0 else ("below", "lowest", -lower)
         if end < _SHARP:

@@ -11,6 +11,7 @@ from milr_stats._support import counted
 from milr_stats.bags.columns import ASSAY
 from milr_stats.fitting.fit import Fit, fit_of
 from milr_stats.pooling import Aggregate
+from milr_stats.report import outcome_facts
 from milr_stats.report.check_notes import check_notes
 from milr_stats.report.inference_notes import inference_notes
 from milr_stats.report.tables import Content
@@ -52,8 +53,10 @@ def _describe(results: Any, method: str) -> tuple[dict[str, str], dict[str, str]
         "LL-Null": f"{results.llnull:.3f}",
         "Pseudo R-squ.": f"{results.prsquared:.4f}",
     }
-    left["Rows dropped"] = f"{data.dropped_rows}"
-    notes = [fit.ending.trouble] if fit.ending.trouble else []
+    own_left, own_right, own_notes = outcome_facts.of(results)
+    left |= own_left | {"Rows dropped": f"{data.dropped_rows}"}
+    right |= own_right
+    notes = ([fit.ending.trouble] if fit.ending.trouble else []) + own_notes
     if (
         classes
         and spec.multinomial
@@ -93,11 +96,6 @@ def _row_names(fit: Fit) -> list[str]:
     return [*fit.setup.spec.names, *(extra.name for extra in fit.parameters.extras)]
 
 
-def _title(fit: Fit) -> str:
-    family = fit.setup.family
-    return f"Multiple-Instance {'Logit' if family.has_logits else family.title.title()} Results"
-
-
 def of_likelihood(results: Any, alpha: float, inference: str | None = None) -> Content:
     fit = fit_of(results)
     details, method = fit.details, fit.ending.method
@@ -127,12 +125,14 @@ def of_likelihood(results: Any, alpha: float, inference: str | None = None) -> C
         notes.append(
             f"With {details.n_clusters} clusters, these errors tend to be too small.{remedy}"
         )
+    if (at := fit.parameters.position("p")) is not None:
+        notes += outcome_facts.notes_on_p(*table.iloc[at, -2:])
     notes += inference_notes(fit, inference) + check_notes(results)
     right["Inference"] = "Wald" if inference == "wald" else inference
     letter = "t" if results.use_t else "z"
     columns = ["coef", "std err", letter, f"P>|{letter}|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
     tables = _by_class(results, table.iloc[:, -6:].set_axis(columns, axis=1))
-    return Content(_title(fit), left, right, notes, _row_names(fit), tables)
+    return Content(outcome_facts.title(fit), left, right, notes, _row_names(fit), tables)
 
 
 def of_penalized(results: Any) -> Content:
@@ -164,7 +164,7 @@ def of_penalized(results: Any) -> Content:
         notes.append(
             "The chosen alpha is the smallest that was tried; a smaller one may do better."
         )
-    title = f"Penalised {_title(fit)}"
+    title = f"Penalised {outcome_facts.title(fit)}"
     return Content(title, left, right, notes, _row_names(fit), _by_class(results, shown))
 
 

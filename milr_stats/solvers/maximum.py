@@ -11,6 +11,7 @@ from milr_stats._support import Array, check_choice, check_count
 from milr_stats.engine.derivatives import Level
 from milr_stats.engine.identification import undetermined
 from milr_stats.engine.threads import serial_blas
+from milr_stats.pooling import Geometric
 from milr_stats.solvers.newton import MAXITER, Estimate, newton
 from milr_stats.solvers.objective import Objective
 from milr_stats.solvers.other_solvers import METHOD_OPTIONS, run_method
@@ -61,6 +62,7 @@ def maximize(objective: Objective, search: Search) -> tuple[Estimate, Array]:
         maxiter = MAXITER if maxiter is None else maxiter
         if start is None:
             found = find_maximum(objective, rng, n_starts=search.n_starts, maxiter=maxiter)
+            found = _no_lower_than_the_means(objective, found, maxiter)
         else:
             found = newton(objective, start, maxiter)
             found = restart(
@@ -77,6 +79,18 @@ def maximize(objective: Objective, search: Search) -> tuple[Estimate, Array]:
     probe, runaway = checked_for_runaway(objective, newton(objective, theta))
     converged = probe.converged and probe.value - point.value < _SHORTFALL
     return Estimate(theta, point, converged, -1 if iterations is None else iterations), runaway
+
+
+def _no_lower_than_the_means(objective: Objective, found: Estimate, maxiter: int) -> Estimate:
+    """An estimated p includes the model of the mean rows, so climb from that if it is higher."""
+    likelihood = objective.likelihood
+    if not likelihood.rule.extras or likelihood.unit.codes is not None:
+        return found
+    means = replace(likelihood, rule=Geometric())
+    lower = newton(Objective(means), means.null_start(), maxiter)
+    if not lower.value > found.value:
+        return found
+    return newton(objective, np.append(lower.theta, 0.0), maxiter)
 
 
 def checked_for_runaway(objective: Objective, found: Estimate) -> tuple[Estimate, Array]:
