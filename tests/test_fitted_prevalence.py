@@ -120,3 +120,16 @@ def test_rows_that_may_be_pools_name_counts(traps):
 def test_a_fit_to_negative_pools_points_to_the_table(traps):
     with pytest.raises(ValueError, match="pooled_prevalence"):
         pooled("y ~ x", traps.assign(y=0))
+
+
+def test_a_widened_fit_widens_the_prevalence(binary):
+    binary["noise"] = np.random.default_rng(0).normal(size=len(binary))
+    model = MILogit.from_formula("y ~ noise", binary[binary["site"] < "s10"], bags="bag")
+    res, wald = model.fit(inference="widened"), model.fit(inference="wald").prevalence(by="g")
+    found = res.prevalence(by="g")
+    assert_allclose(found[["prevalence", "se"]], wald[["prevalence", "se"]])
+    assert (found["ci_lower"] <= wald["ci_lower"] + 1e-12).all()
+    assert (
+        found["ci_upper"] - found["ci_lower"] > wald["ci_upper"] - wald["ci_lower"] + 1e-3
+    ).all()
+    assert_allclose(res.prevalence(by=0 * binary["noise"]).iloc[0], res.prevalence())

@@ -373,3 +373,22 @@ def test_inference_widens_only_where_retests_leave_people_in_doubt(dorfman):
     res = retested(few, "result ~ noise").fit()
     assert res.inference == "widened"
     assert np.ptp(res.conf_int().loc["noise"]) > np.ptp(res.conf_int(method="wald").loc["noise"])
+
+
+def test_an_assay_estimated_at_one_has_a_lower_bound(dorfman):
+    dorfman["result"] = dorfman.groupby("pool")["truth"].transform("max")
+    dorfman["retest"] = dorfman["truth"].where(dorfman["result"] == 1)
+    res = retested(dorfman, "result ~ x", sensitivity="estimate").fit()
+    lower, upper = res.conf_int().loc["sensitivity"]
+    assert 0.9 < lower < res.params["sensitivity"] <= upper < 1
+    at_bound = retested(dorfman, "result ~ x", sensitivity=lower).fit()
+    assert_allclose(2 * (res.llf - at_bound.llf), 3.841459, rtol=1e-3)
+    res.remove_data()
+    assert "profile likelihood" in " ".join(str(res.summary()).split())
+
+
+def test_resampled_tests_and_other_checks_do_not_use_the_first_stage_alone(dorfman):
+    res = retested(dorfman[dorfman["id"] % 7 > 0]).fit()
+    for task in (lambda: res.permutation_test(nrep=5), lambda: res.lr_test("x = 0", nrep=5)):
+        with pytest.raises(NotImplementedError, match=r"stages|unit"):
+            task()

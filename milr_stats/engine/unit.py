@@ -54,6 +54,8 @@ class Unit:
     most_restarts: float = np.inf
     #: The cost of one value of the likelihood, in passes of a plain rule over the rows.
     passes: float = 1
+    #: The error of the log-likelihood, beyond rounding. A line search allows for it.
+    precision: float = 0.0
 
     def count(self, weights: Array) -> float | None:
         """Return `nobs` under these weights of the bags, or None if it counts bags."""

@@ -18,13 +18,17 @@ from milr_stats.bags.sample import Sample
 from milr_stats.engine.blocks import Block, LocalBlocks
 from milr_stats.engine.derivatives import BlockState
 from milr_stats.engine.likelihood import Likelihood
+from milr_stats.engine.parameters import Values
 from milr_stats.engine.products import dense
+from milr_stats.families import Family, Outcome
 from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.setup import Setup
 from milr_stats.inference.averages import delta_errors
 from milr_stats.inference.region import Region
-from milr_stats.pooling import NoisyOr
+from milr_stats.inference.widened import spread_of
+from milr_stats.pooling import Geometric, NoisyOr
 from milr_stats.prediction.intervals import by_class
+from milr_stats.prediction.spread import logits_at, pieces
 from milr_stats.prevalence.table import strata_of
 from milr_stats.units.stages import has_stages
 
@@ -65,6 +69,10 @@ def prevalence(fit: Fit, by: Any, alpha: float) -> Any:
         skewed = ~(spread[:, 0] <= _SKEWED) | fit.ending.separated
         for group in np.flatnonzero(skewed & np.isfinite(shares[:, 0])):
             table[group, 0] = _profiled(region, people, group, table[group, 0], alpha)
+
+    if np.isfinite(errors).any() and (drawn := spread_of(fit, people.logits_at)) is not None:
+        ends = drawn.widen(logit(table[..., 2:]).reshape(-1, 2), alpha)
+        table[..., 2:] = expit(ends).reshape(*shares.shape, 2)
 
     if classes.binary:
         found = pd.DataFrame(table[:, 0], people.index, _COLUMNS)
@@ -117,6 +125,15 @@ class _People:
         with np.errstate(invalid="ignore"):
             return totals / mass[:, None], gradients / mass[:, None, None] / self.alone.scale
 
+    def logits_at(self, thetas: Array) -> Array:
+        """Return the logits of the flattened `shares` at each row of `thetas`."""
+        task = partial(
+            _totals_at, len(self.index), self.alone.family, self.alone.parameters.values(thetas)
+        )
+        totals, mass = self.alone.blocks.sum(task)
+        shares = (totals / mass[:, None, None]).reshape(-1, len(thetas)).T
+        return logit(np.clip(shares, 1e-300, 1 - 1e-15))
+
 
 def _on_rows(sample: Sample, key: Any) -> pd.Series:
     """Return a column, or values for the rows or the bags, on the fitted rows."""
@@ -137,11 +154,26 @@ def _of_group(group: int, block: Block) -> Block:
     return replace(own, outcome=replace(own.outcome, columns={}))
 
 
+def _sums(n_groups: int, outcome: Outcome) -> sparse.csr_array:
+    """Return the matrix that takes values of the rows to their weighted sums by group."""
+    rows = np.arange(len(outcome.weights))
+    places = outcome.columns.get("group", 0 * rows), rows
+    return sparse.csr_array((outcome.weights, places), (n_groups, len(rows)))
+
+
+def _totals_at(n_groups: int, family: Family, values: Values, block: Block) -> tuple[Array, Array]:
+    """Add up the chances (n_groups, J, M) at a batch of M values, and the weights."""
+    totals: Any = 0.0
+    for piece in pieces(block):
+        chances = family.means(logits_at(piece, Geometric(), family, values), None, values.family).T
+        sums = _sums(n_groups, piece.outcome) @ chances.reshape(len(chances), -1)
+        totals += sums.reshape(n_groups, *chances.shape[1:])
+    return totals, _sums(n_groups, block.outcome).sum(axis=1)
+
+
 def _totals(n_groups: int, state: BlockState) -> tuple[Array, Array, Array]:
     """Add up the rows' chances, their gradients and their weights, by group."""
-    weights, rows = state.outcome.weights, np.arange(state.layout.n_rows)
-    groups = state.outcome.columns.get("group", 0 * rows)
-    sums = sparse.csr_array((weights, (groups, rows)), (n_groups, len(rows)))
+    sums = _sums(n_groups, state.outcome)
     values, slopes = state.family.linked(state.pooled.logits, state.extra)
     chances, rates = state.family.unlinked(values, None)
     gradients = [dense(sums @ state.combined(row)) for row in rates[:, None] * slopes]

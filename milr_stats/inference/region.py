@@ -51,7 +51,7 @@ class Region:
     def _least_squares(self) -> Array:
         """Takes a mean row to the change that moves such rows' logits, and the others' least."""
         extras = len(self.fit.parameters.extras)
-        return linalg.block_diag(linalg.pinvh(self.fit.likelihood.gram), np.zeros((extras, extras)))
+        return linalg.block_diag(linalg.pinvh(self.fit.likelihood.gram), np.eye(extras))
 
     @cached_property
     def _model_cov(self) -> Array:

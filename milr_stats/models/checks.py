@@ -10,6 +10,7 @@ import pandas as pd
 from milr_stats._support import Array, Seed
 from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.setup import clusters_of
+from milr_stats.inference.assay import near_perfect, profile_ends
 from milr_stats.inference.bag_size import size_score
 from milr_stats.inference.hypotheses import ChiSquareTest
 from milr_stats.inference.maxima import maxima_table
@@ -55,6 +56,20 @@ class FitChecks:
         rows, table = list(self._fit.ending.unbounded), wald.copy()
         table.loc[rows, ["pvalue", "ci_lower", "ci_upper"]] = self._one_sided[alpha]
         table.loc[rows, "z"] = float("nan")
+        return table
+
+    @cached_property
+    def _assay_ends(self) -> dict[float, Array]:
+        """The intervals of an assay that is near perfect, by alpha; kept as the runaways' are."""
+        return {0.05: profile_ends(self._fit, 0.05)} if len(near_perfect(self._fit)) else {}
+
+    def _with_assay_ends(self, wald: pd.DataFrame, alpha: float) -> pd.DataFrame:
+        if not len(rows := near_perfect(self._fit)):
+            return wald
+        if alpha not in self._assay_ends:
+            self._assay_ends[alpha] = profile_ends(self._fit, alpha)
+        table = wald.copy()
+        table.loc[rows, ["ci_lower", "ci_upper"]] = self._assay_ends[alpha]
         return table
 
     def size_test(self) -> ChiSquareTest:

@@ -64,6 +64,7 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
         "llr_pvalue",
         "_size_score",
         "_one_sided",
+        "_assay_ends",
         "_evidence_on_p",
     )
 
@@ -168,7 +169,8 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
         **options: Any,
     ) -> pd.DataFrame:
         """Unless `tested`, p-values that would take further fits are left out."""
-        method, fit = self.inference if method is None else method, self._fit
+        as_fitted, fit = method is None, self._fit
+        method = self.inference if method is None else method
         check_level(alpha)
         check_choice("method", method, METHODS)
         if options and method != "bootstrap":
@@ -180,7 +182,7 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
             raise ValueError(
                 f"cols has {listing(wanted[positions < 0])}; use {listing(names, 20)}."
             )
-        table = self._wald(alpha)
+        table = self._with_assay_ends(self._wald(alpha), alpha) if as_fitted else self._wald(alpha)
         if method == "wald":
             return table.iloc[positions]
         if method == "widened":

@@ -10,6 +10,7 @@ import pandas as pd
 from milr_stats._support import counted
 from milr_stats.bags.columns import ASSAY
 from milr_stats.fitting.fit import Fit, fit_of
+from milr_stats.inference.assay import near_perfect
 from milr_stats.pooling import Aggregate
 from milr_stats.report import outcome_facts
 from milr_stats.report.check_notes import check_notes
@@ -68,6 +69,11 @@ def _describe(results: Any, method: str) -> tuple[dict[str, str], dict[str, str]
             "Another baseline= is a different model."
         )
     notes += stage_notes(spec)
+    if names := [fit.setup.param_names[at] for at in near_perfect(fit)]:
+        notes.append(
+            f"The {' and '.join(names)} may well be 1, so std err means little there, and the "
+            "interval is from the profile likelihood."
+        )
     if data.dropped_rows:
         notes.append(
             f"Missing values: {counted(data.dropped_rows, 'row')} dropped, and with them "
