@@ -454,3 +454,9 @@ def test_the_intercept_can_go_after_the_coding(data, terms, first):
     design, wanted = design_of(terms, data, intercept=False), patsy.dmatrix(terms, data)
     assert design.names == wanted.design_info.column_names[first:]
     assert_allclose(design.matrix(data), wanted[:, first:])
+
+
+@pytest.mark.parametrize("text", ["y ~ x1 *", "y ~ (x1 + x2", "y ~ x1 ** x2"])
+def test_bad_syntax_is_still_patsys_error(binary, text):
+    with pytest.raises(patsy.PatsyError):
+        MILogit.from_formula(text, binary, bags="bag")

@@ -35,6 +35,10 @@ _Terms = dict[frozenset[Any], TermCodes]
 _Summand = tuple[bool, Node]
 
 
+class FormulaError(patsy.PatsyError, ValueError):
+    """A formula that cannot be read. Programs catch it as either of these."""
+
+
 @dataclass(frozen=True)
 class Cluster(Record):
     """A level of random intercepts. In (1 | village/site), a site's `columns` are both."""
