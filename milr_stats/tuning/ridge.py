@@ -27,11 +27,13 @@ def tuning_folds(outcome: Outcome, rng: np.random.Generator) -> list[Array]:
     return masks[: -(-_ENOUGH_BAGS // int(masks[0].sum()))]
 
 
-def ridge_losses(problem: Penalized, outcome: Outcome, masks: list[Array], alphas: Array) -> Array:
+def ridge_losses(
+    problem: Penalized, outcome: Outcome, masks: list[Array], alphas: Array, tol: float = TUNING_TOL
+) -> Array:
     """Return the mean held-out log loss at each alpha; infinite once it has clearly turned up."""
     mass = [outcome.weights[mask].sum() for mask in masks]
     losses = np.full(len(alphas), np.inf)
-    for at, by_fold in enumerate(held_out_losses(problem, outcome, masks, alphas, TUNING_TOL)):
+    for at, by_fold in enumerate(held_out_losses(problem, outcome, masks, alphas, tol)):
         losses[at] = np.average(by_fold, weights=mass)
         if losses[at] > losses.min() + _TURNED:
             break
