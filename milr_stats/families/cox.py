@@ -173,3 +173,10 @@ class Cox(Family):
         for turn in turns.tolist():
             dealt[next(bag for bag in queues[int(failed[turn])] if dealt[bag] < 0)] = turn
         return {"labels": outcome.labels[dealt], "status": failed[dealt]}
+
+
+class LogHazard(Cox):
+    """Its mean is the log hazard ratio, whose changes do not depend on the covariates' origin."""
+
+    def unlinked(self, values: Array, outcome: Outcome | None) -> tuple[Array, Array]:
+        return values, np.ones_like(values)

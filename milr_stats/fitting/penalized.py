@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.records import Shrinkage
 from milr_stats.fitting.setup import Setup
 from milr_stats.fitting.trouble import ending
+from milr_stats.pooling import Geometric
 from milr_stats.pooling.rule import is_finite_number
 from milr_stats.prediction.predictor import Predictor
 from milr_stats.solvers import proximal
@@ -68,11 +70,15 @@ def fit_penalized(
     if isinstance(alpha, str):
         check_choice("alpha", alpha, ("cv", "bic"))
         chosen_by = "bic" if alpha == "bic" else tuning.cv_rule
-        thetas, table = _scored_path(setup, problem, alpha, tuning, search.rng)
+        best, thetas, table = _best_path(setup, problem, alpha, tuning, search.rng)
         row = choice.chosen_row(table, chosen_by)
         alpha = table.index[row]
         # Only this maximum was scored. A wider search might find another, with other terms.
-        found = proximal.solve(likelihood, net.at(alpha), thetas[row], proximal.FINAL, maxiter)
+        penalty = best.net.at(alpha)
+        found = proximal.solve(best.likelihood, penalty, thetas[row], proximal.FINAL, maxiter)
+        if best is not problem:
+            found = replace(found, theta=np.append(found.theta, 0))
+            thetas = np.pad(thetas, ((0, 0), (0, 1)))
     elif not is_finite_number(alpha) or alpha < 0:
         raise ValueError(f"alpha must be a number, zero or more, 'cv' or 'bic', not {alpha!r}.")
     elif alpha == 0:
@@ -96,6 +102,29 @@ def fit_penalized(
             float(alpha), float(net.l1_weight), net.standardize, chosen_by, table, path, free
         ),
     )
+
+
+def _best_path(
+    setup: Setup, problem: Penalized, criterion: str, tuning: Tuning, rng: np.random.Generator
+) -> tuple[Penalized, Array, pd.DataFrame]:
+    """Score the problem's path; where p is estimated, also the one with p held at zero.
+
+    At a given size of the coefficients, extremes differ more between bags than means do. So a
+    penalty drives p away from zero whatever the truth, and a free p has to earn its place: by BIC,
+    or by a standard error of the held-out loss.
+    """
+    likelihood, net, same_folds = problem.likelihood, problem.net, deepcopy(rng)
+    thetas, table = _scored_path(setup, problem, criterion, tuning, rng)
+    if not likelihood.rule.extras or likelihood.unit.extras:
+        return problem, thetas, table
+    means = replace(likelihood, rule=Geometric())
+    held = Penalized.of(means, net.l1_weight, net.standardize, net.free)
+    held_thetas, held_table = _scored_path(setup, held, criterion, tuning, same_folds)
+    column = "bic" if criterion == "bic" else "cv_loss"
+    best = table.iloc[table[column].argmin()]
+    if best[column] + best.get("cv_se", 0) < held_table[column].min():
+        return problem, thetas, table
+    return held, held_thetas, held_table
 
 
 def _scored_path(

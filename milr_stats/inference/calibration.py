@@ -60,7 +60,12 @@ def reliability(log_p: Array, hits: Array, weights: Array, n_groups: int) -> tup
 
 
 def hosmer_lemeshow(
-    log_p: Array, labels: Array, weights: Array, n_groups: int, classes: pd.Index
+    log_p: Array,
+    labels: Array,
+    weights: Array,
+    n_groups: int,
+    classes: pd.Index,
+    ordered: bool = False,
 ) -> CalibrationTest:
     """Group the bags by the probability of not being baseline."""
     check_count("n_groups", n_groups, least=3)
@@ -81,7 +86,8 @@ def hosmer_lemeshow(
         "observed": observed.ravel(),
         "expected": expected.ravel(),
     }
-    df = (len(bags) - 2) * (len(classes) - 1)
+    # Ordered classes share their slopes, which leaves more (Fagerland and Hosmer 2013).
+    df = (len(bags) - 2) * (len(classes) - 1) + ordered * (len(classes) - 2)
     return CalibrationTest(
         "Hosmer–Lemeshow test", float(statistic), df, pd.DataFrame(columns, index)
     )

@@ -11,6 +11,7 @@ import pandas as pd
 
 from milr_stats._support import Array
 from milr_stats.engine.likelihood import Likelihood
+from milr_stats.families.cox import Cox, LogHazard
 from milr_stats.fitting.fit import Fit
 from milr_stats.inference.averages import average_means, average_means_at
 from milr_stats.inference.changes import changes
@@ -30,13 +31,13 @@ def marginal_effects(fit: Fit, **options: Any) -> tuple[pd.Index, Array, Spread 
             "assay. Use odds_ratios() or prevalence(by=...), or refit with the assay as numbers."
         )
     basis = fit.parameters.basis
-    # The changed designs come centred. A hazard ratio is against the user's own zero.
-    origin = 0 if predictor.centres_means else basis.shift
+    family = LogHazard() if isinstance(predictor.family, Cox) else predictor.family
 
     def on(rows: Array) -> Likelihood:
-        blocks = predictor.blocks(replace(sample, exog=rows + origin))
+        blocks = predictor.blocks(replace(sample, exog=rows))
+        # The changed designs come centred.
         blocks = blocks.transform(lambda block: replace(block, shift=None))
-        return replace(fit.likelihood, blocks=blocks)
+        return replace(fit.likelihood, blocks=blocks, family=family)
 
     def effects(average: Callable[[Likelihood, Array], Array], at: Array) -> dict[str, Array]:
         return {

@@ -251,7 +251,9 @@ class BagResults(saving.Storable, Results):
         """
         self._fit.setup.refuse_survey("calibration_test()", "See plots.calibration.")
         log_p, labels, weights, classes = self._classified("calibration_test()")
-        return calibration.hosmer_lemeshow(log_p, labels, weights, n_groups, classes.coded)
+        return calibration.hosmer_lemeshow(
+            log_p, labels, weights, n_groups, classes.coded, classes.ordered
+        )
 
     def save(self, fname: str | os.PathLike[str], remove_data: bool = False) -> None:
         """Write the results to a file that `milr_stats.load` reads. The results do not change.

@@ -6,6 +6,7 @@ from typing import Any
 
 from milr_stats.families import Cox, Ordered
 from milr_stats.fitting.fit import Fit, fit_of
+from milr_stats.pooling.free_p import LARGEST_P
 
 # The default p. An interval that reaches it allows that one instance decides.
 _SHARP = 5
@@ -21,6 +22,17 @@ def title(fit: Fit) -> str:
 
 def of(results: Any) -> tuple[dict[str, str], dict[str, str], list[str]]:
     """Return what the outcome adds to the left and right columns, and to the notes."""
+    left, right, notes = _of_family(results)
+    fit = fit_of(results)
+    if (at := fit.parameters.position("p")) is not None:
+        if fit.at_bound[at]:
+            notes.append(f"p stopped at its bound, ±{LARGEST_P:g}, so it has no standard error.")
+        elif getattr(fit.details, "chosen_by", None) and fit.theta[at] == 0:
+            notes.append("p is held at 0, the mean, since a free p did not score clearly better.")
+    return left, right, notes
+
+
+def _of_family(results: Any) -> tuple[dict[str, str], dict[str, str], list[str]]:
     fit = fit_of(results)
     family = fit.setup.family
     if isinstance(family, Cox):
