@@ -1,14 +1,17 @@
 """Simulated testing protocols, for the speed and coverage studies.
 
-Each function takes the number of people, the true coefficients and a seed. It returns a frame with
+Each protocol takes the number of people, the true coefficients and a seed. It returns a frame with
 ``label`` and ``x1``, ``x2``, …, and the keywords of its model.
 """
+
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from milr_stats import NoisyOr, Stage
+from milr_stats import MILogit, NoisyOr, Stage
 
 SENSITIVITY, SPECIFICITY = 0.95, 0.98
 MODEL = {
@@ -47,3 +50,35 @@ def plates(n_people, truth, seed=0):
     data = data.assign(bag=column, label=test(column), row=row, row_result=test(row))
     data["retest"] = np.where(data["label"] * data["row_result"] == 1, test(well), np.nan)
     return data, MODEL | {"stages": [Stage("row_result", bags="row"), Stage("retest")]}
+
+
+@dataclass(frozen=True)
+class Retested:
+    """A cell of the coverage study. Slopes past those given are zero, and about 5% are positive."""
+
+    protocol: Callable
+    people: int
+    slopes: tuple[float, ...] = ()
+    k: int = 4
+    estimate_assay: bool = False
+    developed: bool = False
+
+    def __str__(self) -> str:
+        slopes = f"slopes {', '.join(f'{w:g}' for w in self.slopes)}" if self.slopes else "noise"
+        assay = "; assay estimated" if self.estimate_assay else ""
+        return (
+            f"{self.people} people × {self.k}; {slopes}; retests, {self.protocol.__name__}{assay}"
+        )
+
+    @property
+    def rows(self) -> float:
+        """About as many plain rows as would cost the same."""
+        return self.people * (50 if self.protocol is plates else 1)
+
+    def fit(self, rng: np.random.Generator):
+        truth = np.pad(self.slopes, (0, self.k - len(self.slopes)))
+        data, options = self.protocol(self.people, [-2.9 - 0.4 * truth @ truth, *truth], rng)
+        if self.estimate_assay:
+            options |= {"sensitivity": "estimate", "specificity": "estimate"}
+        formula = "label ~ " + " + ".join(f"x{at + 1}" for at in range(self.k))
+        return MILogit.from_formula(formula, data, **options).fit(), truth

@@ -361,6 +361,7 @@ def test_what_stages_cannot_have_is_refused(dorfman):
     tasks += [res.model.fit_reference, lambda: res.resid_pearson, lambda: res.instances(frame)]
     tasks += [lambda: res.bootstrap(5, "parametric"), lambda: res.model.information(res.params)]
     tasks += [lambda: res.model.fit(firth=True), lambda: res.model.fit(information="expected")]
+    tasks += [lambda: res.score_test("x = 0"), lambda: res.conf_int(method="score")]
     for task in tasks:
         with pytest.raises((NotImplementedError, ValueError), match=r"stages|unit|independent"):
             task()

@@ -21,7 +21,7 @@ def near_perfect(fit: Fit) -> Array:
     parameters, cov = fit.parameters, fit.predictor.cov
     if cov is None or not fit.ending.converged:
         return np.zeros(0, dtype=np.intp)
-    rates = [extra.transform == "probability" for extra in parameters.extras]
+    rates = np.array([extra.transform == "probability" for extra in parameters.extras])
     rates = parameters.spread(np.zeros(len(parameters.basis.scale), dtype=bool), rates)
     return np.flatnonzero(rates & (fit.at_bound | (np.diag(cov) > _VAGUE**2)))
 

@@ -14,6 +14,7 @@ from milr_stats.inference.refit import BEATEN, refit, warn_of_local_optimum
 from milr_stats.inference.widened import calibrated
 from milr_stats.solvers.newton import Estimate, newton
 from milr_stats.solvers.objective import Constraint, Objective
+from milr_stats.units.stages import refuse_scores
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,7 @@ def score_statistic(restricted: Estimate) -> float:
 
 
 def score_test(fit: Fit, constraint: Constraint) -> ChiSquareTest:
+    refuse_scores(fit.setup.spec, "A score test")
     restricted = refit(Objective(fit.likelihood), constraint, [fit.theta])
     if not fit.details.firth and (excess := restricted.value - fit.details.value) > BEATEN:
         warn_of_local_optimum(excess, "The score test does not depend on it.")

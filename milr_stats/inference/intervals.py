@@ -18,6 +18,7 @@ from milr_stats.inference.refit import BEATEN, unit_rows, warn_of_local_optimum
 from milr_stats.solvers.newton import Estimate, newton
 from milr_stats.solvers.objective import Constraint, Objective
 from milr_stats.solvers.search import find_maximum
+from milr_stats.units.stages import refuse_scores
 
 # Distances are in theta, whose unit moves an influential instance's logit by one.
 _FIRST_STEP, _HORIZON, _GROWTH = 2.0, 60.0, 1.5
@@ -33,6 +34,8 @@ _TOL = 1e-13
 @serial_blas()
 def inverted_intervals(fit: Fit, method: str, alpha: float, positions: Sequence[int]) -> Array:
     """Return these parameters' ends on the linear scale, shape (n, 2); an open end is infinite."""
+    if method == "score":
+        refuse_scores(fit.setup.spec, "A score interval")
     objective = Objective(fit.likelihood) if method == "score" else fit.objective
     centre = newton(objective, fit.theta)
     critical = float(stats.norm.isf(alpha / 2))

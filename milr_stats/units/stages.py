@@ -11,7 +11,6 @@ import pandas as pd
 
 from milr_stats._support import Array, listing
 from milr_stats.bags.columns import ASSAY, Column, Source
-from milr_stats.bags.labels import Classes
 from milr_stats.bags.sample import Sample, Spec
 from milr_stats.bags.stages import stage_names
 from milr_stats.families import Binomial, Family
@@ -134,7 +133,7 @@ def _estimated(spec: Spec) -> dict[str, str]:
     return {k: name for k, name in names.items() if spec.sources.get(k, Source()).estimated}
 
 
-def _is_positive(results: pd.Series, classes: Classes, title: str) -> Array:
+def _is_positive(results: pd.Series, classes: Any, title: str) -> Array:
     codes = classes.encode(results)
     if (codes >= 0).all():
         return codes == 1
@@ -182,6 +181,14 @@ def refuse_stages(spec: Spec, task: str, remedy: str = _CHECKS) -> None:
         raise NotImplementedError(
             f"{task} is not available with stages, since it would see the first stage's results "
             f"alone. {remedy}"
+        )
+
+
+def refuse_scores(spec: Spec, task: str) -> None:
+    if has_stages(spec):
+        raise NotImplementedError(
+            f"{task} is not available with stages: it needs the expected information, and so the "
+            "protocol that chose the retests. Use lr_test() or conf_int(method='profile')."
         )
 
 
@@ -274,8 +281,9 @@ def connected_tests(sample: Sample, spec: Spec) -> ConnectedTests:
     _check_assays(network, readings, first_of)
     _check_width(network, sample)
     unit = ConnectedTests(network, readings, sample.labels, sample.grouping.layout.bounds)
-    if (uneven := sample.weights != unit.weights(sample.weights)[unit.codes]).any():
-        last = np.flatnonzero(unit.codes == unit.codes[uneven.argmax()])[-1]
+    codes = np.asarray(unit.codes)
+    if (uneven := sample.weights != unit.weights(sample.weights)[codes]).any():
+        last = np.flatnonzero(codes == codes[uneven.argmax()])[-1]
         pair = sample.grouping.ids[[uneven.argmax(), last]]
         raise ValueError(
             f"The pools {listing(pair)} are connected by tests, but have different weights. The "

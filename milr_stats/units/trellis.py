@@ -74,7 +74,8 @@ class Sweep:
 
     def forward(self, chances: list[Array]) -> list[Array]:
         """Return the posterior probability that each move is made from each pattern."""
-        here, flows = np.ones(len(self.units)), []
+        here: Array = np.ones(len(self.units))
+        flows = []
         for step, chance in zip(self.steps, chances, strict=True):
             flows.append(chance * here[: chance.shape[1]])
             here = np.bincount(step.successors.ravel(), flows[-1].ravel())
