@@ -10,6 +10,7 @@ from milr_stats.models.survival import MIPHReg
 from milr_stats.pooling import Aggregate, Geometric, Mean, NoisyOr, Softmax
 from milr_stats.prevalence.table import pooled_prevalence
 from milr_stats.report.comparison import compare
+from milr_stats.report.paper import table
 from milr_stats.saving import old_names as _old_names
 from milr_stats.saving.files import _rebuild as _rebuild
 from milr_stats.saving.files import load
@@ -39,4 +40,5 @@ __all__ = [
     "load",
     "plots",
     "pooled_prevalence",
+    "table",
 ]

@@ -20,6 +20,8 @@ from milr_stats.prediction.instances import state_of_tests
 from milr_stats.tuning.folds import stratified_folds
 from milr_stats.units.stages import has_stages
 
+WEIGHTS = ("freq_weights", "sampling_weights")
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CrossValidation:
@@ -38,7 +40,7 @@ class CrossValidation:
     predictions : DataFrame, shape (n_repeats × n_bags, ...)
         Indexed by repeat and bag id: ``fold``, ``label``, ``predicted``, and ``prob`` or a
         ``prob[class]`` for each class. For a survival time ``predicted`` is the log hazard ratio,
-        and there is a ``status``.
+        and there is a ``status``. Any ``freq_weights`` and ``sampling_weights`` follow.
     n_unconverged : int
         Folds whose fit separated or did not converge. Their predictions count all the same.
     """
@@ -123,8 +125,9 @@ def cross_validate(
     if has_stages(spec):
         loglikes = np.bincount([at for at, _ in tests], [loglike for *_, loglike in outputs])
         table["log_loss"] = -loglikes / setup.nobs
+    weights = {name: sample.columns[name] for name in WEIGHTS if name in sample.columns}
     frames = [
-        pd.DataFrame({"fold": codes, **columns}).set_axis(sample.grouping.ids)
+        pd.DataFrame({"fold": codes, **columns, **weights}).set_axis(sample.grouping.ids)
         for codes, (_, columns) in zip(repeats, reports, strict=True)
     ]
     predictions = pd.concat(dict(enumerate(frames)), names=["repeat"])

@@ -4,16 +4,20 @@ Each function draws on ``ax``, or on a new figure, and returns the figure. The n
 the results' own methods.
 """
 
+from milr_stats.plots.bags import instance_map, instances
 from milr_stats.plots.checks import calibration, influence, roc
-from milr_stats.plots.estimates import coefficients, instances, profile_p
-from milr_stats.plots.penalty import cv_curve, path
+from milr_stats.plots.effects import effect
+from milr_stats.plots.forest import coefficients
+from milr_stats.plots.penalty import cv_curve, path, profile_p
 from milr_stats.plots.surveillance import prevalence
 
 __all__ = [
     "calibration",
     "coefficients",
     "cv_curve",
+    "effect",
     "influence",
+    "instance_map",
     "instances",
     "path",
     "prevalence",

@@ -9,20 +9,10 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._support import listing, require
-from milr_stats.plots.canvas import literal
+from milr_stats.plots import canvas
+from milr_stats.plots.canvas import STYLES, literal
 
 _COLUMNS = ["prevalence", "ci_lower", "ci_upper"]
-# Colours of Okabe and Ito's palette for colour blindness. Markers and dashes serve grey print.
-_STYLES = [
-    {"color": "#0072B2", "marker": "o", "linestyle": "-"},
-    {"color": "#E69F00", "marker": "s", "linestyle": "--"},
-    {"color": "#000000", "marker": "^", "linestyle": ":"},
-    {"color": "#CC79A7", "marker": "D", "linestyle": "-."},
-    {"color": "#009E73", "marker": "v", "linestyle": (0, (6, 1))},
-    {"color": "#D55E00", "marker": "X", "linestyle": (0, (3, 1, 1, 1, 1, 1))},
-]
-# Inches and points of a single journal column.
-_WIDTH, _FONT = 3.5, 8
 # More labelled rows than this fill a page; more markers than this hide their line.
 _MOST_ROWS, _MOST_MARKERS = 200, 30
 
@@ -76,18 +66,6 @@ def _running_level(index: pd.Index, x: Any) -> int | None:
     return None
 
 
-def _column_axes(ax: Any, height: float) -> Any:
-    if ax is None:
-        pyplot = require("matplotlib.pyplot", "plots")
-        ax = pyplot.subplots(figsize=(_WIDTH, height), layout="constrained")[1]
-        ax.spines[["top", "right"]].set_visible(False)
-        ax.tick_params(labelsize=_FONT)
-        for axis in (ax.xaxis, ax.yaxis):
-            axis.label.set_size(_FONT + 1)
-            axis.offsetText.set_size(_FONT)
-    return ax
-
-
 def _joined(index: pd.Index) -> list[str]:
     """Write each label on one line."""
     parts = index.to_frame().itertuples(index=False)
@@ -104,8 +82,8 @@ def _rows(values: pd.DataFrame, title: str, ax: Any) -> Any:
             f"The table has {len(values):,} strata, and a plot has room for {_MOST_ROWS}. Choose "
             "some, as with table.nlargest(30, 'prevalence')."
         )
-    ax, places = _column_axes(ax, 0.8 + 0.18 * len(values)), np.arange(len(values))
-    color = _STYLES[0]["color"]
+    ax, places = canvas.axes(ax, len(values)), np.arange(len(values))
+    color = STYLES[0]["color"]
     ax.hlines(places, values["ci_lower"], values["ci_upper"], color=color, linewidth=1.2)
     ax.plot(values["prevalence"], places, "o", color=color, markersize=4, clip_on=False)
     ax.set_yticks(places, _joined(values.index))
@@ -121,14 +99,14 @@ def _bands(values: pd.DataFrame, level: int, title: str, ax: Any) -> Any:
     lines, labels = pd.factorize(
         np.array([""] * len(values) if others is None else _joined(others))
     )
-    if len(labels) > len(_STYLES):
+    if len(labels) > len(STYLES):
         raise ValueError(
-            f"The table would need {len(labels):,} lines, and a plot can tell {len(_STYLES)} "
+            f"The table would need {len(labels):,} lines, and a plot can tell {len(STYLES)} "
             "apart. Draw a few at a time on axes of their own, as with table.loc[[...]] and ax=."
         )
-    ax = _column_axes(ax, 2.5 if others is None else 2.9)
+    ax = canvas.axes(ax, height=2.5 if others is None else 2.9)
     places = _places(along, ax)
-    for line, (label, style) in enumerate(zip(labels, _STYLES, strict=False)):
+    for line, (label, style) in enumerate(zip(labels, STYLES, strict=False)):
         own = np.flatnonzero(lines == line)
         own = own[np.argsort(places[own])]
         centre, lower, upper = values.to_numpy()[own].T
@@ -140,10 +118,7 @@ def _bands(values: pd.DataFrame, level: int, title: str, ax: Any) -> Any:
     ax.set(xlabel=_names(along), ylabel=title)
     ax.set_ylim(bottom=0)
     if others is not None:
-        above = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "frameon": False}
-        font = {"fontsize": _FONT, "title_fontsize": _FONT}
-        ncols = 3 if max(map(len, labels)) <= 8 else 2
-        ax.legend(title=_names(others), ncols=ncols, columnspacing=1, **above, **font)
+        canvas.legend_above(ax, ", ".join(str(name) for name in others.names if name is not None))
     return ax
 
 

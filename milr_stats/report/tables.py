@@ -75,7 +75,8 @@ def _csv(rows: Iterable[Sequence[str]]) -> str:
 class Table(SimpleTable):
     """statsmodels' table of text cells, with exports that escape them."""
 
-    def __init__(self, rows: list[list[str]], aligns: str, title: str = "", header: bool = False):
+    def __init__(self, rows: list[list[str]], aligns: str, title: str = "", header: int = 0):
+        """The first `header` rows are headings."""
         super().__init__(rows, title=title)
         self._aligns, self._header = aligns, header
 
@@ -140,14 +141,14 @@ class Table(SimpleTable):
             for row in self.data
         ]
         if self._header:
-            lines.insert(1, "-" * sum(widths))
+            lines.insert(self._header, "-" * sum(widths))
         title = [self.title.center(sum(widths)).rstrip()] if self.title else []
         return "\n".join([*title, "=" * sum(widths), *lines, "=" * sum(widths)])
 
     def as_html(self, **_: Any) -> str:
         lines = [f"<caption>{html.escape(self.title)}</caption>"] if self.title else []
         for at, row in enumerate(self.data):
-            tags = ["th" if a == "l" or (self._header and at == 0) else "td" for a in self._aligns]
+            tags = ["th" if a == "l" or at < self._header else "td" for a in self._aligns]
             cells = (f"<{t}>{html.escape(cell)}</{t}>" for t, cell in zip(tags, row, strict=True))
             lines.append(f"<tr>{''.join(cells)}</tr>")
         return "\n".join(['<table class="simpletable">', *lines, "</table>"])
@@ -155,7 +156,7 @@ class Table(SimpleTable):
     def as_latex_tabular(self, center: bool = True, **_: Any) -> str:
         lines = [" & ".join(map(_latex, row)) + r" \\" for row in self.data]
         if self._header:
-            lines.insert(1, r"\hline")
+            lines.insert(self._header, r"\hline")
         lines = [
             rf"\begin{{tabular}}{{{self._aligns}}}",
             r"\hline",

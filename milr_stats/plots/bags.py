@@ -1,0 +1,217 @@
+"""Inside the bags: which instances decide them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from milr_stats._frames import numeric
+from milr_stats._support import Array, listing
+from milr_stats.bags.rows import Rows, take_rows
+from milr_stats.bags.sample import Sample
+from milr_stats.fitting.fit import Fit, fit_of
+from milr_stats.inference.assessment import bags_of
+from milr_stats.plots import canvas
+from milr_stats.prediction.instances import instances as instance_table
+
+_DEFAULT_BAGS = 12
+# Multiples of the golden ratio spread points evenly, and the same way in every run.
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+def instances(
+    results: Any, bags: Any = None, *, data: Any = None, label: Any = None, ax: Any = None
+) -> Any:
+    """Plot the instances' scores in some bags, with each bag's key instance and its outcome.
+
+    Where several instances tie as the key, their number is written beside them.
+
+    Parameters
+    ----------
+    results : results of any model
+    bags : list, optional
+        Bag ids; by default the twelve bags with the strongest instances.
+    data : DataFrame, optional
+        New data for a formula fit; by default the fitted data.
+    label : optional
+        With several classes, whose logits to show; by default the first that has any.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Figure
+    """
+    fit = fit_of(results)
+    sample = bags_of(fit, "A plot of instances", data)
+    scores, key, title = _scores(fit, sample, label)
+    codes = sample.grouping.codes
+    if bags is None:
+        chosen = pd.unique(codes[key][np.argsort(-scores[key], kind="stable")])[:_DEFAULT_BAGS]
+    else:
+        chosen = _positions(sample, bags)
+    names = [canvas.wrapped(_bag_name(sample, at), 20, 2) for at in chosen]
+    pitch = 1.2 + 0.5 * any("\n" in name for name in names)
+    ax = canvas.axes(ax, height=canvas.height_for(pitch * len(chosen)))
+    places = pd.Index(chosen).get_indexer(codes)
+    others, key = (places >= 0) & ~key, (places >= 0) & key
+
+    # Crowded bags get smaller points, spread over the height of their row.
+    crowd = np.bincount(places[others], minlength=1).max()
+    spread = (np.arange(others.sum()) * _GOLDEN % 1 - 0.5) * (0.65 if crowd > 15 else 0)
+    how = {"s": np.clip(600 / max(crowd, 1), 1, 14), "color": "0.45", "alpha": 0.55, "lw": 0}
+    how["rasterized"] = others.sum() > canvas.MOST_VECTORS
+    if fit.setup.family.has_logits:
+        ax.axvline(0, **canvas.GUIDE)
+    ax.scatter(scores[others], places[others] + spread, label="other instances", **how)
+    how = {"s": 22, "color": canvas.ACCENT, "edgecolor": "black", "lw": 0.5, "marker": "D"}
+    ax.scatter(scores[key], places[key], label="key instance", **how)
+    ties = np.bincount(places[key], _counts(sample)[key], len(chosen))
+    for place in np.flatnonzero(ties > 1):
+        at, text = (scores[key & (places == place)][0], place), f"×{ties[place]:,.0f}"
+        how = {"textcoords": "offset points", "va": "center", "size": canvas.small(ax)}
+        ax.annotate(text, at, (5, 0), gid="ties", **how)
+    ax.margins(x=0.05)
+    if (ties > 1).any():
+        low, high = ax.get_xlim()
+        ax.set_xlim(low, high + 0.15 * (high - low))
+        canvas.note(ax, "×n: instances that tie as the key")
+
+    if any(outcomes := [canvas.wrapped(_outcome(fit, sample, at), 14, 2) for at in chosen]):
+        heading = canvas.wrapped(fit.setup.spec.response, 12, 2)
+        canvas.side_column(ax, heading, range(len(chosen)), outcomes)
+    ax.set_yticks(range(len(chosen)), names)
+    ax.set(xlabel=canvas.wrapped(title, 40), ylabel="Bag", ylim=(len(chosen) - 0.5, -0.5))
+    canvas.legend_above(ax)
+    ax.get_legend().legend_handles[0].set_sizes([14])
+    return ax.figure
+
+
+def instance_map(
+    results: Any,
+    bag: Any,
+    x: Any = "x",
+    y: Any = "y",
+    *,
+    data: Any = None,
+    label: Any = None,
+    ax: Any = None,
+) -> Any:
+    """Plot one bag's instances in space, coloured by their scores, with the key ones ringed.
+
+    Parameters
+    ----------
+    results : results of any model
+    bag
+        The bag's id.
+    x, y : str or array_like, default "x" and "y"
+        Columns of the data, which need not be in the model; or a value for each row.
+    data : DataFrame, optional
+        New data for a formula fit; by default the fitted data.
+    label : optional
+        With several classes, whose logits to show; by default the first that has any.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Figure
+        Stronger instances are darker, and lie on top. Both axes have the same scale.
+    """
+    fit = fit_of(results)
+    sample = bags_of(fit, "A map of instances", data)
+    scores, key, title = _scores(fit, sample, label)
+    (position,) = _positions(sample, [bag])
+    rows = np.flatnonzero(sample.grouping.codes == position)
+    rows = rows[np.argsort(scores[rows], kind="stable")]
+    across, up = _coordinate(sample, x, "x")[rows], _coordinate(sample, y, "y")[rows]
+    scores, key = scores[rows], key[rows]
+    if not (placed := np.isfinite(across + up + scores)).any():
+        raise ValueError(f"No instance of the bag {bag!r} has both a score and a position.")
+
+    aspect = np.ptp(up[placed]) / (np.ptp(across[placed]) or 1)
+    ax = canvas.axes(ax, height=0.9 + 2.3 * np.clip(aspect, 0.5, 1.5))
+    size, many = np.clip(12_000 / len(rows), 1.5, 40), len(rows) > canvas.MOST_VECTORS
+    dots = ax.scatter(across, up, size, scores, cmap="viridis_r", lw=0, rasterized=many)
+    few, count = key.sum() <= 10, key.sum()
+    ring = {"s": 2 * size + 45, "lw": 1.2} if few else {"s": 2 * size + 2, "lw": 0.4}
+    name = "key instance" if count == 1 else f"{count:,} key instances, tied"
+    ring |= {"facecolor": "none", "edgecolor": canvas.ACCENT, "label": name}
+    ax.scatter(across[key], up[key], rasterized=count > canvas.MOST_VECTORS, **ring)
+    ax.set_aspect("equal", "datalim")
+    names = [canvas.wrapped(v, 40) if isinstance(v, str) else k for k, v in (("x", x), ("y", y))]
+    ax.set(xlabel=names[0], ylabel=names[1])
+    bar = ax.figure.colorbar(dots, ax=ax, aspect=28, pad=0.03)
+    canvas.style_ticks(bar.ax, ax.xaxis.label.get_size())
+    bar.set_label(canvas.wrapped(title, 34))
+    bar.outline.set_visible(False)
+    outcome = _outcome(fit, sample, position)
+    heading = f"Bag {_bag_name(sample, position)}"
+    canvas.legend_above(ax, heading + f", {fit.setup.spec.response} = {outcome}" * bool(outcome))
+    ax.get_legend().legend_handles[0].set(sizes=[30], linewidth=1)
+    if not placed.all():
+        canvas.note(ax, f"Not shown, for lack of a position: {np.sum(~placed):,}")
+    return ax.figure
+
+
+def _scores(fit: Fit, sample: Sample, label: Any) -> tuple[Array, Array, str]:
+    """Return each row's score, whether it is a key, and what the score is called."""
+    spec, family = fit.setup.spec, fit.setup.family
+    others = spec.classes.others if spec.classes and family.has_logits else []
+    if label is not None and label not in others:
+        if not others:
+            raise ValueError("This model gives an instance a single score; leave label out.")
+        raise ValueError(f"label must be a non-baseline class: {listing(others)}.")
+    label = others[0] if others and label is None else label
+    suffix = f"[{label}]" if spec.multinomial else ""
+    table = instance_table(fit.predictor, sample)
+    column, title = ("logit", "logit") if family.has_logits else ("linear", "linear predictor")
+    title = f"Instance {title}" + f" of {label}" * spec.multinomial
+    return table[column + suffix].to_numpy(), table[f"key{suffix}"].to_numpy(), title
+
+
+def _positions(sample: Sample, bags: Any) -> Array:
+    ids = sample.grouping.ids
+    one = not pd.api.types.is_list_like(bags) or (
+        isinstance(bags, tuple) and ids.nlevels > 1 and not any(isinstance(b, tuple) for b in bags)
+    )
+    wanted = pd.Index([bags] if one else list(bags), tupleize_cols=False).unique()
+    positions = ids.to_flat_index().get_indexer(wanted)
+    if not len(wanted):
+        raise ValueError("bags is empty; name at least one bag.")
+    if (positions < 0).any():
+        raise ValueError(f"There are no bags {listing(wanted[positions < 0])} in the data.")
+    return positions
+
+
+def _bag_name(sample: Sample, position: int) -> str:
+    bag = sample.grouping.ids[position]
+    return ", ".join(map(str, bag)) if isinstance(bag, tuple) else str(bag)
+
+
+def _counts(sample: Sample) -> Array:
+    return sample.grouping.ungrouped(sample.columns.get("counts", np.ones(len(sample.index))))
+
+
+def _outcome(fit: Fit, sample: Sample, position: int) -> str:
+    """Write a bag's label; nothing if it is unknown. A censored time gets a plus."""
+    value, classes = sample.labels[position], fit.setup.spec.classes
+    if classes is not None:
+        return str(classes.coded[value]) if value >= 0 else ""
+    censored = "status" in sample.columns and sample.columns["status"][position] == 0
+    return "" if np.isnan(value) else f"{value:.6g}" + "+" * bool(censored)
+
+
+def _coordinate(sample: Sample, value: Any, role: str) -> Array:
+    """Return a position for each of the sample's rows."""
+    grouping, source = sample.grouping, sample.source
+    rows = source or Rows(
+        len(sample.index), sample.index, sample.frame, grouping.codes, grouping.ids
+    )
+    if isinstance(value, str) and value not in rows.columns:
+        raise ValueError(
+            f"The fit's data have no column {value!r}. Pass {role}= a column's name or a value for "
+            "each row, or pass the frame as data=."
+        )
+    found = rows.match(value, role)
+    return numeric(found if source is None else take_rows(found, sample.kept), role)
