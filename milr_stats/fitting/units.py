@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from milr_stats.bags.clusters import levels_of
 from milr_stats.bags.partitions import Partitions
 from milr_stats.bags.sample import Sample, Spec
 from milr_stats.engine.unit import BAGS, Unit
 from milr_stats.families import Family
 from milr_stats.pooling import Rule
+from milr_stats.units.hierarchy import clustered_unit
 from milr_stats.units.stages import has_stages, staged_unit
 
 
 def unit_of(spec: Spec, rows: Sample | Partitions, rule: Rule, family: Family) -> Unit:
     """Build the unit for these rows, or refuse a combination that has none."""
+    if levels_of(spec):
+        return clustered_unit(spec, rows, rule, family)
     if has_stages(spec) or any(source.estimated for source in spec.sources.values()):
         return staged_unit(spec, rows, rule, family)
-    if spec.design is not None and spec.design.clusters:
-        raise NotImplementedError("Random intercepts are not available for this model.")
     return BAGS

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -22,17 +23,19 @@ from milr_stats.units.at_nodes import CELLS, derivatives_at_nodes
 from milr_stats.units.quadrature import Curve, Grid, Mode, find_mode, integrate
 
 # Nodes for each level, tried in turn. Two levels cost the square, and so stop earlier.
-_LADDER = (5, 7, 11, 17, 27, 43, 71, 121, 201)
-_MOST_NESTED = 43
-#: A cluster has settled when more nodes move its log-likelihood by less than this. The finer value
-#: is kept, and is about a hundred times closer still.
-SETTLED = 1e-6
-# Draws weigh whole points against each other, for which errors of 0.01 are no matter.
+_LADDER = (5, 8, 12, 18, 28, 44, 72, 120, 200)
+_MOST_NESTED = 44
+# A village has settled when more nodes move its log-likelihood by less than this for each of its
+# sites. The finer value is kept, and is about a hundred times closer still.
+_SETTLED = 3e-6
+# For searching and drawing, which weigh whole points against each other: errors of 0.01 will do.
 _ROUGH_NODES = {1: (5, 1), 2: (3, 3)}
 # A node of less weight adds nothing, and may lie where the derivatives overflow.
 _NEGLIGIBLE = 1e-30
 # Restarts are bought with this many predictors at nodes, a few seconds' work in all.
-_RESTART_WORK = 1e6
+_RESTART_WORK = 5e5
+# Finding the mode takes about five steps of three values each.
+_MODE_PASSES = 15
 
 
 class Nest(NamedTuple):
@@ -59,11 +62,12 @@ class Clusters(Unit):
 
     noun = "cluster"
     has_expected_information = False
+    precision = 1e-7
 
-    def __init__(
-        self, nest: Nest, frequencies: Array, names: list[str], depths: list[int], rough_cells: int
-    ) -> None:
+    def __init__(self, nest: Nest, frequencies: Array, names: list[str], depths: list[int]) -> None:
         self.nest, self.frequencies, self.depths = nest, frequencies, depths
+        nested = [(count, count) for count in _LADDER if count <= _MOST_NESTED]
+        self.ladder = nested if len(names) == 2 else [(count, 1) for count in _LADDER]
         # Zero is a stationary point whatever the data, so the search must start away from it.
         self.extras = tuple(
             Extra(f"sd({name})", "magnitude", (0.5,), scaled=True) for name in names
@@ -71,8 +75,24 @@ class Clusters(Unit):
         self.codes: Array = np.zeros(len(frequencies), dtype=np.intp)
         numbers = np.arange(nest.villages.n_bags)
         self.codes[nest.bags] = nest.sites.expand(nest.villages.expand(numbers))
-        work = rough_cells * _LADDER[1] ** len(names)
-        self.most_restarts = max(_RESTART_WORK // work, 2) if work else 0
+
+    def budgeted(self, layout: Layout, rule: Rule) -> Clusters:
+        """Tell the search and the draws what a pass over these bags costs."""
+        cells = layout.n_rows if rule.on_probabilities else layout.n_bags
+        nodes = np.prod(_ROUGH_NODES[len(self.depths)])
+        # The plain passes that this is compared with are in single precision, and twice as quick.
+        self.passes = 2 * (1 + (_MODE_PASSES + nodes) * cells / layout.n_rows)
+        # Further maxima come from instances that differ within a bag.
+        smooth = rule.linear or layout.singletons
+        self.most_restarts = 0 if smooth else max(_RESTART_WORK // (cells * nodes), 2)
+        return self
+
+    def sketch(self) -> Clusters | None:
+        if len(self.ladder) == 1:
+            return None
+        rough = copy(self)
+        rough.ladder, rough.precision = [_ROUGH_NODES[len(self.depths)]], 1e-2
+        return rough
 
     def weights(self, of_bags: Array) -> Array:
         return np.bincount(self.codes, of_bags) / np.bincount(self.codes, self.frequencies)
@@ -173,15 +193,17 @@ class ClusterState:
     def _settle(self) -> Iterator[Patch]:
         """Give more nodes to the villages whose log-likelihoods still move."""
         unit, nest, sds = self.unit, self.unit.nest, self.unit.sds(self._model[2])
-        nested, places = len(unit.depths) == 2, np.arange(len(self._copies))
-        ladder = [count for count in _LADDER if not nested or count <= _MOST_NESTED]
+        ladder, places = unit.ladder, np.arange(len(self._copies))
         curve = _curve(unit.block(self._whole, nest), nest.sites, *self._model)
         mode, last = find_mode(curve, nest.villages, *sds), np.inf
         for count in ladder:
-            grid = integrate(curve, nest.villages, sds, mode, (count, count if nested else 1))
+            grid = integrate(curve, nest.villages, sds, mode, count)
             # Rounding alone moves a huge value, such as that of a wild trial step.
             moves = np.abs(grid.loglikes - last) - 1e-12 * np.abs(grid.loglikes)
-            done, last = (moves < SETTLED) | (count == ladder[-1]), grid.loglikes
+            done, last = (
+                (moves < _SETTLED * nest.villages.sizes) | (count == ladder[-1]),
+                grid.loglikes,
+            )
             if not done.any():
                 continue
             self._loglikes[places[done]] = last[done]
@@ -196,7 +218,7 @@ class ClusterState:
             curve = _curve(unit.block(self._whole, nest), nest.sites, *self._model)
 
     def moments(self, patch: Patch, level: Level = Level.SCORE) -> Moments:
-        """Differentiate under the integral: the score is the posterior mean of that at the nodes."""
+        """Differentiate under the integral: a score is the posterior mean of the nodes'."""
         villages, grid, weights = patch.nest.villages, patch.grid, patch.weights
         nodes = patch.nodes[self.unit.depths]
         centres = (nodes * weights).sum(axis=(1, 2), keepdims=True)

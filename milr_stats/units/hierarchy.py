@@ -52,11 +52,8 @@ def clustered_unit(spec: Spec, rows: Any, rule: Rule, family: Family) -> Cluster
     firsts = np.flatnonzero(np.diff(inner[order], prepend=-1))
     sites = Layout(np.diff(firsts, append=len(order)))
     nest = Nest(live[order], sites, Layout(np.bincount(outer[order][firsts])))
-    # Further maxima come from the instances of a bag that differ.
-    layout = rows.grouping.layout
-    cells = layout.n_rows if rule.on_probabilities else layout.n_bags
-    rough_cells = 0 if rule.linear or layout.singletons else cells
-    return Clusters(nest, rows.weights, names, by_depth.argsort().tolist(), rough_cells)
+    unit = Clusters(nest, rows.weights, names, by_depth.argsort().tolist())
+    return unit.budgeted(rows.grouping.layout, rule)
 
 
 def _check_nested(outer: Array, inner: Array, names: list[str], inner_ids: Any) -> None:

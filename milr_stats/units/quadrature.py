@@ -1,8 +1,8 @@
 """Adaptive Gauss–Hermite quadrature over nested normal intercepts, for all clusters at once.
 
-The code calls an outer cluster a *village* and an inner one a *site*. A site's instances are shifted
-by t = σ₁ z₁ + σ₂ z₂, with standard normal z. With one level, each village is its own only site and
-σ₂ = 0. Arrays have nodes first, then any batch of parameters, and clusters last.
+The code calls an outer cluster a *village* and an inner one a *site*. A site's instances are
+shifted by t = σ₁ z₁ + σ₂ z₂, with standard normal z. With one level, each village is its own only
+site and σ₂ = 0. Arrays have nodes first, then any batch of parameters, and clusters last.
 """
 
 from __future__ import annotations

@@ -1,0 +1,70 @@
+"""What a fit with random intercepts adds to a plain one: effects, and strata."""
+
+from __future__ import annotations
+
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from milr_stats.bags.clusters import cluster_column, levels_of, refuse_clusters
+from milr_stats.bags.sample import Spec
+from milr_stats.engine.derivatives import BlockState
+from milr_stats.engine.products import dense
+from milr_stats.families.free_scale import FreeScale
+from milr_stats.fitting.fit import Fit
+from milr_stats.prediction.mixed import MixedPredictor
+from milr_stats.prediction.predictor import Predictor
+from milr_stats.units.effects import posterior_effects
+from milr_stats.units.few_clusters import Strata
+
+# A cluster's log-likelihood that is in doubt by this much could move an estimate visibly.
+_UNSETTLED = 1e-3
+
+
+def check_options(spec: Spec, cov_type: str | None, firth: bool) -> None:
+    if str(cov_type).lower() not in ("none", "nonrobust"):
+        refuse_clusters(
+            spec, f"cov_type={cov_type!r}", "They already allow for the clusters; leave it out."
+        )
+    if firth:
+        refuse_clusters(spec, "firth=True", "Leave one or the other out.")
+
+
+def with_random_effects(fit: Fit) -> Fit:
+    sample, likelihood = fit.setup.sample("A fit"), fit.likelihood
+    (state,) = likelihood.per_unit(fit.theta, lambda state: state)
+    ids = [sample.columns[cluster_column(level).name] for level in levels_of(fit.setup.spec)]
+    with np.errstate(all="ignore"):
+        levels = posterior_effects(state, fit.parameters, fit.theta, ids)
+    plain = {field.name: getattr(fit.predictor, field.name) for field in fields(Predictor)}
+    blank = Strata(*[np.empty(0)] * 3)
+    predictor = MixedPredictor(**plain, levels=levels, strata=blank)
+    predictor, ending = replace(predictor, strata=_strata(fit, predictor)), fit.ending
+    if state.doubt > _UNSETTLED and ending.trouble is None:
+        trouble = (
+            f"The quadrature did not settle: a cluster's log-likelihood is in doubt by "
+            f"{state.doubt:.1g}. The spread is too large for these clusters, which may each hold "
+            "one outcome alone. Fit fewer levels, or use cov_type='cluster' without them."
+        )
+        ending = replace(ending, converged=False, trouble=trouble)
+    return replace(fit, predictor=predictor, ending=ending).with_details(use_t=True)
+
+
+def _strata(fit: Fit, predictor: MixedPredictor) -> Strata:
+    """Split the information of the linear model that approximates the fit, at its effects."""
+    unit: Any = fit.setup.unit
+    parameters, nest = fit.parameters, unit.nest
+    rows = predictor.per_bag(fit.setup.sample("A fit"), _linearised, (1 + len(parameters),))
+    rows = np.nan_to_num(rows[nest.bags].T)
+    weights, rows = np.abs(rows[0]), rows[1:] / parameters.scale[:, None]
+    rows[[parameters.position(extra.name) for extra in parameters.extras if extra.location]] = -1
+    outer, inner = np.ravel(unit.sds(predictor.values))
+    levels = [(nest.sites, inner), (nest.villages, outer)]
+    nobs = fit.setup.nobs if isinstance(predictor.family, FreeScale) else None
+    return Strata.of(rows, weights, levels if unit.depths[1:] else [(nest.sites, outer)], nobs)
+
+
+def _linearised(state: BlockState) -> Any:
+    slopes = dense(state.combined(np.ones((1, state.layout.n_bags))))
+    return np.column_stack([state.terms.weight[0] * state.outcome.weights, slopes])

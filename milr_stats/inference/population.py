@@ -1,0 +1,112 @@
+"""Averages under random intercepts: over the population of clusters, or within a known one."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, stats
+from scipy.special import expit, logit, roots_hermitenorm
+
+from milr_stats._frames import strata_of
+from milr_stats._support import Array
+from milr_stats.bags.sample import Sample
+from milr_stats.engine.blocks import Block
+from milr_stats.fitting.fit import Fit
+from milr_stats.inference.averages import average_means_at
+from milr_stats.inference.changes import changes
+from milr_stats.inference.prevalence import on_rows, warn_of_missing_counts
+from milr_stats.inference.widened import spread_of
+from milr_stats.prediction.intervals import by_class
+from milr_stats.widening.draws import Spread
+
+# The draws only place the tails of an effect, for which this many nodes will do.
+_NODES_AT_DRAWS = 3
+
+
+def _without(sample: Sample, names: list[str]) -> Sample:
+    return replace(sample, columns={n: v for n, v in sample.columns.items() if n not in names})
+
+
+def mixed_prevalence(fit: Fit, by: Any, alpha: float) -> Any:
+    """Use a level's own effects if every group lies in one of its clusters; else integrate."""
+    predictor: Any = fit.predictor
+    if (classes := fit.setup.spec.classes) is None:
+        predictor.family.refuse("prevalence()", "its outcome is not a class")
+    if classes.binary:
+        warn_of_missing_counts(fit.setup)
+    sample = fit.setup.sample("prevalence()")
+    groups, index = np.zeros(len(sample.index), dtype=np.intp), pd.Index(["all"])
+    if by is not None:
+        keys = list(by) if isinstance(by, list | tuple) and len(by) < len(groups) else [by]
+        groups, index = strata_of([on_rows(sample, key) for key in keys])
+        groups = sample.grouping.grouped(groups)
+    clusters = pd.DataFrame(sample.grouping.layout.expand(predictor.positions(sample)).T)
+    spanned = clusters.groupby(groups).nunique().max().to_numpy() > 1
+    sample = _without(sample, np.array(predictor.columns)[spanned].tolist())
+
+    rows, weights = predictor.estimates(sample, singly=True), Block.of(sample).row_weights()
+    sums = sparse.csr_array((weights, (groups, np.arange(len(groups)))), (len(index), len(groups)))
+    with np.errstate(all="ignore"):
+        means = (sums @ rows.reshape(len(rows), -1)) / sums.sum(axis=1)[:, None]
+        means = means.reshape(len(index), *rows.shape[1:])
+        shares = means[..., 0]
+        errors, df = predictor.errors(means[..., 2:], means[..., 1], fit.details.use_t)
+        reach = stats.t.isf(alpha / 2, df) * errors / (shares * (1 - shares))
+        table = np.dstack([shares, errors, *(expit(logit(shares) + s * reach) for s in (-1, 1))])
+    words = predictor.treatments(sample)[sample.weights > 0][0]
+    if not classes.binary:
+        table = table[:, classes.shown]
+        index = classes.index if by is None else by_class(index, classes.index)
+    columns = pd.Index(["prevalence", "se", "ci_lower", "ci_upper"])
+    found = pd.DataFrame(table.reshape(-1, 4), index, columns)
+    alone = by is None and classes.binary
+    found = found.iloc[0].rename(words) if alone else found.rename_axis(columns=words)
+    found.attrs["random_effects"] = words
+    return found
+
+
+def population_effects(fit: Fit, **options: Any) -> tuple[pd.Index, Array, Spread | None]:
+    """Return what `marginal_effects` does, for the mean over the population of clusters."""
+    predictor: Any = fit.predictor
+    sample, basis = (
+        _without(fit.setup.sample("get_margeff()"), predictor.columns),
+        fit.parameters.basis,
+    )
+    outcome = predictor.outcome(sample)
+    # An assay is linear in the true mean.
+    sensitivity, specificity = (outcome.columns.get(n, 1) for n in ("sensitivity", "specificity"))
+    weights = sample.weights * (sensitivity + specificity - 1) / sample.weights.sum()
+
+    def average(there: Sample) -> Array:
+        return np.delete(np.tensordot(weights, predictor.estimates(there), 1), 1, axis=1)
+
+    def at_draws(thetas: Array, there: Sample) -> Array:
+        (nodes, shares), total = roots_hermitenorm(_NODES_AT_DRAWS), np.zeros(())
+        for z, share in zip(nodes, shares / shares.sum(), strict=True):
+            shifts = np.full(len(weights), z * np.linalg.norm(predictor.values.unit))
+            blocks = predictor.fixed.blocks(predictor.shifted(there, shifts))
+            total = total + share * average_means_at(replace(fit.likelihood, blocks=blocks), thetas)
+        return total
+
+    def effects(mean: Any) -> dict[str, Array]:
+        return {
+            change.name: np.subtract(
+                *(
+                    mean(replace(sample, exog=x + basis.shift))
+                    for x in (change.after, change.before)
+                )
+            )
+            / change.distance
+            for change in changes(sample, fit.setup.spec, basis, **options)
+        }
+
+    def drawn(thetas: Array) -> Array:
+        found = effects(lambda there: at_draws(thetas, there))
+        return np.dstack(list(found.values())).reshape(len(thetas), -1)
+
+    if not (found := effects(average)):
+        raise ValueError("The model has no covariates, and so no marginal effects.")
+    return pd.Index(list(found)), np.stack(list(found.values()), axis=1), spread_of(fit, drawn)
