@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from scipy import linalg, stats
 
-from milr_stats._support import Array
 from milr_stats.engine.identification import invert_information
 from milr_stats.engine.threads import serial_blas
 from milr_stats.fitting.fit import Fit
