@@ -57,6 +57,10 @@ class Unit:
     #: The error of the log-likelihood, beyond rounding. A line search allows for it.
     precision: float = 0.0
 
+    def sketch(self) -> Unit | None:
+        """Return a cheaper and rougher version on which to search, if there is one."""
+        return None
+
     def count(self, weights: Array) -> float | None:
         """Return `nobs` under these weights of the bags, or None if it counts bags."""
         return None

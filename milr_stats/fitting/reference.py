@@ -13,6 +13,7 @@ from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 from milr_stats._support import MOST_CELLS, Array
+from milr_stats.bags.clusters import refuse_clusters
 from milr_stats.engine.blocks import Block
 from milr_stats.engine.identification import check_identified
 from milr_stats.engine.likelihood import Likelihood
@@ -37,6 +38,7 @@ class MeanRows(NamedTuple):
 def fit_reference(setup: Setup, fitter: Callable[[Setup, MeanRows], Any] | None = None) -> Any:
     """Fit by one of the functions below; by default `logit`."""
     refuse_stages(setup.spec, "fit_reference()", "Call it on a model without stages.")
+    refuse_clusters(setup.spec, "fit_reference()", "pooling=Geometric() models the mean rows.")
     spec, sample = setup.spec, setup.sample("fit_reference()")
     means = Block.of(sample).mean_rows()
     if (sample.weights % 1).any() or sample.weights.sum() * len(spec.names) > MOST_CELLS / 10:

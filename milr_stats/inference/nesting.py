@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import linalg
 
 from milr_stats._support import Array, listing
+from milr_stats.bags.clusters import cluster_column, levels_of
 from milr_stats.bags.columns import ASSAY
 from milr_stats.bags.sample import Sample
 from milr_stats.engine.blocks import Block
@@ -33,6 +34,9 @@ def nested_test(full: Fit, restricted: Fit) -> ChiSquareTest:
     """Test one fit against another by the likelihood ratio, if they are nested."""
     matrix, origin = embedding(full, restricted)
     full, restricted = for_ratio_tests(full), for_ratio_tests(restricted)
+    if matrix.shape[1] > len(restricted.theta):
+        # The restricted fit's scale did not maximise its likelihood, so that is fitted again.
+        return hypotheses.constraint_ratio(full, nesting_constraint(full, matrix, origin))
     test = _ratio(full, restricted, matrix, origin)
     return calibrated(full, test, nesting_constraint(full, matrix, origin))
 
@@ -70,7 +74,10 @@ def embedding(full: Fit, restricted: Fit) -> tuple[Array, Array]:
     if sorted(big.fingerprint) != sorted(small.fingerprint):
         raise ValueError(f"The fits are not nested: they are of different data. {SAME_DATA}")
     single = big.moments.n_instances == big.moments.n_bags
+    spreads = [e for e in big.parameters.of_unit if e.transform == "magnitude"]
     fixed = _fixed_extras(big, small)
+    fixed |= {extra.name: 0.0 for extra in spreads if extra not in small.parameters.of_unit}
+    levels = tuple(cluster_column(level).name for level in levels_of(small.spec))
     for differs, reason in (
         (big.fingerprint != small.fingerprint, "their baselines or class orders differ"),
         (
@@ -81,6 +88,7 @@ def embedding(full: Fit, restricted: Fit) -> tuple[Array, Array]:
         (not _same(big, small, ASSAY), "their assays differ"),
         (stage_assays(big.spec) != stage_assays(small.spec), "their stages' assays differ"),
         (not _same(big, small, ("strata",)), "their strata differ"),
+        (bool(levels) and not _same(big, small, levels), "their clusters differ"),
         (full.details.firth != restricted.details.firth, "only one has Firth's penalty"),
         (
             len(full.theta) <= len(restricted.theta),
@@ -90,6 +98,7 @@ def embedding(full: Fit, restricted: Fit) -> tuple[Array, Array]:
         if differs:
             raise ValueError(f"The fits are not nested: {reason}.")
     ours, theirs = ([extra.name for extra in one.parameters.extras] for one in (big, small))
+    theirs += ["scale"] * ("scale" in ours and small.family.dispersion is not None)
     if lacking := set(theirs) - set(ours) | set(ours) - set(theirs) - set(fixed):
         raise ValueError(f"The fits are not nested: only one has {listing(sorted(lacking))}.")
     matrix, origin = _coefficient_embedding(big, small)

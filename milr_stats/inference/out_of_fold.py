@@ -65,8 +65,11 @@ class Numbers(Scorer):
 
     def predict(self, predictor: Predictor, train: Sample, test: Sample, held_out: Array) -> Array:
         family: Any = predictor.family
-        deviances = family.deviances(predictor.logits(test), self.outcome.take(held_out))
-        return np.array([predictor.predict(test, "mean"), deviances])
+        means, logits = predictor.predict(test, "mean").to_numpy(), predictor.logits(test)
+        if predictor.parameters.of_unit:
+            # A new cluster's mean is not that at an effect of zero.
+            logits = family.glm.link(means)[None] / family.unit
+        return np.array([means, family.deviances(logits, self.outcome.take(held_out))])
 
     def report(self, values: Array, folds: Array) -> Report:
         (means, deviances), outcome = values, self.outcome

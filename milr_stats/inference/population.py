@@ -10,14 +10,14 @@ import pandas as pd
 from scipy import sparse, stats
 from scipy.special import expit, logit, roots_hermitenorm
 
-from milr_stats._frames import strata_of
 from milr_stats._support import Array
+from milr_stats.bags.clusters import cluster_column, levels_of
 from milr_stats.bags.sample import Sample
 from milr_stats.engine.blocks import Block
 from milr_stats.fitting.fit import Fit
 from milr_stats.inference.averages import average_means_at
 from milr_stats.inference.changes import changes
-from milr_stats.inference.prevalence import on_rows, warn_of_missing_counts
+from milr_stats.inference.prevalence import groups_of, warn_of_missing_counts
 from milr_stats.inference.widened import spread_of
 from milr_stats.prediction.intervals import by_class
 from milr_stats.widening.draws import Spread
@@ -30,6 +30,19 @@ def _without(sample: Sample, names: list[str]) -> Sample:
     return replace(sample, columns={n: v for n, v in sample.columns.items() if n not in names})
 
 
+def _with_ids(sample: Sample, fit: Fit) -> Sample:
+    """Put the clusters' columns in the frame, which is all of the data that a loaded fit has."""
+    frame: Any = sample.frame
+    frame = frame.copy(deep=False)
+    for level in levels_of(fit.setup.spec):
+        ids = sample.columns[cluster_column(level).name]
+        several = len(level.columns) > 1
+        parts = pd.MultiIndex.from_tuples(ids.categories) if several else ids.categories
+        for at, name in enumerate(level.columns):
+            frame[name] = parts.get_level_values(at)[ids.codes[sample.grouping.codes]]
+    return replace(sample, frame=frame)
+
+
 def mixed_prevalence(fit: Fit, by: Any, alpha: float) -> Any:
     """Use a level's own effects if every group lies in one of its clusters; else integrate."""
     predictor: Any = fit.predictor
@@ -40,9 +53,7 @@ def mixed_prevalence(fit: Fit, by: Any, alpha: float) -> Any:
     sample = fit.setup.sample("prevalence()")
     groups, index = np.zeros(len(sample.index), dtype=np.intp), pd.Index(["all"])
     if by is not None:
-        keys = list(by) if isinstance(by, list | tuple) and len(by) < len(groups) else [by]
-        groups, index = strata_of([on_rows(sample, key) for key in keys])
-        groups = sample.grouping.grouped(groups)
+        groups, index = groups_of(_with_ids(sample, fit), by)
     clusters = pd.DataFrame(sample.grouping.layout.expand(predictor.positions(sample)).T)
     spanned = clusters.groupby(groups).nunique().max().to_numpy() > 1
     sample = _without(sample, np.array(predictor.columns)[spanned].tolist())

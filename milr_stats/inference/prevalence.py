@@ -102,11 +102,7 @@ class _People:
         if by is None:
             return cls(fit.likelihood.of_instances(), pd.Index(["all"]))
         sample = fit.setup.sample("prevalence(by=...)")
-        keys = list(by) if isinstance(by, list | tuple) and len(by) < len(sample.index) else [by]
-        if not keys:
-            raise ValueError("by is empty. Name a column, or leave it out.")
-        groups, index = strata_of([_on_rows(sample, key) for key in keys])
-        groups, whole = sample.grouping.grouped(groups), Block.of(sample).singly()
+        (groups, index), whole = groups_of(sample, by), Block.of(sample).singly()
         whole = replace(whole, outcome=whole.outcome.changed(group=groups))
         return cls(
             fit.likelihood.on(LocalBlocks.split(whole, fit.setup.spec.n_logits)), index, groups
@@ -133,6 +129,15 @@ class _People:
         totals, mass = self.alone.blocks.sum(task)
         shares = (totals / mass[:, None, None]).reshape(-1, len(thetas)).T
         return logit(np.clip(shares, 1e-300, 1 - 1e-15))
+
+
+def groups_of(sample: Sample, by: Any) -> tuple[Array, pd.Index]:
+    """Return each row's group, in bag order, and the groups' labels."""
+    keys = list(by) if isinstance(by, list | tuple) and len(by) < len(sample.index) else [by]
+    if not keys:
+        raise ValueError("by is empty. Name a column, or leave it out.")
+    groups, index = strata_of([_on_rows(sample, key) for key in keys])
+    return sample.grouping.grouped(groups), index
 
 
 def _on_rows(sample: Sample, key: Any) -> pd.Series:

@@ -11,9 +11,11 @@ import pandas as pd
 from scipy import linalg, stats
 
 from milr_stats._support import Array
+from milr_stats.bags.clusters import levels_of
 from milr_stats.engine.derivatives import Level
 from milr_stats.engine.identification import constant_direction, invert_information
 from milr_stats.fitting.fit import Fit
+from milr_stats.inference.spreads import ratio_pvalue
 from milr_stats.solvers.objective import Constraint
 from milr_stats.widening.draws import Spread
 
@@ -71,6 +73,8 @@ def calibrated(fit: Fit, test: ChiSquareTest, constraint: Constraint) -> ChiSqua
     """Return a likelihood-ratio test that allows for a survey's design, and for a rough fit."""
     if fit.setup.is_survey:
         test = replace(test, adjusted_pvalue=_design_pvalue(fit, test.statistic, constraint))
+    if levels_of(fit.setup.spec):
+        test = replace(test, adjusted_pvalue=ratio_pvalue(fit, test.statistic, constraint))
     return _widened_test(fit, test, constraint) if fit.inference == "widened" else test
 
 

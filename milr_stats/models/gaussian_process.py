@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._support import Seed, generator, warn
+from milr_stats.bags.clusters import refuse_clusters
 from milr_stats.bags.labels import Response
 from milr_stats.bags.request import Request
 from milr_stats.engine.blocks import Block
@@ -112,6 +113,7 @@ class MIGaussianProcess(BagModel, stored_as="MIGaussianProcess"):
             specificity=specificity,
         )
         self._enter(endog, exog, request, pooling, family_of_classes)
+        refuse_clusters(self._setup.spec, "A Gaussian process", "Use MILogit, with splines.")
 
     def fit(
         self,

@@ -20,6 +20,7 @@ from milr_stats._support import (
     listing,
     warn,
 )
+from milr_stats.bags.clusters import levels_of
 from milr_stats.engine.blocks import Block
 from milr_stats.engine.derivatives import Level
 from milr_stats.engine.identification import constant_direction, invert_information
@@ -129,7 +130,8 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
     def llr_pvalue(self) -> float:
         """The p-value of `llr`."""
         test = ChiSquareTest("Likelihood-ratio test", self.llr, int(self.df_model))
-        if (self.inference == "widened" or self._fit.setup.is_survey) and self.llr > 0:
+        adjusted = self.inference == "widened" or self._fit.setup.is_survey or levels_of(self._spec)
+        if adjusted and self.llr > 0:
             test = calibrated(self._fit, test, no_slopes(self._fit))
         return test.pvalue
 

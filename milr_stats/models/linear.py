@@ -11,6 +11,7 @@ import pandas as pd
 from statsmodels.base.model import GenericLikelihoodModel
 
 from milr_stats._support import Array, Seed, check_choice, check_level, generator, listing
+from milr_stats.bags.clusters import levels_of, refuse_clusters
 from milr_stats.bags.tables import NewData
 from milr_stats.engine.derivatives import Level
 from milr_stats.engine.identification import (
@@ -18,6 +19,7 @@ from milr_stats.engine.identification import (
     check_identified,
 )
 from milr_stats.engine.likelihood import Likelihood, Point
+from milr_stats.fitting import mixed
 from milr_stats.fitting.covariance import Sandwich
 from milr_stats.fitting.dispersion import as_reported
 from milr_stats.fitting.penalized import Tuning, fit_penalized, penalized_problem
@@ -27,6 +29,7 @@ from milr_stats.fitting.unpenalized import fit_likelihood
 from milr_stats.inference.sharpness import DEFAULT_GRID, ProfileP, profile_p
 from milr_stats.models.base import BagModel
 from milr_stats.models.likelihood_results import LikelihoodResults
+from milr_stats.models.mixed_results import MIXED
 from milr_stats.models.penalized_results import PenalizedResults
 from milr_stats.pooling import Aggregate
 from milr_stats.prediction.predictor import Predictor
@@ -153,6 +156,7 @@ class LinearModel(BagModel, GenericLikelihoodModel):
     def predict(self, params: Any, exog: Any = None, *, which: str = "mean", **data: Any) -> Any:
         """Predict for each bag at `params`. The other arguments are those of ``res.predict``."""
         setup = self._setup
+        refuse_clusters(setup.spec, "model.predict()", "Use res.predict(), which has the effects.")
         predictor = Predictor(
             setup.spec, setup.rule, setup.family, setup.parameters, self._theta(params)
         )
@@ -225,10 +229,13 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         search = Search(generator(rng), method, start, maxiter, n_starts, options)
         # From a copy, so that the restarts and the draws do not depend on each other.
         seed = int(deepcopy(search.rng).integers(2**31))
-        sandwich = Sandwich.of(self._setup, cov_type, cov_kwds)
+        mixed.check_options(self._setup.spec, cov_type, firth)
+        sandwich, kind = Sandwich.of(self._setup, cov_type, cov_kwds), self._RESULTS
         fit = fit_likelihood(self._setup, search, sandwich, information, bool(firth))
+        if levels_of(self._setup.spec):
+            fit, kind = mixed.with_random_effects(fit), MIXED[kind]
         fit = fit if use_t is None else fit.with_details(use_t=bool(use_t))
-        results = self._results(self._RESULTS, fit.under_inference(inference, seed))
+        results = self._results(kind, fit.under_inference(inference, seed))
         if disp:
             print(f"Converged: {results.converged}. Log-likelihood: {results.llf:.6f}.")
         return results
@@ -284,6 +291,7 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         -------
         PenalizedResults
         """
+        refuse_clusters(self._setup.spec, "fit_regularized()", "Use fit(), or a factor with C().")
         start = None if start_params is None else self._theta(start_params)
         search = Search(generator(rng), start=start, maxiter=maxiter)
         tuning = Tuning(cv_rule, n_folds, n_alphas, n_jobs, progress)

@@ -13,6 +13,8 @@ from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.trouble import without_errors
 from milr_stats.inference.averages import delta_errors
 from milr_stats.inference.effects import marginal_effects
+from milr_stats.inference.population import population_effects
+from milr_stats.prediction.mixed import MixedPredictor
 from milr_stats.report.tables import Content, Summary
 from milr_stats.widening.draws import Spread
 
@@ -94,12 +96,18 @@ class MarginalEffects:
 def effects_of(fit: Fit, at: str, atexog: Any, dummy: bool) -> MarginalEffects:
     fit = fit.for_errors_of("effects")
     note = without_errors("effects") if fit.ending.separated else ""
-    names, table, drawn = marginal_effects(fit, at=at, atexog=atexog, dummy=dummy)
-    parts = table[..., 0], delta_errors(table[..., 1:], fit.predictor.cov)
+    mixed = fit.predictor if isinstance(fit.predictor, MixedPredictor) else None
+    find = population_effects if mixed else marginal_effects
+    names, table, drawn = find(fit, at=at, atexog=atexog, dummy=dummy)
+    parts, df = (table[..., 0], delta_errors(table[..., 1:], fit.predictor.cov)), fit.df_of_t
+    if mixed:
+        errors, freedom = mixed.errors(table[..., 1:], 0, df is not None)
+        parts, df = (parts[0], errors), df and mixed.labelled(freedom, names).to_numpy()
+        note += " Effects are averaged over the population of clusters."
     effects, errors = (fit.predictor.labelled(part, names) for part in parts)
     where = at if atexog is None else f"{at}, with atexog"
     if drawn is not None:
         places = fit.predictor.labelled(np.arange(parts[0].size).reshape(parts[0].shape), names)
         drawn = drawn._replace(quantiles=drawn.quantiles[:, places.to_numpy().ravel(order="F")])
     response = fit.setup.spec.response
-    return MarginalEffects(effects, errors, response, where, df=fit.df_of_t, drawn=drawn, note=note)
+    return MarginalEffects(effects, errors, response, where, df=df, drawn=drawn, note=note.strip())

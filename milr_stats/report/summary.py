@@ -14,6 +14,7 @@ from milr_stats.inference.assay import near_perfect
 from milr_stats.pooling import Aggregate
 from milr_stats.report import outcome_facts
 from milr_stats.report.check_notes import check_notes
+from milr_stats.report.cluster_notes import cluster_counts, cluster_notes
 from milr_stats.report.inference_notes import inference_notes
 from milr_stats.report.tables import Content
 from milr_stats.units.stages import assay_in_words, has_stages, stage_notes
@@ -133,6 +134,8 @@ def of_likelihood(results: Any, alpha: float, inference: str | None = None) -> C
         )
     if (at := fit.parameters.position("p")) is not None:
         notes += outcome_facts.notes_on_p(*table.iloc[at, -2:])
+    right |= cluster_counts(fit)
+    notes += cluster_notes(fit, inference)
     notes += inference_notes(fit, inference) + check_notes(results)
     right["Inference"] = "Wald" if inference == "wald" else inference
     letter = "t" if results.use_t else "z"

@@ -151,7 +151,7 @@ def _line_search(
     level: Level,
 ) -> tuple[float, Point] | None:
     """Backtrack until the value rises. The first trial mostly does, so it brings derivatives."""
-    rounding = 1e-13 * (1 + abs(point.value))
+    rounding = 1e-13 * (1 + abs(point.value)) + objective.likelihood.unit.precision
     for attempt in range(40):
         trial = objective.evaluate(theta + length * step, Level.VALUE if attempt else level)
         rise = trial.value - point.value

@@ -32,6 +32,8 @@ _CONTENDER_MARGIN = 25.0
 _SAME = 100 * LOOSE
 # The tolerance for a maximum that is only listed: about 1e-5 of a standard error.
 _SETTLED = 1e-10
+# A sketch's curvature is inexact, so a climb on it can dawdle near the top.
+_SKETCH_STEPS = 30
 
 
 @serial_blas()
@@ -44,6 +46,11 @@ def find_maximum(
     maxiter: int = MAXITER,
 ) -> Estimate:
     """Return the highest maximum found. `starts` are tried beside the solver's own."""
+    if (sketch := objective.likelihood.unit.sketch()) is not None:
+        rough = objective.on(replace(objective.likelihood, unit=sketch))
+        steps = min(maxiter, _SKETCH_STEPS)
+        found = find_maximum(rough, rng, starts=starts, n_starts=n_starts, maxiter=steps)
+        return _refined(objective, found, maxiter)
     moments = objective.likelihood.moments
     guides = _guides(objective, moments.n_bags, moments.n_rows, rng, maxiter)
     climbs = [_climb(objective, guide, maxiter, TIGHT) for guide in guides]
@@ -57,6 +64,21 @@ def find_maximum(
     else:
         restarts = n_starts - 1
     return restart(objective, best, restarts, rng, maxiter, anchor=guides[0])
+
+
+def _refined(objective: Objective, found: Estimate, maxiter: int) -> Estimate:
+    """Climb on from a sketch's maximum. A spread's sign makes no other maximum, so it goes."""
+    parameters = objective.likelihood.parameters
+    spreads = [extra.transform == "magnitude" for extra in parameters.extras]
+    unsigned = parameters.spread(np.zeros(len(parameters.basis.scale), bool), spreads)
+    start, *places = (np.where(unsigned, abs(e.theta), e.theta) for e in (found, *found.others))
+    best = newton(objective, start, maxiter)
+    rise = best.value - found.value
+    others = (
+        replace(other, theta=theta, point=other.point._replace(value=other.value + rise))
+        for other, theta in zip(found.others, places, strict=True)
+    )
+    return replace(best, others=tuple(others))
 
 
 def warm_start(objective: Objective, maxiter: int = MAXITER, turn: int = 0) -> Array:

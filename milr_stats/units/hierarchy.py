@@ -15,7 +15,6 @@ from milr_stats.families import Exponential, Family
 from milr_stats.families.free_scale import FreeScale
 from milr_stats.pooling import Rule
 from milr_stats.units.clusters import Clusters, Nest
-from milr_stats.units.stages import has_stages
 
 _INSTEAD = "Leave them out, and fit with cov_type='cluster' and cov_kwds={'groups': ...}."
 
@@ -71,13 +70,10 @@ def _check_nested(outer: Array, inner: Array, names: list[str], inner_ids: Any) 
 
 
 def _check_model(spec: Spec, rows: Any, family: Family) -> None:
-    estimated = any(source.estimated for source in spec.sources.values())
     for refused, what, remedy in (
         (not isinstance(rows, Sample), "A Dask frame", "Fit a pandas DataFrame instead."),
         (spec.multinomial, "A multinomial model", _INSTEAD),
         (not family.additive, f"A {family.title} model", _INSTEAD),
-        (has_stages(spec), "stages=", _INSTEAD),
-        (estimated, "An estimated assay", "Give the sensitivity and specificity."),
         ("sampling_weights" in spec.sources, "sampling_weights=", _INSTEAD),
     ):
         if refused:
