@@ -18,8 +18,6 @@ from milr_stats.pooling.rule import Pooled
 from milr_stats.sklearn.base import BagEstimator
 from milr_stats.sklearn.search import RULES, Grid
 
-_GAUSSIAN = Exponential(("Gaussian",), ("Identity",))
-
 
 @dataclass(frozen=True, repr=False)
 class Lowest(Aggregate, tag="sklearn.Lowest"):
@@ -39,6 +37,7 @@ class Lowest(Aggregate, tag="sklearn.Lowest"):
 _RULES = (*RULES, Lowest(1, normalize=True), Lowest(5, normalize=True))
 # Squared error curves more sharply than log loss, so it takes a larger alpha to reach no slope.
 _ALPHAS = 10.0 ** np.arange(1, -6.1, -0.5)
+_GRID = Grid(Exponential(("Gaussian",), ("Identity",)), _RULES, _ALPHAS, _ALPHAS[[7, 9]])
 
 
 class MILRegressor(RegressorMixin, BagEstimator, stored_as="MILRegressor"):
@@ -108,7 +107,7 @@ class MILRegressor(RegressorMixin, BagEstimator, stored_as="MILRegressor"):
         if not sd > 1e-14 * abs(mean):
             raise ValueError(f"Every bag has the response {mean:g}; a fit needs it to vary.")
         outcome = Outcome((y - mean) / sd, weights / weights.mean())
-        self._learn(bags, outcome, Grid(_GAUSSIAN, _RULES, _ALPHAS), link=(mean, sd))
+        self._learn(bags, outcome, _GRID, link=(mean, sd))
         return self
 
     def _in_units(self, predictors: Array) -> Array:

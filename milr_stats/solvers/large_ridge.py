@@ -48,6 +48,12 @@ def is_large(likelihood: Likelihood) -> bool:
     )
 
 
+def has_large_bags(likelihood: Likelihood) -> bool:
+    """Whether, besides, the bags are large enough for key rows to save work."""
+    moments = likelihood.moments
+    return is_large(likelihood) and moments.n_rows >= 4 * STRIDE * moments.n_bags
+
+
 def is_single(likelihood: Likelihood) -> bool:
     """Whether the rows are in float32."""
     return any(likelihood.blocks.map(lambda block: block.rows.dtype == np.float32))
@@ -75,8 +81,7 @@ class _Climber:
     ) -> Estimate:
         """`computed` says in what precision."""
         whole, keys = computed(self.likelihood), KeyRows(self.likelihood)
-        moments = whole.moments
-        rounds = _MOST_ROUNDS if moments.n_rows >= 4 * STRIDE * moments.n_bags else 0
+        rounds = _MOST_ROUNDS if has_large_bags(self.likelihood) else 0
         here = Survey.at(whole, theta)
         keys.note(here)
         for _ in range(rounds):
