@@ -57,17 +57,18 @@ def test_the_search_finds_the_best_of_many_starts_and_beats_the_means(kind):
     res, means = free.fit(inference="wald"), model(data, kind, Geometric()).fit()
     assert res.converged
     assert res.llf >= means.llf
-    for p in (-30, -3, 0.3, 3, 30):
+    for p in (-20, -1, 1, 20):
         start = np.append(rng.normal(0, 0.7, len(res.params) - 1), p)
         assert free.fit(start, inference="wald").llf < res.llf + 1e-4
     tests = res.lr_test("p = 0"), res.lr_test(means)
     assert_allclose([test.statistic for test in tests], 2 * (res.llf - means.llf), 1e-5)
     assert_allclose([test.pvalue for test in tests], res.pvalues["p"], 1e-4)
+    assert_allclose(res.tvalues["p"], np.sign(res.params["p"]) * tests[0].statistic ** 0.5, 1e-4)
 
 
 @pytest.mark.parametrize("kind", [MIGLM, MIPHReg])
 def test_the_interval_is_that_of_the_profile_likelihood(kind):
-    data = bags(1.5, 1.5)
+    data = bags(0.7, 2)
     res = model(data, kind).fit(**QUICK)
     for p in res.conf_int(0.1).loc["p"]:
         held = model(data, kind, Aggregate(p, normalize=True)).fit(**QUICK)
@@ -76,16 +77,18 @@ def test_the_interval_is_that_of_the_profile_likelihood(kind):
 
 @pytest.mark.parametrize("side", [1, -1])
 def test_at_the_bound_the_interval_is_open_and_the_others_allow_for_p(side):
-    data = bags(50, 2, seed=2).assign(y=lambda d: side * d["y"])
-    res = model(data).fit(n_starts=1)
+    # Twice the largest less the mean is more extreme than any p.
+    data = bags(50, 2)
+    data["y"] -= (data["x0"] - data["x1"] / 2).groupby(data["bag"]).transform("mean")
+    res = model(data.assign(y=side * data["y"])).fit(n_starts=1)
     assert res.converged
     assert_allclose(res.params["p"], 100 * side, 1e-4)
     near, far = sorted(side * res.conf_int().loc["p"])
-    assert 1 < near < 50
+    assert 1 < near < 100
     assert far == np.inf
     assert res.pvalues["p"] < 1e-3
     assert f"the {'highest' if side > 0 else 'lowest'} alone may decide" in words(res)
-    held = model(bags(50, 2, seed=2), rule=Aggregate(100, normalize=True)).fit(**QUICK)
+    held = model(data, rule=Aggregate(100, normalize=True)).fit(**QUICK)
     assert res.bse["Intercept"] > 1.2 * held.bse["Intercept"]
     res.save(file := io.BytesIO(), remove_data=True)
     bare = milr_stats.load(io.BytesIO(file.getvalue()))

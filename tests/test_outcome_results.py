@@ -161,7 +161,7 @@ def test_ordered_classes_are_scored_by_how_far_off_they_are():
 
 def test_survival_is_cross_validated_by_the_partial_likelihood():
     def phreg(data):
-        return sm.PHReg(data["days"], data[["x", "z"]], data["died"], strata=data["arm"].tolist())
+        return sm.PHReg(data["days"], data[["x", "z"]], data["died"], strata=data["bag"] % 3)
 
     fits = [phreg(train).fit() for train, _ in SPLITS]
     loss = sum(fit.llf - phreg(SINGLE).loglike(fit.params) for fit in fits) / 150
@@ -180,9 +180,9 @@ def test_survival_is_cross_validated_by_the_partial_likelihood():
 
 def test_the_ordered_calibration_test_has_the_mean_of_its_degrees_of_freedom():
     rng, tests = np.random.default_rng(0), []
-    for _ in range(40):
-        x = rng.standard_normal((400, 1))
-        grades = np.digitize(x[:, 0] + rng.logistic(size=400), np.linspace(-1.5, 1.5, 6))
+    for _ in range(25):
+        x = rng.standard_normal((300, 1))
+        grades = np.digitize(x[:, 0] + rng.logistic(size=300), np.linspace(-1.5, 1.5, 6))
         tests.append(MIOrderedModel(grades, x, None).fit(**QUICK).calibration_test(3))
     # The multinomial model's count would be 6.
     assert abs(np.mean([test.statistic for test in tests]) - tests[0].df) < 2

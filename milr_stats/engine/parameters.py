@@ -140,7 +140,8 @@ class Parameters(Record):
 
     def reported_ends(self, ends: Array) -> Array:
         """Return intervals (n_params, 2) as reported. That of a magnitude may hold zero."""
-        turned = np.sort(self.reported(ends.T).T, axis=1)
+        with np.errstate(over="ignore"):
+            turned = np.sort(self.reported(ends.T).T, axis=1)
         folded = self.spread(
             np.zeros(len(self.basis.scale), bool), [e.transform == "magnitude" for e in self.extras]
         )

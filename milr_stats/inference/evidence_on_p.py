@@ -37,8 +37,8 @@ class EvidenceOnP(Record):
     places: Array
     roots: Array
 
-    def row(self, alpha: float, df: float | None) -> tuple[float, float, float]:
-        """Return the p-value of p = 0, and the ends of all that is not rejected; maybe infinite."""
+    def row(self, alpha: float, df: float | None) -> list[float]:
+        """Return the signed root and p-value of p = 0, and the ends of all that is not rejected."""
         reference = stats.norm() if df is None else stats.t(df)
         critical = reference.isf(alpha / 2)
         inside = np.flatnonzero(self.roots <= critical)
@@ -46,7 +46,8 @@ class EvidenceOnP(Record):
         curve = interpolate.PchipInterpolator(self.places, signed, extrapolate=False)
         lower = -np.inf if inside[0] == 0 else curve.solve(-critical).min()
         upper = np.inf if inside[-1] == len(signed) - 1 else curve.solve(critical).max()
-        return float(2 * reference.sf(self.roots[self.places == 0][0])), *np.sinh([lower, upper])
+        root = -signed[self.places == 0][0]
+        return [root, 2 * reference.sf(abs(root)), *np.sinh([lower, upper])]
 
 
 @serial_blas()

@@ -137,7 +137,7 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
         """Return the Wald table, in which an estimated p may have its profile's row instead."""
         table, fit = self._plain_wald(alpha), self._fit
         if (evidence := self._evidence_on_p) is not None:
-            table.iloc[fit.parameters.position("p"), -3:] = evidence.row(alpha, fit.df_of_t)
+            table.iloc[fit.parameters.position("p"), -4:] = evidence.row(alpha, fit.df_of_t)
         return table
 
     def _plain_wald(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -167,7 +167,7 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
 
     @property
     def tvalues(self) -> Any:
-        return self._labelled(self._plain_wald()["z"].to_numpy())
+        return self._labelled(self._wald()["z"].to_numpy())
 
     @property
     def pvalues(self) -> Any:
