@@ -1,4 +1,4 @@
-"""The score test of log bag size as a further covariate. It takes one pass over the rows."""
+"""The score test of log bag size as a further covariate. With a clear signal it takes one pass."""
 
 from __future__ import annotations
 
@@ -10,29 +10,68 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse, stats
 
+from milr_stats._support import Array
 from milr_stats.bags.sample import Sample
 from milr_stats.engine.blocks import Block, Blocks
 from milr_stats.engine.derivatives import Level
 from milr_stats.engine.likelihood import Likelihood
 from milr_stats.fitting.covariance import Sandwich
 from milr_stats.fitting.fit import Fit
+from milr_stats.solvers.newton import LOOSE, newton
+from milr_stats.solvers.objective import Constraint, Objective
+from milr_stats.widening.roughness import within_covariance
 
 # Information below this is a direction in which the fit has run away, or else rounding.
 _FLAT = 1e-8
+# On noise the search gains up to about three degrees of freedom a slope. Slopes may be noise unless
+# their likelihood ratio is significant at this level even on four.
+_DF_A_SLOPE, _PLAUSIBLE = 4, 0.01
 
 
 def size_score(fit: Fit) -> tuple[float, int, float] | str:
     """Return the statistic, its degrees of freedom and its p-value, or why there is no test.
 
-    With θ the fitted parameters and z the new ones, the efficient score is
-    U_z − I_zθ I_θθ⁻¹ U_θ (Neyman's C(α), so θ may be Firth's estimate). Its variance comes from the
-    information, or from the fit's own kind of sandwich.
+    A maximum that is only noise brings an effect of size with it, since larger bags have larger
+    extremes, and the score there rejects about 14% of the time. So where the slopes may be noise,
+    the score has to reject without them too.
     """
     if obstacle := _obstacle(fit):
         return obstacle
+    if isinstance(statistic := _statistic(fit, fit.theta), str):
+        return statistic
+    if (flat := _without_competition(fit)) is not None:
+        other = _statistic(fit, flat)
+        statistic = statistic if isinstance(other, str) else min(statistic, other)
+    df = fit.parameters.n_logits
+    if fit.details.n_clusters is None:
+        return statistic, df, float(stats.chi2.sf(statistic, df))
+    return statistic, df, float(stats.f.sf(statistic / df, df, fit.df_resid_inference))
+
+
+def _without_competition(fit: Fit) -> Array | None:
+    """Return the fit in which a bag's instances all have one predictor, if that is plausible."""
+    if fit.details.rough is False:
+        return None
+    likelihood, parameters = fit.likelihood, fit.parameters
+    spreads, directions = np.linalg.eigh(within_covariance(likelihood))
+    rows = np.kron(np.eye(parameters.n_logits), directions.T[spreads > _FLAT])
+    if not len(rows):
+        return None
+    constraint = Constraint.of(np.pad(rows, ((0, 0), (0, len(parameters.extras)))), 0 * rows[:, 0])
+    found = newton(Objective(likelihood, constraint=constraint), likelihood.null_start(), tol=LOOSE)
+    gain = likelihood.evaluate(fit.theta, Level.VALUE).value - found.value
+    return found.theta if stats.chi2.sf(2 * gain, _DF_A_SLOPE * len(rows)) > _PLAUSIBLE else None
+
+
+def _statistic(fit: Fit, fitted: Array) -> float | str:
+    """Return the score statistic at these values θ of the fit's parameters.
+
+    With z the new parameters, the efficient score is U_z − I_zθ I_θθ⁻¹ U_θ (Neyman's C(α), so θ
+    need not be the maximum). Its variance comes from the information, or from the fit's sandwich.
+    """
     width, n_logits = len(fit.setup.spec.names), fit.parameters.n_logits
     ends = width * np.arange(1, n_logits + 1)
-    theta, new = np.insert(fit.theta, ends, 0), np.insert(np.zeros(len(fit.theta), bool), ends, 1)
+    theta, new = np.insert(fitted, ends, 0), np.insert(np.zeros(len(fitted), bool), ends, 1)
     larger = _with_log_size(fit)
     exact = larger.unit.has_expected_information
     point = larger.evaluate(theta, Level.EXPECTED if exact else Level.OBSERVED)
@@ -51,11 +90,7 @@ def size_score(fit: Fit) -> tuple[float, int, float] | str:
     if fit.details.cov_type != "nonrobust":
         meat = _sandwich(fit).covariance(larger, theta, np.eye(len(theta)))[0]
         variance = efficient @ meat @ efficient.T
-    statistic = float(score @ linalg.pinvh(variance) @ score)
-    if (n_clusters := fit.details.n_clusters) is None:
-        return statistic, n_logits, float(stats.chi2.sf(statistic, n_logits))
-    spare = n_clusters - fit.details.n_strata
-    return statistic, n_logits, float(stats.f.sf(statistic / n_logits, n_logits, spare))
+    return float(score @ linalg.pinvh(variance) @ score)
 
 
 def _obstacle(fit: Fit) -> str | None:
