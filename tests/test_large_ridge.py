@@ -113,3 +113,13 @@ def test_cross_validation_scores_as_the_plain_solver_does(rows, monkeypatch):
     found = losses()
     monkeypatch.setattr(blocks, "_LARGE_CELLS", np.inf)
     np.testing.assert_allclose(found["cv_loss"][:3], losses()["cv_loss"][:3], atol=0.01)
+
+
+def test_the_null_model_of_many_bags_is_that_of_their_tally():
+    rng = np.random.default_rng(0)
+    sizes, labels = rng.integers(1, 5, 9000), rng.integers(0, 2, 9000)
+    bags = np.arange(9000).repeat(sizes)
+    exog = sm.add_constant(rng.normal(size=len(bags)))
+    fit = MILogit(labels[bags], exog, bags, pooling=Aggregate(1)).fit(n_starts=1, inference="wald")
+    null = sm.Logit(labels, np.ones(9000), offset=np.log(sizes)).fit(disp=False)
+    assert fit.llnull == pytest.approx(null.llf, rel=1e-11)

@@ -280,9 +280,12 @@ class Likelihood:
         A family that takes no intercept gets a column of zeros, whose coefficient is idle.
         """
         task = partial(_constant, float(self.family.takes_intercept), self.unit.codes is None)
-        null = Likelihood.of(
-            self.blocks.transform(task, keep=True), self.rule, self.family, self.unit, False
-        )
+        blocks = self.blocks.transform(task, keep=True)
+        if isinstance(blocks, LocalBlocks) and len(blocks.blocks) > 1:
+            whole = Block.joined(blocks.blocks)
+            whole = _tallied(whole) if self.family.categorical else whole
+            blocks = LocalBlocks.split(whole, self.n_logits)
+        null = Likelihood.of(blocks, self.rule, self.family, self.unit, False)
         return replace(null, family=self.family)
 
     def of_instances(self) -> Likelihood:
@@ -352,6 +355,19 @@ def _constant(level: float, may_merge: bool, block: Block) -> Block:
         # A bag's rows are now all alike, so one with a count does for them.
         layout = Layout(np.ones_like(layout.sizes), layout.instances.astype(float))
     return replace(block, rows=np.full((layout.n_rows, 1), level), layout=layout, shift=None)
+
+
+def _tallied(null: Block) -> Block:
+    """Merge a null model's bags of one class and size, if nothing else tells them apart."""
+    layout, outcome = null.layout, null.outcome
+    if not layout.singletons or null.offset is not None or outcome.columns:
+        return null
+    kinds = layout.instances * (outcome.labels.max() + 2) + outcome.labels
+    _, first, kind = np.unique(kinds, return_index=True, return_inverse=True)
+    merged = null.take(first)
+    return replace(
+        merged, outcome=merged.outcome.changed(weights=np.bincount(kind, outcome.weights))
+    )
 
 
 def _gram(block: Block) -> tuple[Array, float]:

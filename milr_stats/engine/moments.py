@@ -104,9 +104,12 @@ def _sums(block: Block, pivot: Array, middle: float, family: Family) -> tuple[An
     )
     powers = np.zeros((4, design.shape[1]))
     if isinstance(design, np.ndarray):
+        # Narrow rows are subtracted faster from a whole array than from a broadcast one.
+        pivots = np.empty_like(design[:chunk], dtype=float)
+        pivots[:] = pivot
         for first in range(0, layout.n_rows, chunk):
             rows = slice(first, first + chunk)
-            deviations = design[rows] - pivot
+            deviations = design[rows] - pivots[: layout.n_rows - first]
             powers[:2] += weights[:, rows] @ deviations
             for power in powers[2:]:
                 power += weights[0, rows] @ np.square(deviations, out=deviations)
