@@ -1,136 +1,356 @@
-"""Coverage of 95% intervals for the slopes, on seeded simulations.
+"""The level, coverage and power of the default inference, on a grid of seeded simulations.
 
-Usage: python benchmarks/coverage.py [--sets 1000] [--jobs -1] [--only TEXT]
+Usage: python benchmarks/coverage.py [--sets 400] [--jobs -1] [--only REGEX] [--list]
 
-Finished cells are kept in benchmarks/results/, so a run can resume. A fit that separates or does
-not converge stays in: its intervals count as they come out, and the table says how many there were.
+Cheap cells run first. Each is kept in benchmarks/results/ as it finishes, so a run can resume. A fit
+that separates or does not converge stays in, and an interval that it lacks counts as covering.
+Cells of public data need MILR_STATS_DATA. To add a cell, add a line to CELLS.
 """
 
 import argparse
 import json
+import os
+import re
+import time
 import warnings
+import zlib
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 from scipy import special
+from statsmodels.genmod.families import Poisson
 
-from milr_stats import Aggregate, MILogit, MIMNLogit, NoisyOr
-from milr_stats.datasets import make_bags
+from milr_stats import (
+    MIGLM,
+    Aggregate,
+    Geometric,
+    Mean,
+    MILogit,
+    MIMNLogit,
+    MIOrderedModel,
+    MIPHReg,
+    NoisyOr,
+    Softmax,
+)
+from milr_stats.bags.layout import Layout
 
 RESULTS = Path(__file__).parent / "results" / "coverage"
-TRUTH = np.array([-2.5, 1.5, -1, 0.5, 0])
-THREE_CLASSES = np.column_stack([TRUTH, [-2.5, -1, 0.5, 1.5, 0]])
-RULES = {"p = 50": Aggregate(50), "NoisyOr": NoisyOr()}
-SETTINGS = ["p = 5", "p = 50", "NoisyOr", "three classes", "clustered"]
-BOOTSTRAP_DRAWS = 39
-
-CELLS = [("p = 5", n, "score") for n in (60, 100)]
-CELLS += [(setting, n, "wald") for setting in SETTINGS for n in (60, 100, 300, 1500)]
-CELLS += [("clustered", n, "t") for n in (60, 100, 300, 1500)]
-CELLS += [("p = 5", n, method) for n in (60, 100) for method in ("bootstrap LR", "profile")]
+STANDARD = (1.5, -1.0, 0.5)
 
 
-def clustered(n_bags: int, seed: int) -> pd.DataFrame:
-    """Bags in sites of five, which share part of x1 and, by a copula, of the labels' noise.
+@dataclass(frozen=True)
+class Simulated:
+    """Bags whose outcome follows the model that is fitted. Slopes past those given are zero.
 
-    Each bag on its own still follows the model, so the true coefficients are unchanged.
+    With `clusters`, the bags of a site share half the variance of x1, all of the last covariate, and
+    by a copula part of the labels' noise. Each bag on its own still follows the model.
     """
-    data, rng = make_bags(n_bags, TRUTH, rng=seed), np.random.default_rng([2, seed])
-    site = np.arange(n_bags) // 5
-    data["site"] = site[data["bag"]]
-    data["x1"] = (data["x1"] + rng.standard_normal(site[-1] + 1)[data["site"]]) / np.sqrt(2)
-    logits = TRUTH[0] + data[["x1", "x2", "x3", "x4"]] @ TRUTH[1:]
-    shared = rng.random(n_bags) < 0.7
-    noise = np.where(shared, rng.random(site[-1] + 1)[site], rng.random(n_bags))
-    labels = noise < special.expit(np.log(np.exp(5 * logits).groupby(data["bag"]).sum()) / 5)
-    return data.assign(label=labels.to_numpy()[data["bag"]])
 
+    bags: int
+    size: int | tuple[int, int]
+    slopes: tuple[float, ...] = ()
+    k: int = 4
+    rule: Any = Aggregate(5)
+    outcome: str = "binary"
+    covariates: str = "normal"
+    estimate_p: bool = False
+    assay: tuple[float, float] | None = None
+    clusters: int | None = None
+    cov_type: str | None = None
+    #: Whether the method was tuned or tried on this cell before the grid was run.
+    developed: bool = False
 
-def bootstrap_covers(data: pd.DataFrame, llf: float, column: int, rng: np.random.Generator) -> bool:
-    """Test the true value by a parametric bootstrap of the likelihood ratio.
+    def __str__(self) -> str:
+        size = "–".join(map(str, np.atleast_1d(self.size)))
+        slopes = f"slopes {', '.join(f'{w:g}' for w in self.slopes)}" if self.slopes else "noise"
+        notes = [
+            self.outcome != "binary" and self.outcome,
+            self.rule != Aggregate(5) and repr(self.rule),
+            self.estimate_p and "p estimated",
+            self.covariates != "normal" and self.covariates,
+            self.assay and "assay",
+            self.clusters and f"{self.clusters} clusters, {self.cov_type}",
+        ]
+        return "; ".join([f"{self.bags} × {size} × {self.k}", slopes, *filter(None, notes)])
 
-    The interval that inverts this test covers exactly when it does not reject.
-    """
-    exog = np.column_stack([np.ones(len(data)), data.iloc[:, 2:]])
-    bags, offset = data["bag"].to_numpy(), TRUTH[column] * exog[:, column]
+    @property
+    def rows(self) -> float:
+        return self.bags * np.mean(self.size)
 
-    def restricted(labels: np.ndarray, start: pd.Series | None = None):
-        return MILogit(labels, np.delete(exog, column, 1), bags, offset=offset).fit(start)
-
-    null = restricted(data["label"].to_numpy())
-    fitted, start = (
-        null.predict().to_numpy(),
-        np.insert(null.params.to_numpy(), column, TRUTH[column]),
-    )
-    # A Monte Carlo test at level 2 / 40 can stop once two draws are as extreme as the data.
-    as_extreme = 0
-    for _ in range(BOOTSTRAP_DRAWS):
-        labels = (rng.random(len(fitted)) < fitted)[bags]
-        small = restricted(labels, null.params.to_numpy())
-        as_extreme += MILogit(labels, exog, bags).fit(start).llf - small.llf >= llf - null.llf
-        if as_extreme == 2:
-            return True
-    return False
-
-
-def one_set(setting: str, n_bags: int, method: str, seed: int) -> tuple[float, bool, float]:
-    """Return the share of slopes that are covered, whether the fit failed, and the median width."""
-    rule = RULES.get(setting, Aggregate(5))
-    kind, truth = (MIMNLogit, THREE_CLASSES) if setting == "three classes" else (MILogit, TRUTH)
-    options = {}
-    if setting == "clustered":
-        data, options = (
-            clustered(n_bags, seed),
-            {"cov_type": "cluster", "cov_kwds": {"groups": "site"}},
+    def fit(self, rng: np.random.Generator) -> tuple[Any, np.ndarray]:
+        """Return a fit of new data, and the true slopes in the order of its table."""
+        # A survey samples from a larger population.
+        n_bags = self.bags * (2 if self.cov_type == "survey" else 1)
+        smallest, largest = np.broadcast_to(self.size, 2)
+        layout = Layout(rng.integers(smallest, largest + 1, n_bags))
+        site = np.arange(n_bags) % (self.clusters or n_bags)
+        x = self._covariates(layout.expand(site), rng)
+        truth = np.pad(self.slopes, (0, self.k - len(self.slopes)))[None]
+        if self.outcome == "three classes":
+            truth = np.vstack([truth, np.roll(truth, 1)])
+        rule = Aggregate(self.rule.p, normalize=True) if self.estimate_p else self.rule
+        noise = rng.random(n_bags)
+        if self.clusters:
+            noise = np.where(rng.random(n_bags) < 0.5, rng.random(n_bags)[site], noise)
+        bags = pd.DataFrame({"bag": np.arange(n_bags), "site": site})
+        kind, keywords = self._respond(bags, _centred(rule, truth @ x.T, layout), noise, rng)
+        options: dict[str, Any] = {}
+        if self.clusters:
+            options = {"cov_type": self.cov_type, "cov_kwds": {"groups": "site"}}
+        if self.cov_type == "survey":
+            # Sampling depends on the label, and in two of five strata it is thinner.
+            bags["stratum"] = site % 5
+            chance = np.where(bags["y"], 0.9, 0.45) * np.where(bags["stratum"] < 2, 0.5, 1)
+            bags["weight"] = np.where(rng.random(n_bags) < chance, 1 / chance, np.nan)
+            keywords["sampling_weights"], options["cov_kwds"]["strata"] = "weight", "stratum"
+        names = [f"x{at + 1}" for at in range(self.k)]
+        data = bags.iloc[layout.expand(np.arange(n_bags))].reset_index(drop=True)
+        data = data.join(pd.DataFrame(x, columns=names)).dropna()
+        rule = Aggregate("estimate") if self.estimate_p else rule
+        model = kind.from_formula(
+            f"y ~ {'+'.join(names)}", data, bags="bag", pooling=rule, **keywords
         )
+        return model.fit(**options), truth.ravel()
+
+    def _covariates(self, site: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        x = rng.standard_normal((len(site), self.k))
+        if self.covariates == "correlated":
+            x = np.sqrt(0.4) * x + np.sqrt(0.6) * rng.standard_normal((len(x), 1))
+        elif self.covariates == "skewed":
+            x = (np.exp(x) - np.exp(0.5)) / np.sqrt(np.e * (np.e - 1))
+        elif self.covariates == "rare dummies":
+            x = 1.0 * (x > special.ndtri(0.97))
+        if self.clusters:
+            shared = rng.standard_normal((2, self.clusters))[:, site]
+            x[:, 0], x[:, -1] = (x[:, 0] + shared[0]) / np.sqrt(2), shared[1]
+        return x
+
+    def _respond(
+        self, bags: pd.DataFrame, pooled: np.ndarray, noise: np.ndarray, rng: np.random.Generator
+    ) -> tuple[Any, dict[str, Any]]:
+        """Give the bags their outcome, and return the model with its keywords."""
+        s = pooled[0]
+        match self.outcome:
+            case "binary":
+                sensitivity, specificity = self.assay or (1, 1)
+                bags["y"] = noise < 1 - specificity + (
+                    sensitivity + specificity - 1
+                ) * special.expit(s)
+                assay = {"sensitivity": sensitivity, "specificity": specificity}
+                return MILogit, assay if self.assay else {}
+            case "three classes":
+                shares = special.softmax(np.vstack([0 * s, pooled]), axis=0)
+                bags["y"] = (noise > shares.cumsum(axis=0)[:-1]).sum(axis=0)
+                return MIMNLogit, {}
+            case "Gaussian":
+                # p acts on η / sd(y), so the noise makes the sample's sd one.
+                error, s = special.ndtri(noise), s - s.mean()
+                sd = np.roots([error.var(), 2 * np.mean(s * error), s.var() - 1]).max()
+                bags["y"] = s + sd * error
+                return MIGLM, {}
+            case "Poisson":
+                bags["y"] = rng.poisson(np.exp(s))
+                return MIGLM, {"family": Poisson()}
+            case "ordered":
+                bags["y"] = np.digitize(s + special.logit(noise), [-1.3, -0.3, 0.7])
+                return MIOrderedModel, {}
+            case "Cox":
+                event, censoring = -np.log(noise) / np.exp(s), rng.exponential(3, len(s))
+                bags["y"], bags["died"] = np.minimum(event, censoring), 1 * (event < censoring)
+                return MIPHReg, {"status": "died"}
+        raise ValueError(f"There is no outcome {self.outcome!r}.")
+
+
+def _centred(rule: Any, logits: np.ndarray, layout: Layout) -> np.ndarray:
+    """Pool under the intercept that makes about 43% of binary labels positive."""
+    for _ in range(3 if rule.on_probabilities else 1):
+        level = rule.values(logits, layout).mean(axis=1)
+        size = layout.sizes.mean()
+        shift = rule.common_logit(np.array([-0.3]), size) - rule.common_logit(level, size)
+        logits = logits + shift[:, None]
+    return rule.values(logits, layout)
+
+
+@dataclass(frozen=True)
+class Permuted:
+    """A public data set whose bags' labels are shuffled, so that every slope is zero."""
+
+    name: str
+    k: int
+    developed: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.name} × {self.k}; labels permuted"
+
+    @property
+    def rows(self) -> float:
+        return len(_study(self.name))
+
+    def fit(self, rng: np.random.Generator) -> tuple[Any, np.ndarray]:
+        data = _study(self.name)
+        labels = rng.permutation(data.groupby("bag")["y"].first())
+        formula = "y ~ " + "+".join(f"x{at + 1}" for at in range(self.k))
+        data = data.assign(y=labels[data["bag"]])
+        model = MILogit.from_formula(formula, data, bags="bag", counts="count")
+        return model.fit(), np.zeros(self.k)
+
+
+@cache
+def _study(name: str) -> pd.DataFrame:
+    """Return leading components of the sentences, or dummies of the commonest types of cell."""
+    data = pd.read_csv(Path(os.environ["MILR_STATS_DATA"]) / "studies" / f"{name}.csv.gz")
+    if name == "reviews_sentences":
+        columns = {f"x{at + 1}": data[f"pc{at}"] for at in range(64)}
+        bag, label, count = data["review"], data["stars"] > 3, 1
     else:
-        data = make_bags(n_bags, truth, pooling=rule, rng=seed)
+        common = data["cell_type"].value_counts().index[:10]
+        data["cell_type"] = data["cell_type"].where(data["cell_type"].isin(common), 0)
+        data = data.value_counts(["patient", "grade", "cell_type"]).reset_index()
+        columns = {f"x{at + 1}": 1.0 * (data["cell_type"] == one) for at, one in enumerate(common)}
+        bag, label, count = data["patient"], data["grade"] == 3, data["count"]
+    return pd.DataFrame({"bag": pd.factorize(bag)[0], "y": label, "count": count, **columns})
+
+
+CELLS = [
+    Simulated(60, 2),
+    Simulated(60, 7),
+    Simulated(60, 7, (1.5,), developed=True),
+    Simulated(60, 30, k=10, developed=True),
+    Simulated(60, 30, (1.5,), k=10, developed=True),
+    Simulated(100, (2, 12), STANDARD),
+    Simulated(300, 2, (0.3,)),
+    Simulated(300, (2, 12), STANDARD),
+    Simulated(300, 7),
+    Simulated(300, 7, (0.3,), developed=True),
+    Simulated(300, 7, (0.6,)),
+    Simulated(300, 7, (1,)),
+    Simulated(300, 7, k=10, developed=True),
+    Simulated(300, 7, (0.6,), k=10, developed=True),
+    Simulated(300, 30, developed=True),
+    Simulated(300, 30, (0.5,), developed=True),
+    Simulated(300, 30, (1,), developed=True),
+    Simulated(300, 30, (1.5,)),
+    Simulated(1500, 7),
+    Simulated(1500, 7, (0.3,)),
+    Simulated(1500, (2, 12), STANDARD),
+    Simulated(100, 200),
+    Simulated(100, 200, (2,)),
+    *(
+        Simulated(300, 7, slopes, covariates=kind)
+        for kind in ("skewed", "correlated")
+        for slopes in ((), (0.6, -0.3))
+    ),
+    Simulated(300, 7, covariates="rare dummies"),
+    *(
+        Simulated(200, 7, slopes, rule=rule)
+        for rule in (Aggregate(50), NoisyOr(), Mean(), Softmax(3), Geometric())
+        for slopes in ((), (1,))
+    ),
+    Simulated(200, 7, (0.5,), rule=NoisyOr(), assay=(0.9, 0.95)),
+    *(Simulated(300, 7, slopes, outcome="three classes") for slopes in ((), (0.6,))),
+    *(Simulated(300, 7, slopes, clusters=60, cov_type="cluster") for slopes in ((), (1,))),
+    *(
+        Simulated(300, 5, (1,), clusters=clusters, cov_type=cov_type)
+        for cov_type in ("CR3", "survey")
+        for clusters in (10, 30, 100)
+    ),
+    *(
+        Simulated(200, 7, slopes, outcome=outcome, estimate_p=estimate_p)
+        for outcome, weak in (("Gaussian", 0.25), ("Poisson", 0.3), ("ordered", 0.5), ("Cox", 0.3))
+        for slopes in ((), (weak,), (3 * weak, -2 * weak))
+        for estimate_p in (False, True)
+    ),
+    Permuted("reviews_sentences", 4),
+    Permuted("reviews_sentences", 10),
+    Permuted("breast_imc_cells", 4),
+]
+
+#: Percentages. "False" is of the zero slopes, and "covered" of the others.
+MEASURES = [
+    "False slopes",
+    "False, Wald",
+    "False, cluster-level",
+    "Covered",
+    "Covered, Wald",
+    "p covered",
+    "Power",
+    "All slopes rejected",
+    "Widened",
+]
+
+
+def one_set(cell: Any, seed: int) -> dict[str, float]:
+    """Return the measures that apply to this cell, on one data set."""
+    start = time.process_time()
     with warnings.catch_warnings(action="ignore"):
-        model = kind.from_formula("label ~ x1 + x2 + x3 + x4", data, bags="bag", pooling=rule)
-        fit = model.fit(use_t=method == "t", **options)
-        # The two slowest methods take one slope in each data set, in turn.
-        if method == "bootstrap LR":
-            covers = bootstrap_covers(data, fit.llf, 1 + seed % 4, np.random.default_rng([3, seed]))
-            return float(covers), not fit.converged, np.nan
-        slopes = [name for name in fit.cov_params().index if name.startswith("x")]
-        chosen = [seed % 4] if method == "profile" else range(len(slopes))
-        how = "wald" if method == "t" else method
-        low, high = fit.conf_int(method=how, cols=[slopes[at] for at in chosen]).to_numpy().T
-    true = truth[1:].ravel(order="F")[chosen]
-    return np.mean((low <= true) & (true <= high)), not fit.converged, np.median(high - low)
+        fit, truth = cell.fit(np.random.default_rng([zlib.crc32(str(cell).encode()), seed]))
+        tables = {"": fit.tidy(), ", Wald": fit.tidy(method="wald")}
+        found = {"All slopes rejected": fit.llr_pvalue < 0.05}
+    for suffix, table in tables.items():
+        slopes = table[table["term"].str.startswith("x")]
+        missed = ((truth < slopes["ci_lower"]) | (slopes["ci_upper"] < truth)).to_numpy()
+        if (truth == 0).any():
+            found["False, Wald" if suffix else "False slopes"] = missed[truth == 0].mean()
+        if truth.any():
+            found["Covered" + suffix] = 1 - missed[truth != 0].mean()
+    table = tables[""].drop_duplicates("term").set_index("term")
+    if truth.any():
+        found["Power"] = table.loc["x1", "pvalue"] < 0.05
+    if getattr(cell, "clusters", None):
+        found["False, cluster-level"] = table.loc[f"x{cell.k}", "pvalue"] < 0.05
+    if "p" in table.index and truth.any():
+        low, high = table.loc["p", ["ci_lower", "ci_upper"]]
+        found["p covered"] = not (cell.rule.p < low or high < cell.rule.p)
+    found |= {"Widened": fit.inference == "widened", "Failed": not fit.converged}
+    return found | {"Seconds": time.process_time() - start}
 
 
-def cell(setting: str, n_bags: int, method: str, sets: int, jobs: int) -> dict:
-    path = RESULTS / f"{setting} {n_bags} {method} {sets}.json".replace(" ", "_")
+def run(cell: Any, sets: int, jobs: int) -> dict[str, str]:
+    """Return the cell's row of the table, from its file if it has been run before."""
+    path = RESULTS / (re.sub(r"[^\w.-]+", "_", f"{cell} {sets}") + ".json")
     if not path.exists():
-        found = Parallel(jobs)(delayed(one_set)(setting, n_bags, method, s) for s in range(sets))
-        shares, failed, widths = np.array(found).T
-        error = shares.std(ddof=1) / sets**0.5
+        found = Parallel(jobs)(delayed(one_set)(cell, seed) for seed in range(sets))
+        found = pd.DataFrame(found, dtype=float)
         row = {
-            "Setting": setting,
-            "Bags": n_bags,
-            "Interval": method,
-            "Coverage, %": f"{100 * shares.mean():.1f} ± {100 * error:.1f}",
-            "Median width": f"{np.median(widths):.2f}".replace("nan", ""),
-            "Failed fits": int(failed.sum()),
+            name: f"{100 * found[name].mean():.1f}" if name in found else "" for name in MEASURES
         }
+        row["Failed fits"] = f"{found['Failed'].sum():.0f}"
+        row["Seconds a set"] = f"{found['Seconds'].mean():.2f}"
         path.write_text(json.dumps(row))
-    return json.loads(path.read_text())
+    return {"Cell": f"{cell}{' †' if cell.developed else ''}"} | json.loads(path.read_text())
+
+
+def line(cells: Any) -> str:
+    return "| " + " | ".join(cells) + " |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sets", type=int, default=1000)
+    parser.add_argument("--sets", type=int, default=400)
     parser.add_argument("--jobs", type=int, default=-1)
-    parser.add_argument("--only", default="", help="run the cells whose description has this text")
+    parser.add_argument("--only", default="", help="run the cells whose names match this pattern")
+    parser.add_argument("--list", action="store_true", help="print the cells' names and stop")
     options = parser.parse_args()
+    cells = [cell for cell in CELLS if re.search(options.only, str(cell))]
+    if "MILR_STATS_DATA" not in os.environ:
+        cells = [cell for cell in cells if not isinstance(cell, Permuted)]
+    if options.list or not cells:
+        print(*cells or ["No cell matches."], sep="\n")
+        return
     RESULTS.mkdir(parents=True, exist_ok=True)
-    for spec in CELLS:
-        if options.only in " ".join(map(str, spec)):
-            row = cell(*spec, options.sets, options.jobs)
-            print("| " + " | ".join(map(str, row.values())) + " |", flush=True)
+    rows = {}
+    for cell in sorted(cells, key=lambda cell: cell.rows * cell.k):
+        rows[cell] = run(cell, options.sets, options.jobs)
+        print(line(rows[cell].values()), flush=True)
+    header = list(rows[cells[0]])
+    print("", line(header), line(["---"] * len(header)), sep="\n")
+    print(*(line(rows[cell].values()) for cell in cells), sep="\n")
+    print(f"\n{options.sets} data sets a cell. † The method was developed on this cell.")
 
 
 if __name__ == "__main__":
