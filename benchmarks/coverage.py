@@ -2,8 +2,8 @@
 
 Usage: python benchmarks/coverage.py [--sets 400] [--jobs -1] [--only REGEX] [--list]
 
-Cheap cells run first. Each is kept in benchmarks/results/ as it finishes, so a run can resume. A fit
-that separates or does not converge stays in, and an interval that it lacks counts as covering.
+Cheap cells run first. Each is kept in benchmarks/results/ as it finishes, so a run can resume. A
+fit that separates or does not converge stays in, and an interval that it lacks counts as covering.
 Cells of public data need MILR_STATS_DATA. To add a cell, add a line to CELLS.
 """
 
@@ -40,6 +40,7 @@ from milr_stats import (
 from milr_stats.bags.layout import Layout
 
 RESULTS = Path(__file__).parent / "results" / "coverage"
+DEFAULT_RULE = Aggregate(5)
 STANDARD = (1.5, -1.0, 0.5)
 
 
@@ -47,15 +48,15 @@ STANDARD = (1.5, -1.0, 0.5)
 class Simulated:
     """Bags whose outcome follows the model that is fitted. Slopes past those given are zero.
 
-    With `clusters`, the bags of a site share half the variance of x1, all of the last covariate, and
-    by a copula part of the labels' noise. Each bag on its own still follows the model.
+    With `clusters`, the bags of a site share half the variance of x1, all of the last covariate,
+    and by a copula part of the labels' noise. Each bag on its own still follows the model.
     """
 
     bags: int
     size: int | tuple[int, int]
     slopes: tuple[float, ...] = ()
     k: int = 4
-    rule: Any = Aggregate(5)
+    rule: Any = DEFAULT_RULE
     outcome: str = "binary"
     covariates: str = "normal"
     estimate_p: bool = False
@@ -70,7 +71,7 @@ class Simulated:
         slopes = f"slopes {', '.join(f'{w:g}' for w in self.slopes)}" if self.slopes else "noise"
         notes = [
             self.outcome != "binary" and self.outcome,
-            self.rule != Aggregate(5) and repr(self.rule),
+            self.rule != DEFAULT_RULE and repr(self.rule),
             self.estimate_p and "p estimated",
             self.covariates != "normal" and self.covariates,
             self.assay and "assay",

@@ -157,7 +157,8 @@ def test_single_instances_match_logits_other_results(binary):
     )
     assert_allclose(found.pred_table(0.6), plain.pred_table(0.6))
     assert_allclose(
-        found.odds_ratios(), np.exp(pd.concat([plain.params, plain.conf_int()], axis=1))
+        found.odds_ratios(),
+        np.exp(pd.concat([plain.params, plain.conf_int()], axis=1)).assign(pvalue=plain.pvalues),
     )
 
 

@@ -153,8 +153,9 @@ def mixture_weight(thetas: Array, spike: Array) -> Array:
 def _quantiles(values: Array, weights: Array) -> Array:
     """Return each row's weighted quantiles at `_SCORES`."""
     order, rows = values.argsort(axis=1), np.arange(len(values))[:, None]
-    shares = np.take_along_axis(weights, order, axis=1).cumsum(axis=1)
-    levels = special.ndtr(_SCORES[:, None] + _BLUR).ravel()
-    # Adding its number to each row lets one search serve them all.
-    places = np.searchsorted((shares / shares[:, -1:] + rows).ravel(), levels + rows)
-    return values[rows, order.ravel()[places]].reshape(len(values), len(_SCORES), -1).mean(axis=2)
+    values, weights = (np.take_along_axis(part, order, axis=1) for part in (values, weights))
+    shares = (weights.cumsum(axis=1) - weights / 2) / weights.sum(axis=1, keepdims=True)
+    levels = np.clip(special.ndtr(_SCORES[:, None] + _BLUR).ravel(), shares[:, :1], shares[:, -1:])
+    # Adding its number to each row lets one interpolation serve them all.
+    found = np.interp(levels + rows, (shares + rows).ravel(), values.ravel())
+    return found.reshape(len(values), len(_SCORES), -1).mean(axis=2)

@@ -11,14 +11,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
 from scipy import linalg
 
 from milr_stats._support import Array
-from milr_stats.engine.blocks import LocalBlocks
+from milr_stats.engine.blocks import Block, LocalBlocks
 from milr_stats.engine.derivatives import BlockState, Level
 from milr_stats.engine.likelihood import Likelihood
 from milr_stats.engine.single_precision import SinglePrecision
@@ -77,7 +77,9 @@ def draw(
     # As with degrees of freedom, each slope that can chase a key instance uses up two bags.
     nobs = likelihood.moments.nobs
     power = nobs / (nobs + 2 * np.count_nonzero(within)) / robust.dispersion
-    target = _Target(likelihood, maxima[0], power, _spike(likelihood, within, robust.dispersion))
+    standard = _standard_slopes(likelihood)
+    spike = standard * _spike(likelihood, within, robust.dispersion)
+    target = _Target(likelihood, maxima[0], power, spike, _VAGUE * standard)
     peaks = [target.peak(maxima[0], information)]
     peaks += [target.peak(theta, _information(likelihood, theta)) for theta in maxima[1:]]
     most = _STEPS if np.count_nonzero(within) <= 5 else _MORE_STEPS
@@ -98,24 +100,36 @@ def _information(likelihood: Likelihood, theta: Array) -> Array:
 
 
 def _spike(likelihood: Likelihood, within: Array, dispersion: float) -> Array:
-    """Return each parameter's Cauchy scale; infinite for one that causes no bumps."""
+    """Return each standardised slope's Cauchy scale; infinite for what causes no bumps."""
     moments, parameters = likelihood.moments, likelihood.parameters
     (on_level,) = likelihood.sum(likelihood.null_start(), _level_information)
     variance = parameters.spread((moments.sd / likelihood.basis.scale) ** 2, 0)
     rough = within > 0
     spike = np.full(len(within), np.inf)
     spike[rough] = np.sqrt(dispersion * variance[rough] / within[rough] / max(1, on_level))
-    return _SPIKE * spike * _standard_slopes(likelihood)
+    return _SPIKE * spike
 
 
 def _standard_slopes(likelihood: Likelihood) -> Array:
     """Return the `theta` of one logit for each standardised unit of a column.
 
-    A key instance is an extreme one, so the unit lies halfway between the standard deviation and
-    the reach: the former for a normal column, but 0.24 rather than 0.1 for a dummy of 1%.
+    A key instance is an extreme one, so the unit is (E d⁴ / 3)^¼ for deviations d from the mean:
+    the standard deviation of a normal column, but 0.24 rather than 0.1 for a dummy of 1%.
     """
-    sd, reach = likelihood.moments.sd, likelihood.basis.scale
-    return likelihood.parameters.spread(np.sqrt(3**0.5 * reach / np.where(sd > 0, sd, reach)), 1)
+    moments, basis = likelihood.moments, likelihood.basis
+    fourth, mass = likelihood.blocks.sum(partial(_fourth_powers, moments.mean - basis.shift))
+    units = np.where(moments.sd > 0, np.maximum(fourth / mass / 3, 0) ** 0.25, basis.scale)
+    return likelihood.parameters.spread(basis.scale / units, 1)
+
+
+def _fourth_powers(mean: Array, block: Block) -> tuple[Array, float]:
+    design, weights = block.design(), block.row_weights()
+    if isinstance(design, np.ndarray):
+        return weights @ np.square(np.square(design - mean)), weights.sum()
+    # Every zero deviates by the mean, and the stored entries make up the difference.
+    stored = design.astype(float)
+    stored.data = (stored.data - mean[stored.indices]) ** 4 - mean[stored.indices] ** 4
+    return weights @ stored + weights.sum() * mean**4, weights.sum()
 
 
 def _level_information(state: BlockState) -> tuple[float]:
@@ -165,11 +179,12 @@ class _Target:
     estimate: Array
     power: float
     spike: Array
+    vague: Array
 
     @cached_property
     def _prior(self) -> tuple[Array, Array]:
         (mean, sd), likelihood = self.likelihood.prior(), self.likelihood
-        return mean, np.where(likelihood.is_slope, _VAGUE * _standard_slopes(likelihood), sd)
+        return mean, np.where(likelihood.is_slope, self.vague, sd)
 
     @cached_property
     def _all_bags(self) -> SinglePrecision:
