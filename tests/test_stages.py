@@ -221,7 +221,7 @@ def test_missing_covariates(plates):
 def test_units_are_what_is_counted(plates):
     data, options = plates
     model, n_plates = retested(data, **options), data["array"].nunique()
-    res = model.fit(cov_type="HC0")
+    res = model.fit(cov_type="HC0", n_starts=1)
     assert (res.nobs, res.df_resid) == (n_plates, n_plates - 2)
     assert_allclose(res.bic, 2 * np.log(n_plates) - 2 * res.llf)
     alone = [retested(data[data["array"] != at], **options) for at in range(1, n_plates + 1)]
@@ -237,48 +237,48 @@ def test_units_are_what_is_counted(plates):
 
 def test_folds_hold_whole_units_and_score_all_their_tests(plates):
     data, options = plates
-    found = cross_validate(retested(data, **options), n_folds=2)
+    found = cross_validate(retested(data, **options), n_folds=2, n_starts=1)
     folds = found.predictions["fold"].groupby("array").agg(["min", "max"])
     assert (folds["min"] == folds["max"]).all()
     side = data["array"].map(folds["min"]) == 0
     one, other = retested(data[side], **options), retested(data[~side], **options)
-    loss = -one.loglike(other.fit().params) - other.loglike(one.fit().params)
+    loss = -one.loglike(other.fit(n_starts=1).params) - other.loglike(one.fit(n_starts=1).params)
     assert_allclose(found.scores["log_loss"], loss / len(folds), rtol=1e-6)
 
 
 def test_resamples_and_penalties_use_all_the_tests(dorfman):
     model = retested(dorfman)
-    res = model.fit()
+    res = model.fit(n_starts=1)
     assert_allclose(res.bootstrap(40, progress=False).params.std(), res.bse, rtol=0.35)
     assert_allclose(model.fit_regularized(1e-9).params, res.params, atol=1e-4)
     assert model.fit_regularized("cv", n_folds=3, n_alphas=4).params["x"] > 0.5
-    smaller = retested(dorfman, "result ~ x").fit()
+    smaller = retested(dorfman, "result ~ x").fit(n_starts=1)
     assert_allclose(res.lr_test(smaller).statistic, 2 * (res.llf - smaller.llf))
     assert_allclose(res.anova().loc["z", "statistic"], 2 * (res.llf - smaller.llf), rtol=1e-6)
 
 
 def test_fits_to_other_tests_are_not_compared(dorfman):
-    res = retested(dorfman).fit()
+    res = retested(dorfman).fit(n_starts=1)
     for other in (
         retested(dorfman, stages=None),
         retested(dorfman.assign(retest=1 - dorfman["retest"])),
     ):
         with pytest.raises(ValueError, match="stages"):
-            compare(res, other.fit())
+            compare(res, other.fit(n_starts=1))
     other = retested(dorfman, "result ~ x", stages=[Stage("retest", sensitivity=0.8)])
     with pytest.raises(ValueError, match="stages' assays differ"):
-        res.lr_test(other.fit())
+        res.lr_test(other.fit(n_starts=1))
 
 
 def test_an_estimated_assay_is_a_probability_and_is_used():
     data = pd.read_csv(POOLED / "dorfman.csv")
-    res = retested(data, sensitivity="estimate", specificity="estimate").fit()
+    res = retested(data, sensitivity="estimate", specificity="estimate").fit(n_starts=1)
     ends, (se, sp) = res.conf_int().iloc[3:], res.params.iloc[3:]
     assert ((ends > 0) & (ends < 1)).all().all()
     assert (ends[0] < [se, sp]).all() and (ends[1] > [se, sp]).all()
     truly = res.predict(which="true")
     assert_allclose([res.predict(), res.predict(data)], [se * truly + (1 - sp) * (1 - truly)] * 2)
-    known = retested(data, sensitivity=se, specificity=sp).fit()
+    known = retested(data, sensitivity=se, specificity=sp).fit(n_starts=1)
     assert_allclose(res.instances()["posterior"], known.instances()["posterior"], atol=1e-6)
     assert res.df_model == 2
     assert_allclose(res.prevalence()["prevalence"], expit(res.instances()["logit"]).mean())
@@ -290,14 +290,14 @@ def test_an_estimated_assay_is_a_probability_and_is_used():
 @pytest.mark.parametrize("remove_data", [False, True])
 def test_saving(plates, remove_data):
     data, options = plates
-    res, file = retested(data, sensitivity="estimate", **options).fit(), io.BytesIO()
+    res, file = retested(data, sensitivity="estimate", **options).fit(n_starts=1), io.BytesIO()
     res.save(file, remove_data=remove_data)
     file.seek(0)
     loaded = milr_stats.load(file)
     assert str(loaded.summary()) == str(res.summary())
     pd.testing.assert_frame_equal(loaded.instances(data), res.instances())
     if not remove_data:
-        assert_allclose(loaded.model.fit().params, res.params)
+        assert_allclose(loaded.model.fit(n_starts=1).params, res.params)
 
 
 @pytest.mark.parametrize(
@@ -356,7 +356,7 @@ def test_what_stages_cannot_have_is_refused(dorfman):
     frame = pytest.importorskip("dask.dataframe").from_pandas(dorfman, npartitions=2)
     with pytest.raises(NotImplementedError, match="Dask"):
         retested(frame)
-    res = retested(dorfman).fit()
+    res = retested(dorfman).fit(n_starts=1)
     tasks = [res.pred_table, res.calibration_test, res.resid_quantile, res.get_influence]
     tasks += [res.model.fit_reference, lambda: res.resid_pearson, lambda: res.instances(frame)]
     tasks += [lambda: res.bootstrap(5, "parametric"), lambda: res.model.information(res.params)]
@@ -379,17 +379,17 @@ def test_inference_widens_only_where_retests_leave_people_in_doubt(dorfman):
 def test_an_assay_estimated_at_one_has_a_lower_bound(dorfman):
     dorfman["result"] = dorfman.groupby("pool")["truth"].transform("max")
     dorfman["retest"] = dorfman["truth"].where(dorfman["result"] == 1)
-    res = retested(dorfman, "result ~ x", sensitivity="estimate").fit()
+    res = retested(dorfman, "result ~ x", sensitivity="estimate").fit(n_starts=1)
     lower, upper = res.conf_int().loc["sensitivity"]
     assert 0.9 < lower < res.params["sensitivity"] <= upper < 1
-    at_bound = retested(dorfman, "result ~ x", sensitivity=lower).fit()
+    at_bound = retested(dorfman, "result ~ x", sensitivity=lower).fit(n_starts=1)
     assert_allclose(2 * (res.llf - at_bound.llf), 3.841459, rtol=1e-3)
     res.remove_data()
     assert "profile likelihood" in " ".join(str(res.summary()).split())
 
 
 def test_resampled_tests_and_other_checks_do_not_use_the_first_stage_alone(dorfman):
-    res = retested(dorfman[dorfman["id"] % 7 > 0]).fit()
+    res = retested(dorfman[dorfman["id"] % 7 > 0]).fit(n_starts=1)
     for task in (lambda: res.permutation_test(nrep=5), lambda: res.lr_test("x = 0", nrep=5)):
         with pytest.raises(NotImplementedError, match=r"stages|unit"):
             task()

@@ -21,8 +21,8 @@ from scipy import sparse
 from milr_stats._support import Array
 from milr_stats.units.network import Network
 
-#: Patterns in one unit, at some 40 bytes each during a pass, and in all units, at 16 bytes. A plate
-#: of 96 wells has 40,000 and one of 384 has 44 million.
+#: Patterns in one unit, at some 50 bytes each during a pass, and in all units, at 16 bytes. A plate
+#: of 96 wells has 40,000 and one of 384 has 45 million.
 MOST_PATTERNS, MOST_PATTERNS_IN_ALL = 2**26, 2**28
 # Patterns in one sweep, and cells in one step of a batch: both keep a step in the cache.
 _SWEEP_PATTERNS, _BATCH_CELLS = 2**20, 2**17
@@ -80,6 +80,14 @@ class Sweep:
             flows.append(chance * here[: chance.shape[1]])
             here = np.bincount(step.successors.ravel(), flows[-1].ravel())
         return flows
+
+    def states(self, flows: list[Array]) -> Array:
+        """Return the posterior probability of each flat term that these units settle."""
+        made = np.zeros(self.settles.shape[0])
+        for step, flow in zip(self.steps, flows, strict=True):
+            first, last = step.moves.min(), step.moves.max()
+            made[first : last + 1] = np.bincount(step.moves.ravel() - first, flow.ravel())
+        return made @ self.settles
 
     def covariance(
         self, chances: list[Array], flows: list[Array], values: Array, weights: Array
@@ -148,11 +156,7 @@ class Trellis:
             with np.errstate(divide="ignore"):
                 loglikes[sweep.units], chances = sweep.backward(terms.ravel())
             flows = sweep.forward(chances)
-            made = np.bincount(
-                np.concatenate([step.moves.ravel() for step in sweep.steps]),
-                np.concatenate([flow.ravel() for flow in flows]),
-            )
-            states += made @ sweep.settles
+            states += sweep.states(flows)
             if values is not None:
                 flat = values.reshape(terms.size, -1)
                 covariances.append(sweep.covariance(chances, flows, flat, weights))
