@@ -14,7 +14,7 @@ res = MILogit.from_formula("label ~ pc1 + pc2 + pc3 + pc4", data, bags="bag").fi
 print(res.summary())
 print("\nDo the last two components matter?")
 print(res.wald_test("pc3 = 0, pc4 = 0"))
-print(res.score_test("pc3 = 0, pc4 = 0"))
+print(res.lr_test("pc3 = 0, pc4 = 0"))
 
 print("\nThe key conformation (a row of the data) of the five likeliest musks:")
 instances = res.instances()

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
 from milr_stats._support import Array, listing
 from milr_stats.bags.sample import Sample
 from milr_stats.engine.derivatives import BlockState
+from milr_stats.engine.likelihood import Likelihood
 from milr_stats.engine.products import dense
 from milr_stats.fitting.setup import Setup
 
@@ -45,7 +45,7 @@ def idle_levels(setup: Setup, theta: Array, unbounded: tuple[int, ...]) -> list[
     if not isinstance(sample, Sample) or likelihood.is_linear:
         return []
     grouping, classes = sample.grouping, setup.spec.classes
-    says = likelihood.per_bag(theta, partial(_says, likelihood.unit.codes is None)).T
+    says = likelihood.per_bag(theta, lambda state: _says(likelihood, state)).T
     scopes = [""]
     if classes and setup.spec.multinomial:
         scopes = [f" for the class {listing([label])}" for label in classes.others]
@@ -66,11 +66,14 @@ def idle_levels(setup: Setup, theta: Array, unbounded: tuple[int, ...]) -> list[
     return sentences[:_MOST_NAMED]
 
 
-def _says(weighted: bool, state: BlockState) -> Array:
+def _says(likelihood: Likelihood, state: BlockState) -> Array:
     """Return how much each row moves its bag's logits, as far as those are still uncertain."""
     slopes = np.abs(state.pooled.slopes)
     slopes = slopes.sum(axis=0) if state.coupled else slopes
-    if weighted:
+    if likelihood.rule.on_probabilities:
+        # An instance that is surely positive has no slope either, but has not given way.
+        slopes = np.where(state.instance_logits > 0, 1, slopes)
+    if likelihood.unit.codes is None:
         weight = state.terms.weight
         weight = weight * (1 - weight) if state.n_logits > 1 else np.abs(weight)
         slopes = slopes * state.layout.expand(weight * state.outcome.weights)
