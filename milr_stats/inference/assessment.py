@@ -13,11 +13,11 @@ from scipy import stats
 from milr_stats._frames import is_dask, numeric
 from milr_stats._support import Array, listing
 from milr_stats.bags.rows import take_rows
-from milr_stats.bags.sample import Sample
+from milr_stats.bags.sample import Sample, Spec
 from milr_stats.bags.tables import NewData
 from milr_stats.families import Cox
 from milr_stats.fitting.fit import Fit, fit_of
-from milr_stats.inference.calibration import _even_groups
+from milr_stats.inference.calibration import even_groups
 from milr_stats.inference.cross_validation import WEIGHTS, CrossValidation
 
 _CENSORED = "its times may be censored. cross_validate() gives the concordance"
@@ -45,7 +45,7 @@ class Assessment:
     def reliability(self, label: Any, n_groups: int, alpha: float) -> tuple[Array, ...]:
         """Return each group's mean prediction, its mean outcome, and the ends of the latter."""
         (predicted, observed), weights = self.pairs[label], self.weights
-        groups = _even_groups(predicted, weights, n_groups)
+        groups = even_groups(predicted, weights, n_groups)
         mass = np.bincount(groups, weights)
         fitted, mean = (np.bincount(groups, weights * v) / mass for v in (predicted, observed))
         # Kish's effective size, in which a frequency counts in full.
@@ -86,7 +86,7 @@ def assess(subject: Any, task: str, data: Any = None, **keywords: Any) -> Assess
     sample = bags_of(fit, task, data, **keywords)
     labels, columns = sample.labels, sample.columns
     if data is not None:
-        labels, columns = _outcome_of_new(fit, sample, given)
+        labels, columns = _outcome_of_new(spec, sample, given)
 
     if (classes := spec.classes) is None:
         pairs, known = (
@@ -101,25 +101,29 @@ def assess(subject: Any, task: str, data: Any = None, **keywords: Any) -> Assess
     return _of_known(source, spec.response, pairs, known, columns, np.zeros(len(labels)))
 
 
-def _outcome_of_new(
-    fit: Fit, sample: Sample, given: dict[str, Any]
-) -> tuple[Array, dict[str, Any]]:
-    """Return the labels and weights of new bags, which prediction alone does not read."""
-    spec, source = fit.setup.spec, sample.source
-    assert source is not None
+def per_bag_input(spec: Spec, sample: Sample, name: str, given: Any = None) -> Array | None:
+    """Return a number for each bag that prediction does not need, if it is `given` or at hand."""
+    if given is None and name in sample.columns:
+        return sample.columns[name]
+    if given is None and name in spec.sources and sample.source is not None:
+        given = next((c for c in spec.sources[name].columns if c in sample.source.columns), None)
+    return None if given is None else numeric(_by_bag(sample, given, name), name)
 
-    def by_bag(name: str) -> pd.Series:
-        values = take_rows(source.match(given[name], name, "if clear"), sample.kept)
-        return sample.grouping.one_per_bag(values, name)
 
-    for name in set(WEIGHTS) & set(spec.sources) - set(given):
-        if (columns := spec.sources[name].columns) and columns[0] in source.columns:
-            given[name] = columns[0]
-    weights = {name: numeric(by_bag(name), name) for name in WEIGHTS if name in given}
+def _by_bag(sample: Sample, value: Any, role: str) -> pd.Series:
+    assert sample.source is not None
+    values = take_rows(sample.source.match(value, role, "if clear"), sample.kept)
+    return sample.grouping.one_per_bag(values, role)
+
+
+def _outcome_of_new(spec: Spec, sample: Sample, given: dict[str, Any]) -> tuple[Array, Any]:
+    """Return the labels and weights of new bags."""
+    found = {name: per_bag_input(spec, sample, name, given.get(name)) for name in WEIGHTS}
+    weights = {name: values for name, values in found.items() if values is not None}
     if any(not (values >= 0).all() for values in weights.values()):
         raise ValueError(f"In the new data, {listing(weights)} must be known and not negative.")
     if "endog" in given:
-        values = by_bag("endog")
+        values = _by_bag(sample, given["endog"], "endog")
         return spec.classes.encode(values) if spec.classes else numeric(values, "endog"), weights
     if not sample.labelled:
         raise ValueError(

@@ -39,24 +39,12 @@ def quantile_residuals(log_tails: Array, rng: np.random.Generator) -> Array:
     return np.where(lower < upper, 1, -1) * ndtri_exp(np.minimum(lower, upper))
 
 
-def _even_groups(scores: Array, weights: Array, n_groups: int) -> Array:
+def even_groups(scores: Array, weights: Array, n_groups: int) -> Array:
     """Number groups of about equal weight by rising score; equal scores stay together."""
     _, ranks = np.unique(scores.astype(np.float32), return_inverse=True)
     mass = np.bincount(ranks, weights)
     places = (mass.cumsum() - mass / 2) * n_groups // mass.sum()
     return np.unique(places[ranks], return_inverse=True)[1]
-
-
-def reliability(log_p: Array, hits: Array, weights: Array, n_groups: int) -> tuple[Array, ...]:
-    """For one class, return each group's mean probability, observed share and its error."""
-    check_count("n_groups", n_groups)
-    live = weights > 0
-    p, weights = np.exp(log_p[live]), weights[live]
-    groups = _even_groups(p, weights, n_groups)
-    bags, fitted, observed, variance = (
-        np.bincount(groups, weights * values) for values in (1, p, hits[live], p * (1 - p))
-    )
-    return fitted / bags, observed / bags, np.sqrt(variance) / bags
 
 
 def hosmer_lemeshow(
@@ -71,7 +59,7 @@ def hosmer_lemeshow(
     check_count("n_groups", n_groups, least=3)
     live = weights > 0
     log_p, labels, weights = log_p[:, live], labels[live], weights[live]
-    groups = _even_groups(-log_p[0], weights, n_groups)
+    groups = even_groups(-log_p[0], weights, n_groups)
     bags = np.bincount(groups, weights)
     if len(bags) < 3:
         raise ValueError("The fit has fewer than three distinct probabilities, too few to test.")

@@ -64,21 +64,27 @@ def prevalence(fit: Fit, by: Any, alpha: float) -> Any:
         spread = np.where(shares * (1 - shares) > 0, errors / (shares * (1 - shares)), np.inf)
         reach = stats.norm.isf(alpha / 2) * spread[..., None] * [-1, 1]
         table = np.dstack([shares, errors, expit(logit(shares)[..., None] + reach)])
+    method = "Wald"
     if profiled:
         region = Region(fit)
         skewed = ~(spread[:, 0] <= _SKEWED) | fit.ending.separated
         for group in np.flatnonzero(skewed & np.isfinite(shares[:, 0])):
             table[group, 0] = _profiled(region, people, group, table[group, 0], alpha)
+            method = "profile likelihood" if skewed.all() else "Wald or profile likelihood"
 
     if np.isfinite(errors).any() and (drawn := spread_of(fit, people.logits_at)) is not None:
         ends = drawn.widen(logit(table[..., 2:]).reshape(-1, 2), alpha)
         table[..., 2:] = expit(ends).reshape(*shares.shape, 2)
+        method = "widened"
 
     if classes.binary:
         found = pd.DataFrame(table[:, 0], people.index, _COLUMNS)
-        return found.iloc[0].rename(None) if by is None else found
-    index = classes.index if by is None else by_class(people.index, classes.index)
-    return pd.DataFrame(table[:, classes.shown].reshape(-1, 4), index, _COLUMNS)
+        found = found.iloc[0].rename(None) if by is None else found
+    else:
+        index = classes.index if by is None else by_class(people.index, classes.index)
+        found = pd.DataFrame(table[:, classes.shown].reshape(-1, 4), index, _COLUMNS)
+    found.attrs |= {"alpha": alpha, "method": method}
+    return found
 
 
 def _has_one_peak(fit: Fit) -> bool:

@@ -12,7 +12,7 @@ from milr_stats._support import Array, listing
 from milr_stats.bags.rows import Rows, take_rows
 from milr_stats.bags.sample import Sample
 from milr_stats.fitting.fit import Fit, fit_of
-from milr_stats.inference.assessment import bags_of
+from milr_stats.inference.assessment import bags_of, per_bag_input
 from milr_stats.plots import canvas
 from milr_stats.prediction.instances import instances as instance_table
 
@@ -53,7 +53,7 @@ def instances(
         chosen = _positions(sample, bags)
     names = [canvas.wrapped(_bag_name(sample, at), 20, 2) for at in chosen]
     pitch = 1.2 + 0.5 * any("\n" in name for name in names)
-    ax = canvas.axes(ax, height=canvas.height_for(pitch * len(chosen)))
+    ax = canvas.axes(ax, height=canvas.height_for(pitch * len(chosen) + 1))
     places = pd.Index(chosen).get_indexer(codes)
     others, key = (places >= 0) & ~key, (places >= 0) & key
 
@@ -78,12 +78,14 @@ def instances(
         ax.set_xlim(low, high + 0.15 * (high - low))
         canvas.note(ax, "×n: instances that tie as the key")
 
-    if any(outcomes := [canvas.wrapped(_outcome(fit, sample, at), 14, 2) for at in chosen]):
+    if any(outcomes := [canvas.wrapped(text, 14, 2) for text in _outcomes(fit, sample, chosen)]):
         heading = canvas.wrapped(fit.setup.spec.response, 12, 2)
         canvas.side_column(ax, heading, range(len(chosen)), outcomes)
+    if "status" in fit.setup.spec.sources and any(text.endswith("+") for text in outcomes):
+        canvas.note(ax, "+: censored")
     ax.set_yticks(range(len(chosen)), names)
     ax.set(xlabel=canvas.wrapped(title, 40), ylabel="Bag", ylim=(len(chosen) - 0.5, -0.5))
-    canvas.legend_above(ax)
+    canvas.legend_above(ax, gap=1.2 if any(outcomes) else 0.1)
     ax.get_legend().legend_handles[0].set_sizes([14])
     return ax.figure
 
@@ -145,7 +147,7 @@ def instance_map(
     canvas.style_ticks(bar.ax, ax.xaxis.label.get_size())
     bar.set_label(canvas.wrapped(title, 34))
     bar.outline.set_visible(False)
-    outcome = _outcome(fit, sample, position)
+    (outcome,) = _outcomes(fit, sample, np.array([position]))
     heading = f"Bag {_bag_name(sample, position)}"
     canvas.legend_above(ax, heading + f", {fit.setup.spec.response} = {outcome}" * bool(outcome))
     ax.get_legend().legend_handles[0].set(sizes=[30], linewidth=1)
@@ -193,13 +195,17 @@ def _counts(sample: Sample) -> Array:
     return sample.grouping.ungrouped(sample.columns.get("counts", np.ones(len(sample.index))))
 
 
-def _outcome(fit: Fit, sample: Sample, position: int) -> str:
-    """Write a bag's label; nothing if it is unknown. A censored time gets a plus."""
-    value, classes = sample.labels[position], fit.setup.spec.classes
-    if classes is not None:
-        return str(classes.coded[value]) if value >= 0 else ""
-    censored = "status" in sample.columns and sample.columns["status"][position] == 0
-    return "" if np.isnan(value) else f"{value:.6g}" + "+" * bool(censored)
+def _outcomes(fit: Fit, sample: Sample, positions: Array) -> list[str]:
+    """Write these bags' labels; nothing for an unknown one. A censored time gets a plus."""
+    spec, values = fit.setup.spec, sample.labels[positions]
+    if spec.classes is not None:
+        return [str(spec.classes.coded[value]) if value >= 0 else "" for value in values]
+    status = np.ones(len(values))
+    if "status" in spec.sources:
+        found = per_bag_input(spec, sample, "status")
+        status = np.nan * status if found is None else found[positions]
+    pairs = zip(values, status, strict=True)
+    return ["" if np.isnan(v + s) else f"{v:.6g}{'' if s else '+'}" for v, s in pairs]
 
 
 def _coordinate(sample: Sample, value: Any, role: str) -> Array:

@@ -6,6 +6,8 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from milr_stats._support import require
 
 #: Inches and points of a single journal column, and the inches that a line of text needs.
@@ -86,8 +88,13 @@ def longest(texts: Iterable[str]) -> int:
     return max((len(line) for text in texts for line in text.split("\n")), default=0)
 
 
-def legend_above(ax: Any, title: Any = None, handles: Any = None, room: int = 50) -> None:
-    """Put the legend where it covers nothing, in as many columns as fit in `room` letters."""
+def legend_above(
+    ax: Any, title: Any = None, handles: Any = None, room: int = 50, gap: float = 0.1
+) -> None:
+    """Put the legend where it covers nothing, in as many columns as fit in `room` letters.
+
+    The `gap` to the axes is in font sizes.
+    """
     handles = ax.get_legend_handles_labels()[0] if handles is None else handles
     columns = room // (longest(handle.get_label() for handle in handles) + 7)
     ax.legend(
@@ -96,7 +103,7 @@ def legend_above(ax: Any, title: Any = None, handles: Any = None, room: int = 50
         ncols=max(columns, 1),
         loc="lower center",
         bbox_to_anchor=(0.5, 1),
-        borderaxespad=0.1,
+        borderaxespad=gap,
         **legend_style(ax),
     )
 
@@ -133,9 +140,20 @@ def ratio_ticks(axis: Any) -> None:
     low, high = axis.get_view_interval()
     if high / low < 5:
         locator = ticker.MaxNLocator(4, steps=[1, 2, 5, 10])
+    elif high / low < 400:
+        steps = (1, 2, 5) if high / low < 40 else (1, 3)
+        locator = ticker.LogLocator(subs=steps, numticks=20)
     else:
-        steps = (1, 2, 5) if high / low < 40 else (1, 3) if high / low < 150 else (1,)
-        locator = ticker.LogLocator(subs=steps, numticks=5)
+        # Whole powers of ten, about five of them, in steps that pass through one.
+        first, last = np.log10([low, high]) / (stride := np.ceil(np.log10(high / low) / 5))
+        locator = ticker.FixedLocator(10 ** (stride * np.arange(np.ceil(first), last)))
     axis.set_major_locator(locator)
-    axis.set_major_formatter(lambda v, _: f"{v:.6g}" if 1e-3 <= v <= 1e3 else f"{v:.0e}")
+    axis.set_major_formatter(_plain_number)
     axis.set_minor_locator(ticker.NullLocator())
+
+
+def _plain_number(value: float, _: int) -> str:
+    if 1e-3 <= value <= 1e3 or value <= 0:
+        return f"{value:.6g}"
+    digits, power = f"{value:.3e}".split("e")
+    return rf"${float(digits):g}\times10^{{{int(power)}}}$".replace(r"$1\times", "$")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from milr_stats._support import check_count, check_level
 from milr_stats.fitting.fit import fit_of
@@ -12,6 +13,9 @@ from milr_stats.inference.assessment import Assessment, assess
 from milr_stats.plots import canvas
 from milr_stats.report.terms import level_in_words
 from milr_stats.tuning.scoring import area_under, roc_curve
+
+# Where the names of influential bags begin, in widths of the axes.
+_MARGIN = 1.04
 
 
 def calibration(
@@ -153,7 +157,10 @@ def influence(results: Any, n_named: int = 5, *, ax: Any = None) -> Any:
     named = np.argsort(-cooks)[:n_named]
     named = named[np.argsort(residuals[named])]
     ids = found.cooks_distance.index[named]
-    names = [canvas.wrapped(", ".join(map(str, np.ravel(bag))), 16, 2) for bag in ids]
+    names = [
+        canvas.wrapped(", ".join(map(str, bag if isinstance(bag, tuple) else [bag])), 20, 2)
+        for bag in ids
+    ]
     lines = max((name.count("\n") + 1 for name in names), default=1)
     ax = canvas.axes(ax, height=max(2.8, canvas.height_for(lines * len(named))))
     ax.axhline(0, **canvas.GUIDE)
@@ -163,15 +170,20 @@ def influence(results: Any, n_named: int = 5, *, ax: Any = None) -> Any:
     ax.margins(0.07)
 
     # In the margin each name has a line of its own, as near its bag's height as the others allow.
+    ax.autoscale_view()
     low, high = ax.get_ylim()
     gap, turns = min(0.07 * lines, 0.94 / max(len(named), 1)), np.arange(len(named))
     heights = np.maximum.accumulate((residuals[named] - low) / (high - low) - gap * turns)
     heights = np.minimum(heights, 0.97 - gap * (len(named) - 1)) + gap * turns
+    # The leaders of least total length do not cross.
+    places = ax.transLimits.transform(np.column_stack([leverage, residuals])[named])
+    lengths = np.hypot(_MARGIN - places[:, :1], heights - places[:, 1:])
+    heights = heights[linear_sum_assignment(lengths)[1]]
     leader = {"arrowstyle": "-", "color": "0.5", "lw": 0.4, "relpos": (0, 0.5), "shrinkA": 0}
     for at, text, height in zip(named, names, heights, strict=True):
         how = {"textcoords": "axes fraction", "va": "center", "size": canvas.small(ax)}
         how["arrowprops"] = leader | {"shrinkB": np.sqrt(sizes[at]) / 2, "patchA": None}
-        ax.annotate(text, (leverage[at], residuals[at]), (1.03, height), gid="name", **how)
+        ax.annotate(text, (leverage[at], residuals[at]), (_MARGIN, height), gid="name", **how)
     ax.set(xlabel="Leverage", ylabel="Deviance residual")
     ax.locator_params(axis="x", nbins=5)
     canvas.note(ax, f"Area: Cook's distance, at most {np.nanmax(cooks):.2g}")

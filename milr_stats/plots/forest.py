@@ -80,7 +80,8 @@ def coefficients(
     Figure
     """
     fit = terms.fit_with_coefficients(results, "A plot of coefficients")
-    table, ends = results.tidy()[["coef"]], results.conf_int(**options)
+    table = pd.DataFrame({"coef": np.asarray(results.params).ravel(order="F")})
+    ends = results.conf_int(**options)
     rows = pd.Index(fit.setup.param_names).get_indexer(ends.index)
     table = table.loc[rows].assign(lower=ends[0].to_numpy(), upper=ends[1].to_numpy())
     if method := terms.method_in_words(fit, options.get("method")):
@@ -131,11 +132,13 @@ def _draw(ax: Any, forest: _Forest) -> None:
             beside[place] = text.replace("inf", "∞").replace("-", "−")
     forest.artists += canvas.side_column(ax, forest.scale, list(beside), list(beside.values()))
 
+    if len(series) > 1:
+        forest.artists += _stripes(ax, places)
     labels = [label for _, label, _ in ticks]
     ax.set_yticks([place for place, *_ in ticks], labels)
     for text, (*_, is_level) in zip(ax.get_yticklabels(), ticks, strict=True):
         text.set_fontweight("normal" if is_level or not any(t[2] for t in ticks) else "bold")
-    ax.tick_params(axis="y", length=0)
+    ax.tick_params(axis="y", length=0, pad=6)
     ax.spines["left"].set_visible(False)
     methods = {method for _, method, _ in forest.fits}
     stated = canvas.wrapped(f"({methods.pop()})", 34) if len(methods) == 1 else ""
@@ -146,9 +149,8 @@ def _draw(ax: Any, forest: _Forest) -> None:
     else:
         ax.locator_params(axis="x", nbins=4)
     if named := [handle for handle in handles if handle.get_label()]:
-        canvas.legend_above(ax, handles=named, room=26)
         # Above the heading of the numbers, which a long name would run into.
-        ax.get_legend().borderaxespad = 1.2
+        canvas.legend_above(ax, handles=named, room=36, gap=1.2)
     if not ticks:
         canvas.note(ax, "No coefficient differs from zero.")
     if forest.resizable:
@@ -184,6 +186,15 @@ def _layout(
         ticks.append((top + lines / 2, label, level is not None))
         top, last = top + lines, term
     return places, ticks, top
+
+
+def _stripes(ax: Any, places: dict[Any, float]) -> list[Any]:
+    """Shade every other row, to show which estimates belong together."""
+    rows: dict[Row, list[float]] = {}
+    for (_, row), place in places.items():
+        rows.setdefault(row, []).append(place)
+    shade = {"color": "0.95", "linewidth": 0, "zorder": -1}
+    return [ax.axhspan(min(r) - 0.6, max(r) + 0.6, **shade) for r in list(rows.values())[::2]]
 
 
 def _lines(text: str) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from milr_stats._support import Array
+from milr_stats._support import Array, counted
 from milr_stats.fitting.fit import fit_of
 from milr_stats.plots import canvas
 from milr_stats.report.terms import column_labels, level_in_words
@@ -113,7 +113,7 @@ def _view(table: pd.DataFrame, curves: Array, chosen: int) -> slice:
 def _frame(ax: Any, results: Any, table: pd.DataFrame, view: slice, values: Array) -> None:
     """Mark the chosen alpha, fit the limits to the `view`, and count the terms along the top."""
     counts = table["n_nonzero"]
-    chosen = f"chosen: {counts[results.alpha]} non-zero"
+    chosen = f"chosen: {counted(counts[results.alpha], 'slope')}"
     ax.axvline(results.alpha, **canvas.GUIDE | {"color": "0.3"}, label=chosen)
     ax.set(xscale="log", xlabel="Penalty, alpha")
     alphas, values = table.index[view], values[view][np.isfinite(values[view])]
@@ -128,9 +128,7 @@ def _frame(ax: Any, results: Any, table: pd.DataFrame, view: slice, values: Arra
     canvas.style_ticks(top, canvas.small(ax))
     top.spines["top"].set_linewidth(0.6)
     top.set_xlabel("Non-zero slopes")
-    canvas.legend_above(ax, room=54)
-    # In font sizes, past the top axis' ticks and label.
-    ax.get_legend().borderaxespad = 3.6
+    canvas.legend_above(ax, room=54, gap=3.6)
 
 
 def profile_p(profile: Any, *, ax: Any = None) -> Any:

@@ -11,6 +11,7 @@ import pandas as pd
 from milr_stats._support import listing, require
 from milr_stats.plots import canvas
 from milr_stats.plots.canvas import STYLES, literal
+from milr_stats.report.terms import level_in_words
 
 _COLUMNS = ["prevalence", "ci_lower", "ci_upper"]
 # More labelled rows than this fill a page; more markers than this hide their line.
@@ -23,7 +24,8 @@ def prevalence(table: Any, *, per: float = 1, x: Any = None, ax: Any = None) -> 
     Parameters
     ----------
     table : DataFrame
-        From `pooled_prevalence` or ``results.prevalence(by=...)``.
+        From `pooled_prevalence` or ``results.prevalence(by=...)``, whose ``attrs`` give the
+        intervals' level and method.
     per : float, default 1
         The scale, such as 100 for percentages or 1000 for cases per 1,000.
     x : str, optional
@@ -36,6 +38,7 @@ def prevalence(table: Any, *, per: float = 1, x: Any = None, ax: Any = None) -> 
     -------
     Figure
     """
+    stated = getattr(table, "attrs", {})
     table = table.to_frame("all").T if isinstance(table, pd.Series) else table
     if not isinstance(table, pd.DataFrame) or not set(_COLUMNS) <= set(table) or table.empty:
         raise ValueError(
@@ -47,6 +50,8 @@ def prevalence(table: Any, *, per: float = 1, x: Any = None, ax: Any = None) -> 
     title = {1: "Prevalence", 100: "Prevalence (%)"}.get(per, f"Prevalence per {per:,.10g}")
     values, level = table[_COLUMNS] * per, _running_level(table.index, x)
     ax = _rows(values, title, ax) if level is None else _bands(values, level, title, ax)
+    if {"alpha", "method"} <= set(stated):
+        canvas.note(ax, f"{level_in_words(stated['alpha'])} CI, {stated['method']}")
     return ax.figure
 
 
@@ -69,7 +74,7 @@ def _running_level(index: pd.Index, x: Any) -> int | None:
 def _joined(index: pd.Index) -> list[str]:
     """Write each label on one line."""
     parts = index.to_frame().itertuples(index=False)
-    return [literal(", ".join(map(str, part))) for part in parts]
+    return [", ".join(map(str, part)) for part in parts]
 
 
 def _names(index: pd.Index) -> str:
@@ -82,11 +87,14 @@ def _rows(values: pd.DataFrame, title: str, ax: Any) -> Any:
             f"The table has {len(values):,} strata, and a plot has room for {_MOST_ROWS}. Choose "
             "some, as with table.nlargest(30, 'prevalence')."
         )
-    ax, places = canvas.axes(ax, len(values)), np.arange(len(values))
+    names = [canvas.wrapped(name, 24, 2) for name in _joined(values.index)]
+    lines = 1.8 if any("\n" in name for name in names) else 1.1
+    ax = canvas.axes(ax, height=canvas.height_for(lines * len(values) + 1))
+    places = np.arange(len(values))
     color = STYLES[0]["color"]
     ax.hlines(places, values["ci_lower"], values["ci_upper"], color=color, linewidth=1.2)
     ax.plot(values["prevalence"], places, "o", color=color, markersize=4, clip_on=False)
-    ax.set_yticks(places, _joined(values.index))
+    ax.set_yticks(places, names)
     ax.set(xlabel=title, ylabel=_names(values.index), ylim=(len(values) - 0.5, -0.5))
     ax.set_xlim(left=0)
     return ax
@@ -114,7 +122,15 @@ def _bands(values: pd.DataFrame, level: int, title: str, ax: Any) -> Any:
             ax.vlines(places[own], lower, upper, color=style["color"], alpha=0.4)
         ax.fill_between(places[own], lower, upper, color=style["color"], alpha=0.18, linewidth=0)
         marks = {"markersize": 3, "markevery": -(-len(own) // _MOST_MARKERS)}
-        ax.plot(places[own], centre, label=label, linewidth=1.2, clip_on=False, **marks, **style)
+        ax.plot(
+            places[own],
+            centre,
+            label=canvas.wrapped(label, 40),
+            linewidth=1.2,
+            clip_on=False,
+            **marks,
+            **style,
+        )
     ax.set(xlabel=_names(along), ylabel=title)
     ax.set_ylim(bottom=0)
     if others is not None:
@@ -136,5 +152,6 @@ def _places(along: pd.Index, ax: Any) -> Any:
         return along.to_numpy(dtype=float)
     places, labels = pd.factorize(along, sort=True)
     shown = np.arange(0, len(labels), -(-len(labels) // 12))
-    ax.set_xticks(shown, _joined(labels[shown]), rotation=45, ha="right", rotation_mode="anchor")
+    names = [canvas.wrapped(name, 20, 2) for name in _joined(labels[shown])]
+    ax.set_xticks(shown, names, rotation=45, ha="right", rotation_mode="anchor")
     return places

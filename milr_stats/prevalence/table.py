@@ -112,7 +112,9 @@ def pooled_prevalence(
     pools["individuals"] = pools["pools"] * pools["size"]
     table = pools[["pools", "individuals", "positives"]].groupby(stratum).sum().astype(np.int64)
     table[["prevalence", "ci_lower", "ci_upper"]] = estimate(tallies, estimator, method, alpha)
-    return table.set_axis(index)
+    table = table.set_axis(index)
+    table.attrs |= {"alpha": alpha, "method": method}
+    return table
 
 
 def _values(frame: pd.DataFrame, given: Any, role: str) -> pd.Series:

@@ -40,6 +40,8 @@ class Estimate(NamedTuple):
             digits = int(np.clip(1 - np.floor(np.log10(span)), 2, 6)) if span > 0 else 2
 
         def text(number: float) -> str:
+            if number == 0:
+                return "0"
             if abs(number) >= 1e5 or 0 < abs(number) < 10.0**-digits:
                 return f"{number:.1e}" if abs(np.log10(abs(number))) > 3 else f"{number:.1g}"
             return f"{number:.{0 if min(abs(number), span) >= 100 else digits}f}"
