@@ -362,7 +362,7 @@ def test_table_aligns_several_fits(fits, data):
 
 
 def test_table_keeps_text_as_text(data):
-    fit = fitted(data.replace({"g": {"b": "=1+1", "c": "<b>5%_&"}}), "label ~ g + x1")
+    fit = fitted(data.replace({"g": {"b": "=1+1", "c": "<b>5%_&"}}), "label ~ g + x1 + x2")
     table = milr_stats.table(fit, names=["@me"])
     assert "&lt;b&gt;5%_&amp;" in table.as_html() and "<b>" not in table.as_html()
     assert r"5\%\_\&" in table.as_latex() and r"\textless{}0.001" in table.as_latex()
