@@ -22,6 +22,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
+from retests import Retested, dorfman, plates
 from scipy import special
 from statsmodels.genmod.families import Poisson
 
@@ -266,6 +267,10 @@ CELLS = [
         for slopes in ((), (weak,), (3 * weak, -2 * weak))
         for estimate_p in (False, True)
     ),
+    Retested(dorfman, 500),
+    Retested(dorfman, 2000, (0.5,)),
+    Retested(dorfman, 3000, (1.0, -0.5), estimate_assay=True),
+    Retested(plates, 960, (0.5,)),
     Permuted("reviews_sentences", 4),
     Permuted("reviews_sentences", 10),
     Permuted("breast_imc_cells", 4),
