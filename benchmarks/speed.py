@@ -8,6 +8,7 @@ has any, its standard errors. The figures are medians.
 
 import argparse
 import re
+import tempfile
 import time
 import tracemalloc
 import warnings
@@ -20,12 +21,26 @@ import statsmodels.formula.api as smf
 import weka
 from scipy import sparse
 from scipy.special import expit, log_expit
-from sklearn.linear_model import LogisticRegressionCV
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
+from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold
 from sklearn.preprocessing import scale
+from slides import N_TILES, WIDTH, slides
 from statsmodels.base.model import GenericLikelihoodModel
+from statsmodels.miscmodels.ordinal_model import OrderedModel
 
-from milr_stats import MILogit, MIMNLogit, NoisyOr, datasets, io, pooled_prevalence
+from milr_stats import (
+    MIGLM,
+    MILogit,
+    MIMNLogit,
+    MIOrderedModel,
+    MIPHReg,
+    NoisyOr,
+    datasets,
+    io,
+    pooled_prevalence,
+)
 from milr_stats.sklearn import MILClassifier
 
 SLOPES = np.resize([0.6, -0.4, 0.2, 0.0], 20)
@@ -215,9 +230,100 @@ def strata(repeats):
     return f"{np.median([seconds(work) for _ in range(repeats)]):.3g} s", "", ""
 
 
+def to_summary(repeats):
+    endog, exog, bags = arrays(100_000)
+    features, peer = exog[:, 1:].copy(), LogisticRegression(C=np.inf, tol=1e-8)
+
+    def ours():
+        return str(MILogit(endog, exog, bags).fit().summary())
+
+    return race(ours, lambda: peer.fit(features, endog), repeats)
+
+
+def ridge_of(rows, labels):
+    endog, bags = labels.repeat(N_TILES), np.arange(len(rows)) // N_TILES
+
+    def work():
+        assert MILogit(endog, rows, bags).fit_regularized(0.01, 0, progress=False).converged
+
+    return work
+
+
+def peer_of(rows, labels):
+    features, endog = rows[:, 1:].copy(), labels.repeat(N_TILES)
+    return lambda: LogisticRegression().fit(features, endog)
+
+
+def slide_ridge(repeats):
+    data = slides(100)
+    return race(ridge_of(*data), peer_of(*data), repeats)
+
+
+def slide_memory(_):
+    rows, labels = slides(100)
+    peak = peak_bytes(ridge_of(rows, labels))
+    return f"{peak / 1e6:.0f} MB", f"{rows.nbytes / 1e6:.0f} MB", f"{peak / rows.nbytes:.2g}×"
+
+
+def slide_classifier(_):
+    (rows, labels), (new, truth), ours = slides(100), slides(100, 1), MILClassifier(progress=False)
+    *times, ratio = race(
+        lambda: ours.fit(np.split(rows[:, 1:], 100), labels), peer_of(rows, labels), 1
+    )
+    area = roc_auc_score(truth, ours.decision_function(np.split(new[:, 1:], 100)))
+    return *times, f"{ratio}; AUC {area:.2f} on new slides"
+
+
+def mapped_slides(_):
+    """A thousand slides in a file of 3 GB, against a hundred in memory."""
+    with tempfile.TemporaryDirectory() as folder:
+        path, shape = f"{folder}/slides.npy", (1000 * N_TILES, 1 + WIDTH)
+        labels = slides(1000, out=np.lib.format.open_memmap(path, "w+", np.float32, shape))[1]
+        work = ridge_of(np.load(path, mmap_mode="r"), labels)
+        *times, ratio = race(work, ridge_of(*slides(100)), 1)
+        return *times, f"{ratio}; {peak_bytes(work) / 1e6:.0f} MB extra"
+
+
+def measured():
+    """Return a million rows without a constant, their bags, and a noisy response on each row."""
+    rng = np.random.default_rng(0)
+    exog = rng.standard_normal((1_000_000, 20))
+    response = (exog @ SLOPES).reshape(-1, 10).max(axis=1) + rng.standard_normal(100_000)
+    return response.repeat(10), exog, np.arange(len(exog)) // 10
+
+
+def glm(repeats):
+    endog, exog, bags = measured()
+    exog = np.ascontiguousarray(sm.add_constant(exog))
+    return race(fitting(MIGLM, endog, exog, bags), fitting(sm.GLM, endog, exog), repeats)
+
+
+def ordered(_):
+    """One run: statsmodels' side is slow. It gets BFGS, as its default stops far from the top."""
+    response, exog, bags = measured()
+    endog = np.digitize(response, [1.5, 2.5, 3.5])
+
+    def theirs():
+        return OrderedModel(endog, exog, distr="logit").fit(method="bfgs", disp=False).bse
+
+    return race(fitting(MIOrderedModel, endog, exog, bags), theirs, 1)
+
+
+def cox(_):
+    """One run. Times are whole days, since statsmodels loops over the distinct ones."""
+    response, exog, bags = measured()
+    rng = np.random.default_rng(1)
+    days = np.ceil(3000 * np.exp(-response) * rng.exponential(size=100_000).repeat(10))
+    endog, status = np.minimum(days, 1000), 1 * (days <= 1000)
+    ours = fitting(MIPHReg, endog, exog, bags, status=status)
+    return race(ours, fitting(sm.PHReg, endog, exog, status=status), 1)
+
+
 CASES = [logit, formula, weka_milr, bare, bootstrap, multinomial, single_rows, lasso]
 CASES += [more_rows, one_huge_bag, memory, sparse_ridge, classifier]
 CASES += [plates, dorfman, strata]
+CASES += [to_summary, slide_ridge, slide_memory, slide_classifier, mapped_slides]
+CASES += [glm, ordered, cox]
 
 
 def main() -> None:
@@ -226,6 +332,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
     warnings.simplefilter("ignore", FutureWarning)
+    warnings.simplefilter("ignore", ConvergenceWarning)
     for case in CASES:
         if not options.only or case.__name__ in options.only:
             print("| " + " | ".join([case.__name__, *case(options.repeats)]) + " |", flush=True)

@@ -11,6 +11,7 @@ from scipy import sparse
 from scipy.io import loadmat
 
 from milr_stats._support import Array, counted, listing
+from milr_stats.bags.lists import BagList
 from milr_stats.io._long import bag_label, check_size, is_binary, long_frame, numbered
 from milr_stats.io._text import as_ids, as_labels
 
@@ -109,7 +110,8 @@ def _cells(cells: Array) -> pd.DataFrame:
                 f"{bags[0].shape[1]}. Give every bag the same features."
             )
     labels = as_labels([label[0] for label in given])
-    matrix, owner = np.vstack(bags), np.repeat(np.arange(len(bags)), [len(bag) for bag in bags])
+    listed = BagList(bags)
+    matrix, owner = listed.stacked(), listed.layout.expand(np.arange(len(bags)))
     if matrix.shape[1] > 1 and _holds_labels(matrix[:, -1], owner, labels):
         matrix = matrix[:, :-1]
     return long_frame(owner + 1, labels.iloc[owner], numbered(matrix))

@@ -13,10 +13,10 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from milr_stats._bag_lists import BagList, read_bags
 from milr_stats._records import Record
 from milr_stats._support import Array, check_choice, generator
 from milr_stats.bags.layout import Layout
+from milr_stats.bags.lists import BagList, read_bags
 from milr_stats.engine.blocks import Block
 from milr_stats.engine.kernel import check_inducing
 from milr_stats.engine.likelihood import Likelihood

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from milr_stats._bag_lists import BagList
 from milr_stats._support import Array
 from milr_stats.bags.layout import Layout
+from milr_stats.bags.lists import BagList
 from milr_stats.engine.products import Matrix, dense
 from milr_stats.sklearn.views import View
 

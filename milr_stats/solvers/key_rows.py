@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from milr_stats.engine.likelihood import Likelihood, Point
 
 #: One row in this many is kept. Under Aggregate(5), they hold 99% of a fitted slide's slope.
 STRIDE = 16
+# Fewer are kept where they would take more bytes than this.
+_MOST_BYTES = 200_000_000
 # Bags up to this size are kept whole.
 _SMALL_BAG = 8
 
@@ -54,6 +57,7 @@ class KeyRows:
         assert isinstance(likelihood.blocks, LocalBlocks)
         self._likelihood, self._blocks = likelihood, likelihood.blocks.blocks
         self._priorities = [np.zeros(block.layout.n_rows, np.float32) for block in self._blocks]
+        self._stride = max(STRIDE, sum(block.rows.nbytes for block in self._blocks) // _MOST_BYTES)
         self._chosen: list[tuple[Array, Layout]] = []
 
     def note(self, survey: Survey) -> None:
@@ -62,7 +66,7 @@ class KeyRows:
 
     def choose(self, survey: Survey) -> float:
         """Choose the rows, and return the part of the survey's score that they account for."""
-        self._chosen = list(map(_highest, self._blocks, self._priorities))
+        self._chosen = list(map(partial(_highest, self._stride), self._blocks, self._priorities))
         parts = zip(self._chosen, survey.shares, survey.pulls, strict=True)
         covered = sum(kept.sum(shares[rows]) @ pulls for (rows, kept), shares, pulls in parts)
         return float(covered / (sum(map(np.sum, survey.pulls)) + 1e-300))
@@ -82,10 +86,10 @@ class KeyRows:
         return replace(self._likelihood, blocks=blocks)
 
 
-def _highest(block: Block, priority: Array) -> tuple[Array, Layout]:
+def _highest(stride: int, block: Block, priority: Array) -> tuple[Array, Layout]:
     """Return each bag's top rows, and then its last, whose count stands for all the others."""
     layout = block.layout
-    sizes = np.maximum(layout.sizes // STRIDE, np.minimum(layout.sizes, _SMALL_BAG))
+    sizes = np.maximum(layout.sizes // stride, np.minimum(layout.sizes, _SMALL_BAG))
     kept = Layout(np.where(block.outcome.weights > 0, sizes, 1))
     # Priorities lie between 0 and 1, so this sorts by bag and then by falling priority.
     order = np.argsort(layout.expand(2.0 * np.arange(layout.n_bags)) - priority)

@@ -39,12 +39,11 @@ class BagList(NamedTuple):
 
 
 def read_bags(
-    bags: Iterable[Any], columns: Sequence[Any] | None = None, reorder: bool = False, first: int = 0
+    bags: Iterable[Any], columns: Sequence[Any] | None = None, reorder: bool = False
 ) -> BagList:
     """Check each bag, and copy none that is an array of floats.
 
     Frames must have `columns`, by default those of the first one; in any order if `reorder`.
-    Messages number the bags from `first`.
     """
     whole_table = isinstance(bags, pd.DataFrame) or comes_from(bags, "polars", "pyarrow", "scipy")
     if whole_table or isinstance(bags, Mapping | str) or not isinstance(bags, Iterable):
@@ -53,14 +52,14 @@ def read_bags(
             "milr_stats.io.to_bags."
         )
     matrices: list[Any] = []
-    for at, given in enumerate(bags, first):
+    for at, given in enumerate(bags):
         if isinstance(bag := to_pandas(given), pd.DataFrame):
             columns = list(bag.columns) if columns is None else columns
             bag = _in_order(bag, list(columns), reorder, at)
         matrices.append(_matrix(bag, at))
         if matrices[-1].shape[1] != matrices[0].shape[1]:
             raise ValueError(
-                f"Bag {at} has {counted(matrices[-1].shape[1], 'feature')} where bag {first} has "
+                f"Bag {at} has {counted(matrices[-1].shape[1], 'feature')} where bag 0 has "
                 f"{matrices[0].shape[1]}. Give every bag the same features."
             )
     if not matrices:
