@@ -264,5 +264,5 @@ def test_the_draws_outlive_the_rows(rough, tmp_path):
 
 
 def test_the_summary_says_where_widening_is_untried():
-    data = make_bags(400, [-0.3] + [0] * 21, bag_size=2)
-    assert "21 slopes vary within bags" in words(fitted(data, "label ~ .", n_starts=1).summary())
+    data = make_bags(400, [-0.3] + [0] * 11, bag_size=2)
+    assert "11 slopes vary within bags" in words(fitted(data, "label ~ .", n_starts=1).summary())

@@ -7,7 +7,7 @@ from milr_stats.fitting.fit import Fit
 # Past this share of the variance between chains, each has given hardly more than one draw.
 _STUCK = 0.5
 # The coverage study goes this far in slopes that vary within bags, and in instances a bag.
-_MOST_SLOPES, _LARGEST_BAGS = 20, 200
+_MOST_SLOPES, _LARGEST_BAGS = 10, 200
 # Of a fit from release 0.1.0 it is not known whether it is rough. With fewer bags, most are.
 _ENOUGH_BAGS = 300
 
