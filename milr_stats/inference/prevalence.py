@@ -68,7 +68,7 @@ def prevalence(fit: Fit, by: Any, alpha: float) -> Any:
     if profiled:
         region = Region(fit)
         skewed = ~(spread[:, 0] <= _SKEWED) | fit.ending.separated
-        for group in np.flatnonzero(skewed & np.isfinite(shares[:, 0])):
+        for group in np.flatnonzero(skewed & np.isfinite(shares[:, 0])).tolist():
             table[group, 0] = _profiled(region, people, group, table[group, 0], alpha)
             method = "profile likelihood" if skewed.all() else "Wald or profile likelihood"
 
