@@ -34,8 +34,8 @@ _ROUGH_NODES = {1: (5, 1), 2: (3, 3)}
 _NEGLIGIBLE = 1e-30
 # Restarts are bought with this many predictors at nodes, a few seconds' work in all.
 _RESTART_WORK = 5e5
-# Finding the mode takes about five steps of three values each.
-_MODE_PASSES = 15
+# A hasty search for the mode takes three steps of three values each.
+_MODE_PASSES = 9
 
 
 class Nest(NamedTuple):
@@ -80,8 +80,8 @@ class Clusters(Unit):
         """Tell the search and the draws what a pass over these bags costs."""
         cells = layout.n_rows if rule.on_probabilities else layout.n_bags
         nodes = np.prod(_ROUGH_NODES[len(self.depths)])
-        # The plain passes that this is compared with are in single precision, and twice as quick.
-        self.passes = 2 * (1 + (_MODE_PASSES + nodes) * cells / layout.n_rows)
+        # Plain passes are in single precision, and ten times as quick.
+        self.passes = 10 * (1 + (_MODE_PASSES + nodes) * cells / layout.n_rows)
         # Further maxima come from instances that differ within a bag.
         smooth = rule.linear or layout.singletons
         self.most_restarts = 0 if smooth else max(_RESTART_WORK // (cells * nodes), 2)
@@ -116,7 +116,7 @@ class Clusters(Unit):
         for first in range(0, len(values.unit), step):
             some = Values(*(part[first : first + step] for part in values))
             curve, sds = _curve(own, self.nest.sites, rule, family, some), self.sds(some)
-            mode = find_mode(curve, villages, *sds)
+            mode = find_mode(curve, villages, *sds, hasty=True)
             grid = integrate(curve, villages, sds, mode, _ROUGH_NODES[len(self.depths)])
             loglikes.append(grid.loglikes)
         return np.concatenate(loglikes) @ self.weights(block.outcome.weights)

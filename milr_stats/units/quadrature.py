@@ -25,6 +25,8 @@ _STEP = 1e-3
 # Twice the gain that Newton's step predicts: the mode is then within 0.03 posterior deviations.
 _AT_MODE = 1e-3
 _MOST_STEPS = 60
+# The same for a hasty search, whose last step brings it about as close where the peak is regular.
+_NEAR_MODE, _FEW_STEPS = 0.5, 3
 
 
 class Mode(NamedTuple):
@@ -49,13 +51,13 @@ class Grid(NamedTuple):
     loglikes: Array
 
 
-def find_mode(curve: Curve, villages: Layout, sd_outer: Array, sd_inner: Array) -> Mode:
+def find_mode(curve: Curve, villages: Layout, sd_outer: Array, sd_inner: Array, hasty: bool = False) -> Mode:
     """Climb by Newton's method, halving the step of any village that it would lower."""
     batch = np.shape(sd_outer)[:-1]
     outer, inner = np.zeros((*batch, villages.n_bags)), np.zeros((*batch, villages.n_rows))
     to_outer, to_inner, information = outer, inner, inner
     height, gain = outer - np.inf, outer + np.inf
-    for _ in range(_MOST_STEPS):
+    for _ in range(_FEW_STEPS if hasty else _MOST_STEPS):
         at_outer, at_inner = outer + to_outer, inner + to_inner
         shift = sd_outer * villages.expand(at_outer) + sd_inner * at_inner
         below, here, above = curve(np.add.outer([-_STEP, 0, _STEP], shift))
@@ -77,7 +79,7 @@ def find_mode(curve: Curve, villages: Layout, sd_outer: Array, sd_inner: Array) 
         outer, to_outer = np.where(rose, (at_outer, step_outer), (outer, to_outer / 2))
         inner, to_inner = np.where(sites, (at_inner, step_inner), (inner, to_inner / 2))
         information = np.where(sites, bend, information)
-        if ((gain < _AT_MODE) | np.isinf(gain)).all():
+        if ((gain < (_NEAR_MODE if hasty else _AT_MODE)) | np.isinf(gain)).all():
             break
     return Mode(outer + to_outer, inner + to_inner, information)
 
