@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from scipy.special import expit, logit, roots_hermitenorm
 
 from milr_stats._support import Array
 from milr_stats.bags.clusters import cluster_column, levels_of
+from milr_stats.bags.columns import ASSAY
 from milr_stats.bags.sample import Sample
 from milr_stats.engine.blocks import Block
 from milr_stats.fitting.fit import Fit
@@ -79,45 +82,46 @@ def mixed_prevalence(fit: Fit, by: Any, alpha: float) -> Any:
     return found
 
 
+def population_mean(fit: Fit, sample: Sample) -> Array:
+    """Return a row for each mean: its average over the bags and any cluster, then its gradient."""
+    predictor: Any = fit.predictor
+    found = predictor.estimates(_without(sample, predictor.columns))
+    # An assay's reading is linear in the true mean.
+    sensitivity, specificity = (sample.columns.get(name, 1.0) for name in ASSAY)
+    shares = sample.weights / sample.weights.sum()
+    average = np.tensordot(shares * (sensitivity + specificity - 1), found, 1)
+    average[:, 0] += np.sum(shares * (1 - specificity))
+    return np.delete(average, 1, axis=1)
+
+
+def population_mean_at(fit: Fit, sample: Sample, thetas: Array) -> Array:
+    """Return the averages alone, (M, n_means), at each row of `thetas` but the fitted spreads."""
+    predictor: Any = fit.predictor
+    (nodes, shares), total = roots_hermitenorm(_NODES_AT_DRAWS), np.zeros(())
+    for z, share in zip(nodes, shares / shares.sum(), strict=True):
+        shifts = np.full(len(sample.labels), z * np.linalg.norm(predictor.values.unit))
+        blocks = predictor.fixed.blocks(predictor.shifted(sample, shifts))
+        total = total + share * average_means_at(replace(fit.likelihood, blocks=blocks), thetas)
+    return total
+
+
 def population_effects(fit: Fit, **options: Any) -> tuple[pd.Index, Array, Spread | None]:
     """Return what `marginal_effects` does, for the mean over the population of clusters."""
-    predictor: Any = fit.predictor
-    sample, basis = (
-        _without(fit.setup.sample("get_margeff()"), predictor.columns),
-        fit.parameters.basis,
-    )
-    outcome = predictor.outcome(sample)
-    # An assay is linear in the true mean.
-    sensitivity, specificity = (outcome.columns.get(n, 1) for n in ("sensitivity", "specificity"))
-    weights = sample.weights * (sensitivity + specificity - 1) / sample.weights.sum()
+    sample, basis = fit.setup.sample("get_margeff()"), fit.parameters.basis
 
-    def average(there: Sample) -> Array:
-        return np.delete(np.tensordot(weights, predictor.estimates(there), 1), 1, axis=1)
+    def effects(mean: Callable[[Sample], Array]) -> dict[str, Array]:
+        def on(centred: Array) -> Array:
+            return mean(replace(sample, exog=centred + basis.shift))
 
-    def at_draws(thetas: Array, there: Sample) -> Array:
-        (nodes, shares), total = roots_hermitenorm(_NODES_AT_DRAWS), np.zeros(())
-        for z, share in zip(nodes, shares / shares.sum(), strict=True):
-            shifts = np.full(len(weights), z * np.linalg.norm(predictor.values.unit))
-            blocks = predictor.fixed.blocks(predictor.shifted(there, shifts))
-            total = total + share * average_means_at(replace(fit.likelihood, blocks=blocks), thetas)
-        return total
-
-    def effects(mean: Any) -> dict[str, Array]:
         return {
-            change.name: np.subtract(
-                *(
-                    mean(replace(sample, exog=x + basis.shift))
-                    for x in (change.after, change.before)
-                )
-            )
-            / change.distance
+            change.name: (on(change.after) - on(change.before)) / change.distance
             for change in changes(sample, fit.setup.spec, basis, **options)
         }
 
-    def drawn(thetas: Array) -> Array:
-        found = effects(lambda there: at_draws(thetas, there))
+    def at_draws(thetas: Array) -> Array:
+        found = effects(partial(population_mean_at, fit, thetas=thetas))
         return np.dstack(list(found.values())).reshape(len(thetas), -1)
 
-    if not (found := effects(average)):
+    if not (found := effects(partial(population_mean, fit))):
         raise ValueError("The model has no covariates, and so no marginal effects.")
-    return pd.Index(list(found)), np.stack(list(found.values()), axis=1), spread_of(fit, drawn)
+    return pd.Index(list(found)), np.stack(list(found.values()), axis=1), spread_of(fit, at_draws)

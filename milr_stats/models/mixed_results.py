@@ -12,6 +12,7 @@ from scipy import stats
 from milr_stats._support import Array, check_level
 from milr_stats.bags.clusters import levels_of, refuse_clusters
 from milr_stats.bags.tables import NewData
+from milr_stats.families.free_scale import FreeScale
 from milr_stats.inference.population import mixed_prevalence
 from milr_stats.inference.spreads import spread_interval
 from milr_stats.models.glm_results import GLMResults
@@ -170,6 +171,12 @@ class MixedGLMResults(MixedResults, GLMResults, stored_as="MixedGLMResults"):
     """The results of `MIGLM.fit` under random intercepts."""
 
     _LAZY: ClassVar[tuple[str, ...]] = (*MixedResults._LAZY, "_misfits")
+
+    def pseudo_rsquared(self, kind: str = "cs") -> float:
+        """Return a pseudo R-squared; see `GLMResults.pseudo_rsquared`."""
+        if kind == "mcf" and isinstance(family := self._fit.setup.family, FreeScale):
+            family.refuse("McFadden's R-squared", "it would depend on the response's units")
+        return super().pseudo_rsquared(kind)
 
 
 class MixedOrderedResults(MixedResults, OrderedResults, stored_as="MixedOrderedResults"):

@@ -28,8 +28,10 @@ _MOST_NESTED = 44
 # A village has settled when more nodes move its log-likelihood by less than this for each of its
 # sites. The finer value is kept, and is about a hundred times closer still.
 _SETTLED = 3e-6
-# For searching and drawing, which weigh whole points against each other: errors of 0.01 will do.
-_ROUGH_NODES = {1: (5, 1), 2: (3, 3)}
+# The search stays on the first rung, where the log-likelihood is about this far out.
+_SKETCH_ERROR = 1e-2
+# Draws weigh whole points against each other, for which errors of 0.01 are no matter.
+_DRAWING_NODES = {1: (5, 1), 2: (3, 3)}
 # A node of less weight adds nothing, and may lie where the derivatives overflow.
 _NEGLIGIBLE = 1e-30
 # Restarts are bought with this many predictors at nodes, a few seconds' work in all.
@@ -79,19 +81,19 @@ class Clusters(Unit):
     def budgeted(self, layout: Layout, rule: Rule) -> Clusters:
         """Tell the search and the draws what a pass over these bags costs."""
         cells = layout.n_rows if rule.on_probabilities else layout.n_bags
-        nodes = np.prod(_ROUGH_NODES[len(self.depths)])
+        nodes = np.prod(_DRAWING_NODES[len(self.depths)])
         # Plain passes are in single precision, and ten times as quick.
         self.passes = 10 * (1 + (_MODE_PASSES + nodes) * cells / layout.n_rows)
         # Further maxima come from instances that differ within a bag.
         smooth = rule.linear or layout.singletons
-        self.most_restarts = 0 if smooth else max(_RESTART_WORK // (cells * nodes), 2)
+        self.most_restarts = 0 if smooth else max(_RESTART_WORK // (cells * np.prod(self.ladder[0])), 2)
         return self
 
     def sketch(self) -> Clusters | None:
         if len(self.ladder) == 1:
             return None
         rough = copy(self)
-        rough.ladder, rough.precision = [_ROUGH_NODES[len(self.depths)]], 1e-2
+        rough.ladder, rough.precision = self.ladder[:1], _SKETCH_ERROR
         return rough
 
     def weights(self, of_bags: Array) -> Array:
@@ -117,7 +119,7 @@ class Clusters(Unit):
             some = Values(*(part[first : first + step] for part in values))
             curve, sds = _curve(own, self.nest.sites, rule, family, some), self.sds(some)
             mode = find_mode(curve, villages, *sds, hasty=True)
-            grid = integrate(curve, villages, sds, mode, _ROUGH_NODES[len(self.depths)])
+            grid = integrate(curve, villages, sds, mode, _DRAWING_NODES[len(self.depths)])
             loglikes.append(grid.loglikes)
         return np.concatenate(loglikes) @ self.weights(block.outcome.weights)
 
