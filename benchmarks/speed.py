@@ -18,6 +18,7 @@ import pandas as pd
 import retests
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+import villages
 import weka
 from scipy import sparse
 from scipy.special import expit, log_expit
@@ -319,9 +320,19 @@ def cox(_):
     return race(ours, fitting(sm.PHReg, endog, exog, status=status), 1)
 
 
+def random_intercepts(repeats):
+    """Two nested levels: 75,000 pools at 3,000 sites, against 7,500 at 300."""
+    options = {"bags": None, "counts": "size", "pooling": NoisyOr()}
+    large, small = (
+        fitting(MILogit.from_formula, villages.FORMULA, villages.pools(n), **options)
+        for n in (300, 30)
+    )
+    return race(large, small, min(repeats, 3))
+
+
 CASES = [logit, formula, weka_milr, bare, bootstrap, multinomial, single_rows, lasso]
 CASES += [more_rows, one_huge_bag, memory, sparse_ridge, classifier]
-CASES += [plates, dorfman, strata]
+CASES += [plates, dorfman, strata, random_intercepts]
 CASES += [to_summary, slide_ridge, slide_memory, slide_classifier, mapped_slides]
 CASES += [glm, ordered, cox]
 

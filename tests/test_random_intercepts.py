@@ -118,7 +118,10 @@ def test_nested_likelihood_and_effects_match_a_fine_grid(data, nested):
         total += logsumexp(logs)
         posterior = np.exp(logs - logsumexp(logs))
         of_site = posterior @ (sites[site] * W / (sites[site] @ W)[:, None])
-        for key, weights, u in (("village", village), posterior, outer), (("site", site), of_site, inner):
+        for key, weights, u in (
+            (("village", village), posterior, outer),
+            (("site", site), of_site, inner),
+        ):
             moments = [weights @ u, np.sqrt(weights @ u**2 - (weights @ u) ** 2)]
             assert effects.loc[key].tolist() == pytest.approx(moments, abs=1e-5)
     assert nested.llf == pytest.approx(total, abs=1e-6)
@@ -145,7 +148,10 @@ def test_derivatives_match_finite_differences(data, response, kind, options):
     steps, score, hessian = 1e-4 * params, model.score(params), model.hessian(params)
     slopes = approx_fprime(params, model.loglike, steps, centered=True)
     assert score * params == pytest.approx(slopes * params, abs=1e-4)
-    bends, scale = approx_fprime(params, model.score, steps, centered=True), np.outer(params, params)
+    bends, scale = (
+        approx_fprime(params, model.score, steps, centered=True),
+        np.outer(params, params),
+    )
     assert hessian * scale == pytest.approx(bends * scale, abs=1e-3)
     assert model.score_obs(params).sum(axis=0) == pytest.approx(score)
 
@@ -153,22 +159,33 @@ def test_derivatives_match_finite_differences(data, response, kind, options):
 def test_a_gaussian_fit_matches_mixedlm(data, linear):
     bags = data.groupby("bag").mean()
     inner = {"plot": "0 + C(plot)"}
-    theirs = smf.mixedlm("length ~ x", bags, "1", inner, groups="village").fit(reml=False, gtol=1e-9)
+    theirs = smf.mixedlm("length ~ x", bags, "1", inner, groups="village").fit(
+        reml=False, gtol=1e-9
+    )
     spreads = np.sqrt([theirs.cov_re.iloc[0, 0], *theirs.vcomp])
-    assert linear.params.tolist() == pytest.approx([*theirs.fe_params, theirs.scale, *spreads], 1e-4)
+    assert linear.params.tolist() == pytest.approx(
+        [*theirs.fe_params, theirs.scale, *spreads], 1e-4
+    )
     assert (linear.llf, linear.scale) == pytest.approx((theirs.llf, theirs.scale), 1e-5)
-    assert linear.fittedvalues.sort_index().tolist() == pytest.approx(list(theirs.fittedvalues), abs=0.01)
+    assert linear.fittedvalues.sort_index().tolist() == pytest.approx(
+        list(theirs.fittedvalues), abs=0.01
+    )
 
 
 def test_a_gamma_fit_at_no_spread_is_scipys_density(data):
-    model = MIGLM.from_formula("mass ~ 1 + (1 | site)", data, bags="bag", pooling=Geometric(), family=families.Gamma(LOG))
+    model = MIGLM.from_formula(
+        "mass ~ 1 + (1 | site)", data, bags="bag", pooling=Geometric(), family=families.Gamma(LOG)
+    )
     mass = data.groupby("bag")["mass"].first()
     expected = stats.gamma.logpdf(mass, 1 / 0.7, scale=0.7 * np.exp(2)).sum()
     assert model.loglike([2, 0.7, 0]) == pytest.approx(expected)
 
 
 def test_a_balanced_cluster_level_test_is_the_t_test_of_the_means(data):
-    res, exact = measured(data, "w + (1 | village)").fit(), smf.ols("length ~ w", data.groupby("village").mean()).fit()
+    res, exact = (
+        measured(data, "w + (1 | village)").fit(),
+        smf.ols("length ~ w", data.groupby("village").mean()).fit(),
+    )
     found = [res.pvalues["w"], res.t_test("w = 0").pvalue, res.f_test("w = 0").pvalue]
     found += [res.lr_test("w = 0").pvalue, res.llr_pvalue, res.get_margeff().pvalues["w"]]
     assert np.hstack(found) == pytest.approx(exact.pvalues["w"], 1e-5)
@@ -213,7 +230,9 @@ def test_the_test_of_a_spread_allows_for_the_edge(data, linear):
 
 def test_no_spread_is_an_answer(data):
     twins = pd.concat([data.assign(twin=n, bag=data["bag"] + 120 * n) for n in range(3)])
-    res, plain = (pooled(twins, t).fit(inference="wald", n_starts=1) for t in ("x + (1 | twin)", "x"))
+    res, plain = (
+        pooled(twins, t).fit(inference="wald", n_starts=1) for t in ("x + (1 | twin)", "x")
+    )
     assert res.converged
     assert res.params.tolist() == pytest.approx([*plain.params, 0], abs=1e-6)
     low, high = res.conf_int().loc["sd(twin)"]
@@ -226,7 +245,9 @@ def test_frequencies_repeat_a_bag_inside_its_cluster(data):
     times = data["bag"] % 3 * (data["village"] > 0)
     copies = pd.concat([data[times > n].assign(bag=data["bag"] + 120 * n) for n in (0, 1)])
     weighted = pooled(data.assign(n=times), "x + (1 | village)", freq_weights="n")
-    one, other = (m.fit(inference="wald", n_starts=1) for m in (weighted, pooled(copies, "x + (1 | village)")))
+    one, other = (
+        m.fit(inference="wald", n_starts=1) for m in (weighted, pooled(copies, "x + (1 | village)"))
+    )
     pd.testing.assert_frame_equal(one.tidy(), other.tidy(), rtol=1e-4)
 
 
@@ -245,15 +266,24 @@ def test_known_clusters_keep_their_effects_and_new_ones_are_integrated(data, nes
     for new, shifts, words in [
         (rows, village + site + 0 * Z, "own village, own site"),
         (rows.drop(columns="village"), village + site + 0 * Z, "own village, own site"),
-        (rows.assign(site=99), village + params["sd(site)"] * Z, "own village, integrated over site"),
+        (
+            rows.assign(site=99),
+            village + params["sd(site)"] * Z,
+            "own village, integrated over site",
+        ),
         (rows.assign(village=99), both * Z, "integrated over village, integrated over site"),
         (rows[["bag", "x", "k", "y"]], both * Z, "integrated over village, integrated over site"),
     ]:
         chances, found = reading(rows, params, shifts), nested.predict(new)
         frame = nested.get_prediction(new).summary_frame()
         assert [found[7], frame.loc[7, "predicted"]] == pytest.approx([W @ chances] * 2, 1e-7)
-        assert (found.attrs["random_effects"], frame.loc[7, "random_effects"]) == (f"{words}: 1 bag", words)
-        risks = expit(np.add.outer(shifts, params["Intercept"] + params["x"] * rows["x"].to_numpy()))
+        assert (found.attrs["random_effects"], frame.loc[7, "random_effects"]) == (
+            f"{words}: 1 bag",
+            words,
+        )
+        risks = expit(
+            np.add.outer(shifts, params["Intercept"] + params["x"] * rows["x"].to_numpy())
+        )
         table = nested.instances(new.assign(y=1))
         assert table["prob"].to_numpy() == pytest.approx(W @ risks)
         assert table["posterior"].to_numpy() == pytest.approx(0.9 * W @ risks / (W @ chances))
@@ -270,7 +300,9 @@ def test_prevalence_and_effects_are_the_populations(data, nested):
     found, params = nested.prevalence(), nested.params.to_numpy()
     assert found["prevalence"] == pytest.approx(population(params))
     assert found.name == "integrated over village, integrated over site"
-    plain = pooled(data, "x + (1 | site) + (1 | village)").fit(params, use_t=False, inference="wald")
+    plain = pooled(data, "x + (1 | site) + (1 | village)").fit(
+        params, use_t=False, inference="wald"
+    )
     slopes = approx_fprime(params, population, centered=True)
     error = np.sqrt(slopes @ plain.cov_params().to_numpy() @ slopes)
     assert plain.prevalence()["se"] == pytest.approx(error, 1e-5)
@@ -289,10 +321,14 @@ def test_prevalence_and_effects_are_the_populations(data, nested):
 
 
 def test_an_ordered_fit_is_widened_and_integrates(data):
-    res = MIOrderedModel.from_formula("grade ~ x + (1 | village)", data, bags="bag").fit(inference="widened", n_starts=2)
+    res = MIOrderedModel.from_formula("grade ~ x + (1 | village)", data, bags="bag").fit(
+        inference="widened", n_starts=2
+    )
     assert res.pvalues["x"] >= res.tidy(method="wald")["pvalue"][0]
     new = data.drop(columns="village")
-    shifted = np.add.outer(res.params["sd(village)"] * Z, res.predict(new, which="linear").to_numpy())
+    shifted = np.add.outer(
+        res.params["sd(village)"] * Z, res.predict(new, which="linear").to_numpy()
+    )
     assert res.predict(new)[0].to_numpy() == pytest.approx(W @ expit(res.params["0/1"] - shifted))
 
 
@@ -308,10 +344,14 @@ def test_saving(data, linear, remove_data):
 
 
 def test_a_loaded_fit_has_prevalence_by_cluster(data):
-    model = MILogit.from_formula("y ~ w + (1 | village/plot)", data, bags="bag", pooling=Geometric())
+    model = MILogit.from_formula(
+        "y ~ w + (1 | village/plot)", data, bags="bag", pooling=Geometric()
+    )
     res, file, by = model.fit(), BytesIO(), ["village", "plot"]
     res.save(file)
-    pd.testing.assert_frame_equal(load(BytesIO(file.getvalue())).prevalence(by=by), res.prevalence(by=by))
+    pd.testing.assert_frame_equal(
+        load(BytesIO(file.getvalue())).prevalence(by=by), res.prevalence(by=by)
+    )
 
 
 def test_the_plot_shows_the_effects_in_order(linear):
@@ -326,14 +366,24 @@ def test_the_plot_shows_the_effects_in_order(linear):
 @pytest.mark.parametrize(
     ("kind", "formula", "options", "words"),
     [
-        (MILogit, "y ~ x + (1 | village) + (1 | plot)", {}, "crossed.*village/plot|crossed.*plot/village"),
+        (
+            MILogit,
+            "y ~ x + (1 | village) + (1 | plot)",
+            {},
+            "crossed.*village/plot|crossed.*plot/village",
+        ),
         (MILogit, "y ~ x + (x | site)", {}, "random slopes"),
         (MILogit, "y ~ x + (1 | k)", {}, r"Bag \d+ has conflicting clusters"),
         (MILogit, "y ~ x + (1 | site)", {"subset": lambda d: d["site"] == 3}, "single cluster"),
         (MILogit, "y ~ x + (1 | village) + (1 | w)", {}, "same clusters"),
         (MILogit, "y ~ x + (1 | site)", {"sampling_weights": "site"}, "sampling_weights"),
         (MIGLM, "length ~ x + (1 | bag)", {}, "one bag"),
-        (MIGLM, "mass ~ x + (1 | site)", {"family": families.Gamma(families.links.InversePower())}, "Log link"),
+        (
+            MIGLM,
+            "mass ~ x + (1 | site)",
+            {"family": families.Gamma(families.links.InversePower())},
+            "Log link",
+        ),
         (MIMNLogit, "grade ~ x + (1 | site)", {}, "multinomial"),
         (MIPHReg, "mass ~ x + (1 | site)", {"status": "y"}, "random intercepts"),
         (MIGaussianProcess, "y ~ x + (1 | site)", {}, "Gaussian process"),

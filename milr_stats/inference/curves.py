@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -22,7 +23,9 @@ from milr_stats.fitting.fit import Fit
 from milr_stats.formula.expressions import BAG_SIZE
 from milr_stats.inference.averages import delta_errors
 from milr_stats.inference.changes import design_at
+from milr_stats.inference.population import population_mean, population_mean_at
 from milr_stats.inference.widened import spread_of
+from milr_stats.prediction.mixed import MixedPredictor
 from milr_stats.prediction.predictor import Predictor
 from milr_stats.prediction.spread import logits_at, pieces
 
@@ -105,7 +108,10 @@ def _with_intervals(fit: Fit, sample: Sample, settings: list[dict], alpha: float
     def at(setting: dict[Any, Any]) -> Sample:
         return replace(sample, exog=design_at(sample, fit.setup.spec, setting))
 
-    found = np.concatenate([_average(predictor, at(setting)) for setting in settings])
+    mixed = predictor if isinstance(predictor, MixedPredictor) else None
+    average = partial(population_mean, fit) if mixed else partial(_average, predictor)
+    average_at = partial(population_mean_at, fit) if mixed else partial(_average_at, predictor)
+    found = np.concatenate([average(at(setting)) for setting in settings])
     means, gradients = found[:, 0], found[:, 1:]
     link: Any
     if family.categorical:
@@ -122,14 +128,17 @@ def _with_intervals(fit: Fit, sample: Sample, settings: list[dict], alpha: float
 
     def at_draws(thetas: Array) -> Array:
         each = with_progress(settings, "Band", len(settings), None)
-        drawn = np.hstack([_average_at(predictor, at(setting), thetas) for setting in each])
+        drawn = np.hstack([average_at(at(setting), thetas) for setting in each])
         return relative(link(np.clip(drawn, 1e-300, 1 - 1e-16) if family.categorical else drawn))
 
     centre, ends = relative(link(means)), np.nan
     if predictor.cov is not None:
         errors = delta_errors(relative(gradients.T / rates).T, predictor.cov)
-        reach = (stats.norm if fit.df_of_t is None else stats.t(fit.df_of_t)).isf(alpha / 2)
-        ends = centre[:, None] + reach * np.outer(errors, [-1, 1])
+        df: Any = fit.df_of_t
+        if mixed and df is not None:
+            errors, df = mixed.errors(gradients / rates[:, None], 0, True)
+        reach = (stats.norm if df is None else stats.t(df)).isf(alpha / 2)
+        ends = centre[:, None] + np.outer(reach * errors, [-1, 1])
         if (spread := spread_of(fit, at_draws)) is not None:
             ends = spread.widen(ends, alpha)
     with np.errstate(over="ignore"):

@@ -6,6 +6,7 @@ the results' own methods.
 
 from milr_stats.plots.bags import instance_map, instances
 from milr_stats.plots.checks import calibration, influence, roc
+from milr_stats.plots.clusters import random_effects
 from milr_stats.plots.effects import effect
 from milr_stats.plots.forest import coefficients
 from milr_stats.plots.penalty import cv_curve, path, profile_p
@@ -22,5 +23,6 @@ __all__ = [
     "path",
     "prevalence",
     "profile_p",
+    "random_effects",
     "roc",
 ]

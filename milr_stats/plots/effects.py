@@ -92,7 +92,7 @@ def effect(
     method = method_in_words(fit)
     canvas.note(ax, "Mean over bags, with the value set on every instance")
     if fit.setup.spec.design and fit.setup.spec.design.clusters:
-        canvas.note(ax, "Random intercepts are zero")
+        canvas.note(ax, "Averaged over the population of clusters")
     canvas.note(ax, f"{level_in_words(alpha)} CI, {method}" if method else "Penalised, no CI")
     return ax.figure
 

@@ -86,7 +86,9 @@ class Clusters(Unit):
         self.passes = 10 * (1 + (_MODE_PASSES + nodes) * cells / layout.n_rows)
         # Further maxima come from instances that differ within a bag.
         smooth = rule.linear or layout.singletons
-        self.most_restarts = 0 if smooth else max(_RESTART_WORK // (cells * np.prod(self.ladder[0])), 2)
+        self.most_restarts = (
+            0 if smooth else max(_RESTART_WORK // (cells * np.prod(self.ladder[0])), 2)
+        )
         return self
 
     def sketch(self) -> Clusters | None:

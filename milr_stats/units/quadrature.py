@@ -51,7 +51,9 @@ class Grid(NamedTuple):
     loglikes: Array
 
 
-def find_mode(curve: Curve, villages: Layout, sd_outer: Array, sd_inner: Array, hasty: bool = False) -> Mode:
+def find_mode(
+    curve: Curve, villages: Layout, sd_outer: Array, sd_inner: Array, hasty: bool = False
+) -> Mode:
     """Climb by Newton's method, halving the step of any village that it would lower."""
     batch = np.shape(sd_outer)[:-1]
     outer, inner = np.zeros((*batch, villages.n_bags)), np.zeros((*batch, villages.n_rows))
