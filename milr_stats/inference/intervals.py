@@ -9,13 +9,14 @@ import numpy as np
 from scipy import optimize, stats
 
 from milr_stats._support import Array, generator
+from milr_stats.engine.derivatives import Level
 from milr_stats.engine.identification import invert_information
 from milr_stats.engine.threads import serial_blas
 from milr_stats.fitting.fit import Fit
 from milr_stats.inference.hypotheses import score_statistic
 from milr_stats.inference.maxima import near_rivals
 from milr_stats.inference.refit import BEATEN, unit_rows, warn_of_local_optimum
-from milr_stats.solvers.newton import Estimate, newton
+from milr_stats.solvers.newton import MAXITER, Estimate, newton
 from milr_stats.solvers.objective import Constraint, Objective
 from milr_stats.solvers.search import find_maximum
 from milr_stats.units.stages import refuse_scores
@@ -29,6 +30,32 @@ _SHORTEST_SECANT = 0.1
 # many standard errors past the estimate and its mirror image.
 _SCANNED, _SCANNED_ERRORS = 12, 6
 _TOL = 1e-13
+# A hurried trace has this many of Newton's steps, a third of them for each search. Climbs to
+# infinity use every iteration that they are given, and gain next to nothing in the later ones.
+_HURRIED_STEPS, _HURRIED_MAXITER, _HURRIED_TOL = 600, 25, 1e-6
+
+
+@serial_blas()
+def closed_end(fit: Fit, alpha: float, position: int) -> Array:
+    """Return a runaway's profile interval on the linear scale, shape (2,), with little work.
+
+    The side to which it ran is open. So is the other, unless a few climbs settle it.
+    """
+    row = fit.parameters.gradient_in_theta(unit_rows([position], len(fit.theta)))[0]
+    side, length = -1 if row @ fit.theta > 0 else 1, np.linalg.norm(row)
+    centre = Estimate(fit.theta, fit.objective.evaluate(fit.theta, Level.EXPECTED), False, 0)
+    trace = _Trace(fit.objective, centre, side * row / length, "profile", hurried=True)
+    critical = float(stats.norm.isf(alpha / 2))
+    trace.visit(near_rivals(fit, critical**2 / 2))
+    try:
+        end = trace.end(critical)
+    except _OutOfStepsError:
+        end = np.inf
+    return np.sort([-side * np.inf, side * length * end])
+
+
+class _OutOfStepsError(Exception):
+    """A hurried trace has taken all its steps."""
 
 
 @serial_blas()
@@ -61,8 +88,15 @@ class _Trace:
     """
 
     def __init__(
-        self, objective: Objective, centre: Estimate, direction: Array, method: str
+        self,
+        objective: Objective,
+        centre: Estimate,
+        direction: Array,
+        method: str,
+        hurried: bool = False,
     ) -> None:
+        self.steps_left = _HURRIED_STEPS if hurried else np.inf
+        self.maxiter, self.tol = (_HURRIED_MAXITER, _HURRIED_TOL) if hurried else (MAXITER, _TOL)
         self.objective, self.centre, self.method = objective, centre, method
         self.constraint = Constraint.of(direction[None], np.zeros(1))
         self.sign = float(self.constraint.fixed[0] @ direction)
@@ -104,7 +138,10 @@ class _Trace:
     def _fit(self, place: float) -> Estimate:
         fits = []
         for branch in self.branches:
-            fits.append(newton(self._at(place), self._start(branch, place), tol=_TOL))
+            if self.steps_left < 0:
+                raise _OutOfStepsError
+            fits.append(newton(self._at(place), self._start(branch, place), self.maxiter, self.tol))
+            self.steps_left -= 1 + fits[-1].iterations
             if np.isfinite(fits[-1].value):
                 branch[place] = fits[-1].theta
         return max(fits, key=lambda fit: fit.value)
@@ -112,8 +149,11 @@ class _Trace:
     def _branched(self, place: float) -> bool:
         """Search for a higher maximum at a place, and follow it too if there is one."""
         followed = self._fit(place)
-        rival = find_maximum(self._at(place), generator(None), starts=[followed.theta])
-        if higher := rival.value > followed.value + BEATEN:
+        rival = find_maximum(
+            self._at(place), generator(None), starts=[followed.theta], maxiter=self.maxiter
+        )
+        self.steps_left -= _HURRIED_STEPS / 3
+        if higher := rival.value > followed.value + max(BEATEN, 100 * self.tol):
             self.branches.append({place: rival.theta})
         return higher
 
@@ -149,7 +189,7 @@ class _Trace:
             lambda at: known.get(at) or self._root_statistic(at) - critical,
             inside,
             outside,
-            xtol=1e-8 * min(self.se, 1),
+            xtol=max(1e-8, 10 * self.tol) * min(self.se, 1),
         )
 
     def _end_of_piece(self, critical: float, start: float) -> float:
