@@ -207,6 +207,9 @@ def _profiled(region: Region, people: _People, group: int, wald: Array, alpha: f
     ends = expit(region.extremes(on_logit, drop))
     if at_edge and (open_end := ends == [0, 1]).sum() == 1:
         share = ends[open_end].item()
+    if region.fit.ending.separated:
+        # The delta method's error vanishes as the estimates run away.
+        error = np.fmax(error, np.ptp(ends) / (2 * z))
     return np.array([share, np.ptp(ends) / z if at_edge else error, *ends])
 
 
