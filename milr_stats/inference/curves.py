@@ -57,9 +57,8 @@ def effect_curves(fit: Fit, name: Any, by: Any, n_points: int, alpha: float) -> 
     if not points:
         # The outermost values would give most of the axis to a few instances.
         low, high = column.quantile([0.01, 0.99])
-        points = list(
-            np.linspace(*(low, high) if low < high else column.agg(["min", "max"]), n_points)
-        )
+        low, high = (low, high) if low < high else (column.min(), column.max())
+        points = list(np.linspace(low, high, n_points))
     groups: list[Any] = [None]
     if by is not None:
         other, groups, _ = _variable(sample, spec, by)
@@ -131,7 +130,8 @@ def _with_intervals(fit: Fit, sample: Sample, settings: list[dict], alpha: float
         drawn = np.hstack([average_at(at(setting), thetas) for setting in each])
         return relative(link(np.clip(drawn, 1e-300, 1 - 1e-16) if family.categorical else drawn))
 
-    centre, ends = relative(link(means)), np.nan
+    centre = relative(link(means))
+    ends = np.full((len(centre), 2), np.nan)
     if predictor.cov is not None:
         errors = delta_errors(relative(gradients.T / rates).T, predictor.cov)
         df: Any = fit.df_of_t
@@ -142,7 +142,7 @@ def _with_intervals(fit: Fit, sample: Sample, settings: list[dict], alpha: float
         if (spread := spread_of(fit, at_draws)) is not None:
             ends = spread.widen(ends, alpha)
     with np.errstate(over="ignore"):
-        return unlink(np.column_stack([centre, np.broadcast_to(ends, (len(centre), 2))]))
+        return unlink(np.column_stack([centre, ends]))
 
 
 def _average(predictor: Predictor, sample: Sample) -> Array:

@@ -94,6 +94,8 @@ def effect(
     if fit.setup.spec.design and fit.setup.spec.design.clusters:
         canvas.note(ax, "Averaged over the population of clusters")
     canvas.note(ax, f"{level_in_words(alpha)} CI, {method}" if method else "Penalised, no CI")
+    if not results.converged:
+        canvas.note(ax, "The fit did not converge")
     return ax.figure
 
 

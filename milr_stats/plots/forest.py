@@ -16,6 +16,8 @@ from milr_stats.report.terms import Estimates, Row
 
 # A penalised fit may keep hundreds of coefficients; this many fill a page.
 _MOST_PENALISED = 40
+# The eye follows this many rows across the figure without stripes.
+_EASY_ROWS = 12
 # Log ratios beyond a millionfold are as good as infinite, and would squash all the others.
 _FARTHEST = np.log(1e6)
 # Inches: of an average letter, and the least that the bars need.
@@ -132,7 +134,7 @@ def _draw(ax: Any, forest: _Forest) -> None:
             beside[place] = text.replace("inf", "∞").replace("-", "−")
     forest.artists += canvas.side_column(ax, forest.scale, list(beside), list(beside.values()))
 
-    if len(series) > 1:
+    if len(series) > 1 or len(places) > _EASY_ROWS:
         forest.artists += _stripes(ax, places)
     labels = [label for _, label, _ in ticks]
     ax.set_yticks([place for place, *_ in ticks], labels)

@@ -105,8 +105,8 @@ def _view(table: pd.DataFrame, curves: Array, chosen: int) -> slice:
     hopeless = ~(loss <= loss[0] + gain) & (rows > chosen + _AROUND)
     curves = curves[: hopeless.argmax() if hopeless.any() else None]
     early, late = (np.abs(curves - curves[end]).max(axis=1, initial=0) for end in (0, -1))
-    first = np.argmax(early > _FLAT * early.max()) - 1
-    last = len(curves) - np.argmax(late[::-1] > _FLAT * late.max())
+    first = int(np.argmax(early > _FLAT * early.max())) - 1
+    last = len(curves) - int(np.argmax(late[::-1] > _FLAT * late.max()))
     return slice(max(min(first, chosen - _AROUND), 0), max(last, chosen + _AROUND) + 1)
 
 
@@ -148,7 +148,7 @@ def profile_p(profile: Any, *, ax: Any = None) -> Any:
         raise TypeError(f"Pass what model.profile_p() returns, not a {type(profile).__name__}.")
     ax, table = canvas.axes(ax), profile.table
     ax.semilogx(table.index, table["llf"], markersize=3, linewidth=1, **canvas.STYLES[0])
-    best = f"best p = {profile.best_p:.3g}"
+    best = f"best p = {profile.best_p:.3g}" + ", the end of the grid" * profile.at_boundary
     ax.plot(profile.best_p, profile.llf, "D", color=canvas.ACCENT, markersize=5, label=best)
     drop = stats.chi2.isf(profile.alpha, 1) / 2
     # Hopeless values of p would flatten the part that matters.
