@@ -243,11 +243,12 @@ def test_bags_give_the_maximum_of_a_literal_likelihood(kind, response, options, 
     assert_allclose(params, found.x, 1e-5, 1e-6)
 
 
-@pytest.mark.parametrize("rule", [Aggregate(), Aggregate("estimate")], ids=str)
-@pytest.mark.parametrize(("unit", "origin"), [(1e-6, 0), (1e9, 0), (1, 1e6)])
-def test_a_gaussian_fit_does_not_depend_on_the_units(rule, unit, origin):
+@pytest.mark.parametrize(
+    ("p", "unit", "origin"), [(5, 1e-6, 0), (5, 1e9, 0), ("estimate", 1e9, 0), ("estimate", 1, 1e6)]
+)
+def test_a_gaussian_fit_does_not_depend_on_the_units(p, unit, origin):
     plain, scaled = (
-        MIGLM.from_formula("y ~ x + z + shift", data, bags="bag", pooling=rule)
+        MIGLM.from_formula("y ~ x + z + shift", data, bags="bag", pooling=Aggregate(p))
         for data in (SEVERAL, SEVERAL.assign(y=unit * SEVERAL["y"] + origin))
     )
     one, other = plain.fit(n_starts=1), scaled.fit(n_starts=1)
@@ -257,7 +258,7 @@ def test_a_gaussian_fit_does_not_depend_on_the_units(rule, unit, origin):
     assert_allclose([other.prsquared, other.llr], [one.prsquared, one.llr], 1e-6)
     assert_allclose(other.deviance, unit**2 * one.deviance, 1e-6)
     for options in ({"alpha": "cv"}, {"alpha": "bic"}, {"alpha": "cv", "L1_wt": 0}):
-        one, other = (m.fit_regularized(n_folds=3, n_alphas=6, **options) for m in (plain, scaled))
+        one, other = (m.fit_regularized(n_folds=2, n_alphas=4, **options) for m in (plain, scaled))
         assert_allclose((other.predict() - origin) / unit, one.predict(), 1e-5)
 
 

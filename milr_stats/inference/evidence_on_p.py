@@ -76,14 +76,14 @@ def evidence_on_p(fit: Fit) -> EvidenceOnP | None:
                     break
     known = np.isfinite(values)
     heights = fit.likelihood.profiled(values[known])
-    ratios = 2 * (heights.max() - heights) / _design_effect(fit, at)
+    ratios = 2 * (heights.max() - heights) / _design_effect(fit, at, error**2)
     return EvidenceOnP(places[known], np.sqrt(ratios))
 
 
-def _design_effect(fit: Fit, at: int) -> float:
+def _design_effect(fit: Fit, at: int, variance: float) -> float:
     """Return the factor by which robust errors inflate the variance of p (Rao and Scott 1981)."""
     if fit.details.cov_type == "nonrobust":
         return 1.0
     information = fit.likelihood.evaluate(fit.parameters.inside(fit.theta), Level.EXPECTED).expected
-    effect = np.diag(fit.predictor.cov)[at] / invert_information(information)[at, at]
+    effect = variance / invert_information(information)[at, at]
     return float(np.fmax(effect, 1))

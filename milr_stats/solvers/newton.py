@@ -151,7 +151,11 @@ def _line_search(
     level: Level,
 ) -> tuple[float, Point] | None:
     """Backtrack until the value rises. The first trial mostly does, so it brings derivatives."""
-    rounding = 1e-13 * (1 + abs(point.value)) + objective.likelihood.unit.precision
+    # An intercept far from zero rounds every residual, and so the value.
+    rounding = (
+        1e-13 * (1 + abs(point.value) + float(np.abs(theta).max()))
+        + objective.likelihood.unit.precision
+    )
     for attempt in range(40):
         trial = objective.evaluate(theta + length * step, Level.VALUE if attempt else level)
         rise = trial.value - point.value
