@@ -374,7 +374,7 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
         """Return the average effects on a bag's mean outcome of changing all its instances.
 
         A numeric variable shifts, through every term that uses it. A factor moves from its
-        reference level to each other level.
+        reference level to each other level. For a survival time, the effects are on the log hazard.
 
         Parameters
         ----------
