@@ -18,7 +18,7 @@ from milr_stats.units.stages import Stage
 
 _old_names.install()
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "MIGLM",
