@@ -282,9 +282,11 @@ def test_a_runaway_gets_a_one_sided_interval_and_a_test():
         found = MILogit(labels.repeat(4), exog, np.arange(80).repeat(4)).fit()
     row = found.tidy().iloc[2]
     assert row["ci_lower"] == -np.inf
-    assert -5 < row["ci_upper"] < 0
+    with pytest.warns(ConvergenceWarning, match="unbounded"):
+        profile = found.conf_int(method="profile", cols=["x2"]).iloc[0, 1]
+    assert -np.inf < profile - 1e-3 < row["ci_upper"] < 0
     assert row["pvalue"] < 0.01
-    assert stats.chi2.sf(found.lr_test(f"x2 = {row['ci_upper']:.9f}").statistic, 1) <= 0.0501
+    assert_allclose(stats.chi2.sf(found.lr_test(f"x2 = {profile:.9f}").statistic, 1), 0.05, 1e-4)
     assert without_rows(found).tidy().equals(found.tidy())
 
 
