@@ -42,7 +42,7 @@ class _Worker:
 
     def absorb(self, update: Callable[..., Any], state: Any, frame: pd.DataFrame) -> Any:
         table, reading, _ = self.read(frame)
-        return update(state, table.inputs(reading)) if reading.kept.any() else state
+        return update(state, table.inputs(reading), reading.counts) if reading.kept.any() else state
 
     def survey(self, frame: pd.DataFrame) -> tuple[dict[str, Any], list[FactorSummary], list[str]]:
         table, reading, doubts = self.read(frame)

@@ -60,12 +60,18 @@ class Reading:
     def named(self) -> dict[str, Any]:
         return {column.name: values for column, values in self.columns.items()}
 
+    @property
+    def counts(self) -> Array | None:
+        """How many instances each row stands for, or None if that is always one."""
+        counts = self.columns.get(COLUMNS["counts"])
+        return None if counts is None or (counts == 1).all() else counts.to_numpy()
+
     def sizes(self) -> Array:
         """Return the number of instances in each bag, counts included."""
-        counts, grouping = self.columns.get(COLUMNS["counts"]), self.grouping
+        counts, grouping = self.counts, self.grouping
         if counts is None:
             return grouping.layout.sizes
-        return grouping.layout.sum(grouping.grouped(counts.to_numpy()))
+        return grouping.layout.sum(grouping.grouped(counts))
 
     def weights(self, name: str) -> Array:
         ones = np.ones(self.grouping.layout.n_bags)

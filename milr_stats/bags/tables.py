@@ -154,7 +154,9 @@ def from_formula(given: FormulaData, request: Request) -> tuple[Spec, DataSummar
     reading = table.relabelled(read(table, request), request.response)
     learnt, summary = conclude([tally(reading)], request, frame.columns)
     inputs = table.inputs(reading)
-    design, coded = draft.learn(inputs, table.known(reading), reading.grouping.codes)
+    design, coded = draft.learn(
+        inputs, table.known(reading), reading.grouping.codes, reading.counts
+    )
     design = replace(design, response=table.response.factor)
     spec = Spec(names=design.names, design=design, by_name=True, **learnt)
     return spec, summary, reading.sample(assembled(design, reading, coded), spec, frame=inputs)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from milr_stats._frames import distinct_values, refuse_numbers_as_text, warn_of_lookalikes
+from milr_stats._frames import distinct_values, doubt, refuse_numbers_as_text, warn_of_lookalikes
 from milr_stats._support import Array, listing
 from milr_stats.formula.dependence import holds_on_parts, is_proven_rowwise, telling_rows
 from milr_stats.formula.design import Design, Term, check_cells
@@ -26,8 +28,11 @@ MOST_LEVELS = 500
 #: Columns of one interaction. A wider one has either too many cells, or more columns than rows.
 MOST_INTERACTION_COLUMNS = 50_000
 
-#: Runs update(state, frame) over the partitions of the data, in turn, and returns the last state.
-Fold = Callable[[Callable[[Any, pd.DataFrame], Any], Any], Any]
+#: Rows that counts may add to the columns from which a transform learns: 80 MB for each.
+MOST_COPIES = 10_000_000
+
+#: Runs update(state, frame, counts) over the partitions, in turn, and returns the last state.
+Fold = Callable[[Callable[[Any, pd.DataFrame, Any], Any], Any], Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,14 +184,28 @@ class Draft:
         return [known.get(f.code) or f.evaluate(frame, self.namespace) for f in self.factors]
 
     def learn(
-        self, frame: pd.DataFrame, known: Mapping[str, Value], bags: Array | None = None
+        self,
+        frame: pd.DataFrame,
+        known: Mapping[str, Value],
+        bags: Array | None = None,
+        counts: Array | None = None,
     ) -> tuple[Design, list[Array]]:
         """Learn from complete rows, for which `known` holds some values already.
 
-        `bags` numbers each row's bag. Returns the design and each factor's coded values.
+        `bags` numbers each row's bag, and `counts` says how many instances it stands for. Returns
+        the design and each factor's coded values.
         """
-        values = self._values(frame, known)
-        design = self._design([FactorSummary.of(v, frame, self.namespace, bags) for v in values])
+        values, namespace = self._values(frame, known), self.namespace
+        for at, factor in enumerate(self.factors):
+            if counts is not None and (values[at].factor.states or values[at].factor.statistics):
+                learnt = factor.evaluate(_instances(factor, frame, counts), namespace).factor
+                values[at] = learnt.evaluate(frame, namespace)
+        design = self._design([FactorSummary.of(v, frame, namespace, bags) for v in values])
+        if counts is not None and (loose := [f.code for f in design.factors if not f.rowwise]):
+            doubt(
+                f"{listing(loose)} looks at other rows, and sees each once whatever its count. To "
+                "weigh them by counts, make it a column of the data."
+            )
         return design, [f.coded(value) for f, value in zip(design.factors, values, strict=True)]
 
     def with_states(self, fold: Fold) -> Draft:
@@ -200,7 +219,7 @@ class Draft:
                         "values in one place. center() and standardize() are; or make it columns "
                         "of the frame."
                     )
-                factor = fold(lambda f, rows, key=key: f.absorbed(key, namespace, rows), factor)  # type: ignore[misc]
+                factor = fold(partial(_absorbed, key, namespace), factor)
                 factor = factor.finished(key, namespace)
             factors.append(factor)
         return replace(self, factors=factors)
@@ -267,6 +286,25 @@ class Draft:
                     "design of the combinations that occur."
                 )
         check_cells(n_rows, sum(widths))
+
+
+def _instances(factor: Factor, frame: pd.DataFrame, counts: Array | None) -> pd.DataFrame:
+    """Repeat the factor's own columns by the counts, since patsy's transforms take no weights."""
+    if counts is None:
+        return frame
+    if counts.sum() - len(counts) > MOST_COPIES:
+        raise ValueError(
+            f"{factor.code!r} would learn from {counts.sum():,.0f} instances, and counts may add "
+            f"at most {MOST_COPIES:,} to the rows. Make it a column of the data."
+        )
+    rows = np.arange(len(frame)).repeat(counts.astype(np.intp))
+    return frame[list(factor.columns)].iloc[rows].reset_index(drop=True)
+
+
+def _absorbed(
+    key: str, namespace: Namespace, factor: Factor, frame: pd.DataFrame, counts: Array | None
+) -> Factor:
+    return factor.absorbed(key, namespace, _instances(factor, frame, counts))
 
 
 def _needs_all_rows(factor: Factor) -> ValueError:

@@ -13,6 +13,7 @@ from milr_stats.engine.derivatives import BlockState
 from milr_stats.engine.likelihood import Likelihood
 from milr_stats.engine.parameters import Values
 from milr_stats.families import Family
+from milr_stats.fitting.fit import Fit
 from milr_stats.pooling import Rule
 from milr_stats.prediction.spread import logits_at, pieces
 
@@ -44,6 +45,19 @@ def _totals_at(rule: Rule, family: Family, values: Values, block: Block) -> tupl
         logits = logits_at(piece, rule, family, values)
         totals += piece.outcome.total(family.means(logits, piece.outcome, values.family))
     return totals, block.outcome.weights.sum()
+
+
+def df_of_means(fit: Fit) -> float | None:
+    """Return the degrees of freedom for intervals of predictions and prevalences, if they use t.
+
+    They follow the tests under widening, a design or the jackknife. Otherwise `use_t` is for the
+    coefficients alone, and stored fits keep their intervals.
+    """
+    if fit.df_of_t is None:
+        return None
+    by_design = fit.setup.is_survey or fit.details.n_strata > 1
+    follows = by_design or fit.details.cov_type in ("CR3", "survey") or fit.inference == "widened"
+    return fit.df_of_t if follows else None
 
 
 def delta_errors(gradients: Array, cov: Any) -> Array:

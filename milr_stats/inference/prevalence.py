@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, stats
+from scipy import sparse
 from scipy.special import expit, logit
 
 from milr_stats._frames import doubt, plain
@@ -23,11 +23,11 @@ from milr_stats.engine.products import dense
 from milr_stats.families import Family, Outcome
 from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.setup import Setup
-from milr_stats.inference.averages import delta_errors
+from milr_stats.inference.averages import delta_errors, df_of_means
 from milr_stats.inference.region import Region
 from milr_stats.inference.widened import spread_of
 from milr_stats.pooling import Geometric, NoisyOr
-from milr_stats.prediction.intervals import by_class
+from milr_stats.prediction.intervals import by_class, critical_value
 from milr_stats.prediction.spread import logits_at, pieces
 from milr_stats.prevalence.table import strata_of
 from milr_stats.units.stages import has_stages
@@ -62,7 +62,7 @@ def prevalence(fit: Fit, by: Any, alpha: float) -> Any:
     errors = delta_errors(gradients, fit.predictor.cov)
     with np.errstate(all="ignore"):
         spread = np.where(shares * (1 - shares) > 0, errors / (shares * (1 - shares)), np.inf)
-        reach = stats.norm.isf(alpha / 2) * spread[..., None] * [-1, 1]
+        reach = critical_value(alpha, df_of_means(fit)) * spread[..., None] * [-1, 1]
         table = np.dstack([shares, errors, expit(logit(shares)[..., None] + reach)])
     method = "Wald"
     if profiled:
@@ -193,7 +193,8 @@ def _totals(n_groups: int, state: BlockState) -> tuple[Array, Array, Array]:
 
 def _profiled(region: Region, people: _People, group: int, wald: Array, alpha: float) -> Array:
     """Return a group's row, with the ends that its share reaches in the likelihood's region."""
-    own, (share, error), z = people.only(group), wald[:2], stats.norm.isf(alpha / 2)
+    own, (share, error) = people.only(group), wald[:2]
+    z = critical_value(alpha, df_of_means(region.fit))
 
     def on_logit(theta: Array) -> tuple[float, Array]:
         shares, gradients = own.shares(theta)

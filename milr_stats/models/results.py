@@ -20,6 +20,7 @@ from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.records import Ending
 from milr_stats.fitting.setup import setup_of
 from milr_stats.inference import calibration
+from milr_stats.inference.averages import df_of_means
 from milr_stats.inference.null_model import null_fit
 from milr_stats.models.base import BagModel
 from milr_stats.prediction.instances import instances, uses_labels
@@ -140,7 +141,7 @@ class BagResults(saving.Storable, Results):
         new = NewData(exog, **data, singly=which == "instance")
         fit = self._fit.for_errors_of("predictions")
         draws = fit.draws.halved() if fit.inference == "widened" else None
-        task = partial(fit.predictor.prediction, which=which, draws=draws, df=fit.df_of_t)
+        task = partial(fit.predictor.prediction, which=which, draws=draws, df=df_of_means(fit))
         return self._apply(task, new, lazy=False)
 
     def instances(self, exog: Any = None, **data: Any) -> pd.DataFrame:

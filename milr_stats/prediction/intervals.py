@@ -12,6 +12,11 @@ from milr_stats._support import Array, check_level
 from milr_stats.widening.draws import Spread
 
 
+def critical_value(alpha: float, df: float | None) -> float:
+    """Return the standard errors in half an interval: Student's on `df`, or else the normal's."""
+    return float(stats.norm.isf(alpha / 2) if df is None else stats.t.isf(alpha / 2, df))
+
+
 class Prediction:
     """Predictions with delta-method errors. Intervals are formed on the link scale.
 
@@ -23,7 +28,7 @@ class Prediction:
     predicted, se : Series
     """
 
-    _drawn = None  # what the pickles of 0.1.0 lack
+    _drawn = _df_of_t = None  # what the pickles of 0.1.0 lack
 
     def __init__(
         self,
@@ -32,7 +37,9 @@ class Prediction:
         index: pd.Index,
         unlink: Callable[[Array], tuple],
         drawn: Spread | None = None,
+        df: float | None = None,
     ) -> None:
+        self._df_of_t: float | None = df
         self._drawn: Spread | None = drawn
         self._centre, self._spread, self._index, self._unlink = centre, spread, index, unlink
 
@@ -49,7 +56,8 @@ class Prediction:
         """Return intervals of level 1 − `alpha`, in the columns 0 and 1."""
         check_level(alpha)
         predicted, slope = self._unlink(self._centre)
-        ends = self._centre[:, None] + stats.norm.isf(alpha / 2) * np.outer(self._spread, [-1, 1])
+        reach = critical_value(alpha, self._df_of_t) * self._spread
+        ends = self._centre[:, None] + np.outer(reach, [-1, 1])
         ends = (ends if self._drawn is None else self._drawn.widen(ends, alpha)).T
         with np.errstate(all="ignore"):
             low, high = (self._unlink(end)[0] for end in np.where(slope < 0, ends[::-1], ends))

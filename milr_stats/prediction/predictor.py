@@ -252,4 +252,4 @@ class Predictor(Record):
             quantiles = quantiles[:, classes.shown] if classes and of_classes else quantiles
             quantiles = grouping.ungrouped(quantiles) if singly else quantiles
             drawn = Spread(quantiles.reshape(len(index), -1).T, df)
-        return Prediction(found[:, 0].ravel(), found[:, 1].ravel(), index, unlink, drawn)
+        return Prediction(found[:, 0].ravel(), found[:, 1].ravel(), index, unlink, drawn, df)
