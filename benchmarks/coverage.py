@@ -64,7 +64,7 @@ class Simulated:
     assay: tuple[float, float] | None = None
     clusters: int | None = None
     cov_type: str | None = None
-    #: Whether the method was tuned or tried on this cell before the grid was run.
+    #: Whether this cell's rates were looked at while the method was being settled.
     developed: bool = False
 
     def __str__(self) -> str:
@@ -243,7 +243,7 @@ CELLS = [
     Simulated(100, 200),
     Simulated(100, 200, (2,)),
     *(
-        Simulated(300, 7, slopes, covariates=kind)
+        Simulated(300, 7, slopes, covariates=kind, developed=(kind == "skewed") != bool(slopes))
         for kind in ("skewed", "correlated")
         for slopes in ((), (0.6, -0.3))
     ),
@@ -257,12 +257,26 @@ CELLS = [
     *(Simulated(300, 7, slopes, outcome="three classes") for slopes in ((), (0.6,))),
     *(Simulated(300, 7, slopes, clusters=60, cov_type="cluster") for slopes in ((), (1,))),
     *(
-        Simulated(300, 5, (1,), clusters=clusters, cov_type=cov_type)
+        Simulated(
+            300,
+            5,
+            (1,),
+            clusters=clusters,
+            cov_type=cov_type,
+            developed=(cov_type, clusters) == ("survey", 10),
+        )
         for cov_type in ("CR3", "survey")
         for clusters in (10, 30, 100)
     ),
     *(
-        Simulated(200, 7, slopes, outcome=outcome, estimate_p=estimate_p)
+        Simulated(
+            200,
+            7,
+            slopes,
+            outcome=outcome,
+            estimate_p=estimate_p,
+            developed=slopes == (0.25,) and not estimate_p,
+        )
         for outcome, weak in (("Gaussian", 0.25), ("Poisson", 0.3), ("ordered", 0.5), ("Cox", 0.3))
         for slopes in ((), (weak,), (3 * weak, -2 * weak))
         for estimate_p in (False, True)

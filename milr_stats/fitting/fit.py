@@ -96,7 +96,18 @@ class Fit:
         sandwich = None if self.details.cov_type == "nonrobust" else self.predictor.cov
         rng = np.random.default_rng(self.details.seed)
         maxima = [self.theta, *map(np.array, self.ending.rivals[:3])]
-        return draw(self.likelihood, maxima, sandwich, rng)
+        return draw(self.likelihood, maxima, sandwich, rng, self._weighting_effect)
+
+    @property
+    def _weighting_effect(self) -> float:
+        """Kish's design effect of unequal sampling weights, which a sandwich may well miss."""
+        rows = self.setup.rows
+        if not (self.setup.is_survey and isinstance(rows, Sample)):
+            return 1.0
+        weights, copies = rows.columns["sampling_weights"], rows.columns.get("freq_weights")
+        return float(
+            np.average((weights / np.average(weights, weights=copies)) ** 2, weights=copies)
+        )
 
     def for_errors_of(self, what: str) -> Fit:
         """Return the fit from which `what` take their errors. If it separated, those are NaN."""

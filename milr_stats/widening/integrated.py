@@ -28,8 +28,8 @@ from milr_stats.widening.mixture import Mixture
 from milr_stats.widening.roughness import subsample, within_covariance
 from milr_stats.widening.sampler import N_CHAINS, run_chains, stickiness
 
-# A tail of 2.5% then holds fifty draws.
-_N_DRAWS = 2000
+# That makes 2,000 draws, so a tail of 2.5% holds fifty.
+_KEPT_STEPS = 10
 # The Cauchy scale, in standard errors of a slope whose key instances are known. From 1.4 to 2 the
 # level holds; wider scales find more false slopes, and narrower ones are hard to sample.
 _SPIKE = 1.6
@@ -38,7 +38,7 @@ _VAGUE = 4.0
 # The level's error on this many bags stays below its standard error, however many there are in all.
 _LEVEL_BAGS = 24
 # The steps of a chain: the fewest that give an interval, and enough for few and for many slopes.
-_FEWEST_STEPS, _STEPS, _MORE_STEPS = 8, 25, 50
+_FEWEST_STEPS, _STEPS, _MORE_STEPS = 8, 20, 50
 # Chains are cut short to stay within this many instance logits, about two seconds' work.
 _WORK = 6e8
 # The guide follows at most this many axes, as each costs a product with a square matrix.
@@ -64,16 +64,17 @@ def draw(
     maxima: Sequence[Array],
     sandwich: Array | None,
     rng: np.random.Generator,
+    least_dispersion: float = 1.0,
 ) -> Draws:
     """Sample the integrated likelihood. `maxima` starts with the estimate.
 
-    `sandwich` is the covariance of `theta`, if that is not the model's own.
+    `sandwich` is the covariance of `theta`, if that is not the model's own. Its design effect is
+    taken to be at least `least_dispersion`.
     """
     information = _information(likelihood, maxima[0])
     within = likelihood.parameters.spread(np.diag(within_covariance(likelihood)), 0)
-    robust = _Sandwich.of(
-        sandwich, information, within > 0 if within.any() else likelihood.is_slope
-    )
+    slopes = within > 0 if within.any() else likelihood.is_slope
+    robust = _Sandwich.of(sandwich, information, slopes, least_dispersion)
     # As with degrees of freedom, each slope that can chase a key instance uses up two bags.
     nobs = likelihood.moments.nobs
     power = nobs / (nobs + 2 * np.count_nonzero(within)) / robust.dispersion
@@ -85,8 +86,9 @@ def draw(
     most = _STEPS if np.count_nonzero(within) <= 5 else _MORE_STEPS
     n_steps = int(np.clip(_WORK / _work_of_a_step(likelihood), _FEWEST_STEPS, most))
     chains = run_chains(target.log_density, target.guide(peaks), n_steps, rng)
-    points = chains.reshape(-1, likelihood.n_params)
-    thetas = target.to_theta(points[np.linspace(0, len(points) - 1, _N_DRAWS).astype(int)])
+    # Chain by chain, so that every other draw still comes from all of them.
+    kept = chains[np.linspace(0, len(chains) - 1, _KEPT_STEPS).round().astype(int)].swapaxes(0, 1)
+    thetas = target.to_theta(kept.reshape(-1, likelihood.n_params))
     centre = thetas.mean(axis=0)
     deviations = ((thetas - centre) @ robust.stretch).astype(np.float32)
     return Draws(centre, deviations, target.spike, robust.dispersion, stickiness(chains))
@@ -151,15 +153,17 @@ class _Sandwich:
     stretch: Array
 
     @classmethod
-    def of(cls, sandwich: Array | None, information: Array, slopes: Array) -> _Sandwich:
+    def of(
+        cls, sandwich: Array | None, information: Array, slopes: Array, least: float
+    ) -> _Sandwich:
         identity = np.eye(len(information))
         if sandwich is None or not np.isfinite(sandwich).all():
-            return cls(1.0, identity)
+            return cls(least, identity)
         # The ridge leaves a runaway direction, whose sandwich means nothing, as it is.
         root = linalg.cholesky(information + 1e-8 * identity)
         inverse = linalg.solve_triangular(root, identity)
         effects = np.diag(sandwich) / (inverse**2).sum(axis=1)
-        dispersion = max(1.0, float(effects[slopes].mean())) if slopes.any() else 1.0
+        dispersion = max(least, float(effects[slopes].mean())) if slopes.any() else least
         ratios, axes = linalg.eigh(root @ sandwich @ root.T / dispersion)
         return cls(
             dispersion, (inverse @ (axes * np.sqrt(np.maximum(ratios, 1))) @ axes.T @ root).T
