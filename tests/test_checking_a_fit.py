@@ -2,6 +2,7 @@
 
 import io
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,7 +16,17 @@ from statsmodels.tools.sm_exceptions import (
     ValueWarning,
 )
 
-from milr_stats import MIGLM, Geometric, MILogit, MIMNLogit, MIOrderedModel, MIPHReg, NoisyOr, load
+from milr_stats import (
+    MIGLM,
+    Geometric,
+    MILogit,
+    MIMNLogit,
+    MIOrderedModel,
+    MIPHReg,
+    NoisyOr,
+    load,
+    plots,
+)
 from milr_stats.datasets import make_bags
 from milr_stats.engine.blocks import Block
 from milr_stats.fitting.setup import setup_of
@@ -264,6 +275,8 @@ def test_nothing_derived_from_a_separated_fit_looks_certain(cell_types):
         predictions = cell_types.get_prediction().summary_frame()
     with pytest.warns(PerfectSeparationWarning, match="prevalences"):
         shares = cell_types.prevalence(by="t")
+    with pytest.warns(PerfectSeparationWarning, match="effects"):
+        plt.close(plots.effect(cell_types, "t"))
     for table in (effects.summary_frame(), predictions, shares):
         assert table.iloc[:, 0].notna().all()
         assert table.iloc[:, 1:].isna().all(axis=None)

@@ -72,6 +72,7 @@ def effect_curves(fit: Fit, name: Any, by: Any, n_points: int, alpha: float) -> 
 
     # Without the assay, the mean is the probability of being truly positive.
     columns = {key: values for key, values in sample.columns.items() if key not in ASSAY}
+    fit = fit.for_errors_of("effects")
     values = _with_intervals(fit, replace(sample, columns=columns), settings, alpha)
     shape = len(groups), len(points), -1, 3
     return Curves(points, is_factor, groups, values.reshape(shape), reference)
