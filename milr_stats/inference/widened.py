@@ -57,8 +57,8 @@ def widened_parameters(fit: Fit, wald: pd.DataFrame, alpha: float) -> pd.DataFra
         wald.loc[stuck, end] = wald["coef"][stuck]
     wald.loc[stuck & parameters.can_be_zero, "pvalue"] = 0.0
     widened = _table(wald, parameters.reported_ends(spread.ends(alpha)), spread.pvalues())
-    end = len(parameters) - len(parameters.of_unit)
-    return pd.concat([widened[:end], wald[end:]]) if parameters.of_unit else widened
+    own = len(parameters) - len(parameters.of_unit)
+    return pd.concat([widened[:own], wald[own:]]) if parameters.of_unit else widened
 
 
 def _table(wald: pd.DataFrame, ends: Array, pvalues: Array) -> pd.DataFrame:

@@ -123,8 +123,7 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
             return max(2 * (fit.ending.llf - self.llnull), 0.0) if self.df_model else 0.0
         constant = np.array([constant_direction(self._fit.likelihood)])
         slopes = Constraint.of(constant, np.zeros(1)).free.T
-        null = Constraint.of(slopes, np.zeros(len(slopes)))
-        return hypotheses.plain_ratio(fit, null).statistic
+        return hypotheses.plain_ratio(fit, Constraint.of(slopes, np.zeros(len(slopes)))).statistic
 
     @cached_property
     def llr_pvalue(self) -> float:
@@ -196,7 +195,8 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
             pvalues = np.where(fit.parameters.can_be_zero, pvalues, np.nan)[positions]
         else:
             ends = self._inverted(alpha, method, positions, wanted)
-            pvalues = inverted_pvalues(fit, method, positions) if tested else np.nan
+            untested = np.full(len(positions), np.nan)
+            pvalues = inverted_pvalues(fit, method, positions) if tested else untested
         return table.iloc[positions].assign(
             pvalue=pvalues, ci_lower=ends[:, 0], ci_upper=ends[:, 1]
         )

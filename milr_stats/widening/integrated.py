@@ -25,7 +25,7 @@ from milr_stats.engine.single_precision import SinglePrecision
 from milr_stats.engine.threads import serial_blas
 from milr_stats.widening.draws import Draws, mixture_weight
 from milr_stats.widening.mixture import Mixture
-from milr_stats.widening.roughness import subsample, within_covariance
+from milr_stats.widening.roughness import belongs_to_rule, subsample, within_covariance
 from milr_stats.widening.sampler import N_CHAINS, run_chains, stickiness
 
 # That makes 2,000 draws, so a tail of 2.5% holds fifty.
@@ -261,9 +261,7 @@ class _Target:
         means = [peak[0] for peak in peaks] + [centre]
         covs = [1.2 * peak[1] for peak in peaks] + [_widened(cov, np.where(rough, 1.8, 1.3))]
         # With zero slopes a rule's own parameter has no effect, and so follows its prior.
-        parameters, (mean, sd) = self.likelihood.parameters, self._prior
-        free = rough.copy()
-        free[[parameters.position(extra.name) for extra in parameters.of_rule]] = True
+        free, (mean, sd) = rough | belongs_to_rule(self.likelihood.parameters), self._prior
         ball = 1.5 * cov * np.outer(~free, ~free) + np.diag(
             free * np.where(rough, self.spike, sd) ** 2
         )

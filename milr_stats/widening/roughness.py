@@ -13,6 +13,7 @@ import numpy as np
 from milr_stats._support import Array
 from milr_stats.engine.blocks import Block, LocalBlocks
 from milr_stats.engine.likelihood import Likelihood
+from milr_stats.engine.parameters import Parameters
 from milr_stats.engine.products import bag_sums, cross_product
 
 # A spread within bags is measured well enough on this many rows, in at least this many bags.
@@ -51,14 +52,20 @@ def _scatter(block: Block) -> tuple[Array, float]:
     return cross_product(design, weights) - between, float(weights.sum())
 
 
-def is_rough(likelihood: Likelihood, theta: Array, cov: Array, converged: bool) -> bool:
+def belongs_to_rule(parameters: Parameters) -> Array:
+    """Mark the rule's own parameters."""
+    columns = np.zeros(len(parameters.basis.scale), bool)
+    return parameters.spread(columns, [extra in parameters.of_rule for extra in parameters.extras])
+
+
+def is_rough(likelihood: Likelihood, theta: Array, cov: Array | None, converged: bool) -> bool:
     """Whether the fit leaves in doubt which instances decide. `cov` is that of `theta`."""
     within, parameters = within_covariance(likelihood), likelihood.parameters
     if not within.any():
         return False
-    if not converged or not np.isfinite(cov).all():
+    if not converged or cov is None or not np.isfinite(cov).all():
         return True
-    own = [parameters.position(extra.name) for extra in parameters.of_rule]
+    own = belongs_to_rule(parameters)
     if ((np.diag(cov) > _SETTLED**2) | (np.abs(theta) >= parameters.bounds))[own].any():
         return True
     clear = max(_CLEAR, _CLEAR_BY_LOG_SIZE * np.log(likelihood.moments.mean_size))
