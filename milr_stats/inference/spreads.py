@@ -18,9 +18,12 @@ from milr_stats.solvers.objective import Constraint
 _NEAR = 1e-4
 # In the root of the likelihood ratio. One more Newton step follows, which squares this.
 _CLOSE = 3e-3
-# In the engine's logits: a deviation that is still not ruled out has no bound.
-_HORIZON = 60.0
-_MOST_STEPS = 40
+# In the engine's logits: a deviation that is still not ruled out counts as having no bound. Classes
+# get there sooner, since a cluster's chances are by then all 0 or 1, which no quadrature settles.
+_HORIZON, _HORIZON_OF_CLASSES = 60.0, 10.0
+_MOST_STEPS = 20
+# Each climb starts close to its top, and the next goes on from where it stopped.
+_CLIMB = 6
 # A statistic below this is zero, but for the errors of the two maxima.
 _NO_GAIN = 1e-6
 
@@ -40,22 +43,23 @@ def _end(fit: Fit, at: int, critical: float, side: int) -> float:
     sign, inside, outside = (-1 if theta[at] < 0 else 1), abs(theta[at]), None
     error = np.sqrt(cov[at, at]) if 0 < cov[at, at] < 1 + inside**2 else 1.0
     place, drift = max(inside + side * critical * error, 0), cov[at] / error**2 * (error != 1)
+    horizon = max(_HORIZON_OF_CLASSES if fit.setup.family.categorical else _HORIZON, place)
     for _ in range(_MOST_STEPS):
         held = Constraint.of(row, np.array([sign * place]))
         start = theta + (sign * place - theta[at]) * np.nan_to_num(drift)
-        found = newton(replace(fit.objective, constraint=held), start, tol=_NEAR)
+        found = newton(replace(fit.objective, constraint=held), start, _CLIMB, _NEAR)
         _, score, curvature, _ = found.point
         rest = held.free @ invert_information(held.free.T @ curvature @ held.free) @ held.free.T
         theta, drift = found.theta + rest @ score, row[0] - rest @ curvature[at]
         root = np.sqrt(max(2 * (fit.details.value - found.value) - score @ rest @ score, 0))
-        if root <= critical and (place == 0 or place > _HORIZON):
+        if root <= critical and (place == 0 or place >= horizon):
             return 0.0 if place == 0 else np.inf
         inside, outside = (place, outside) if root <= critical else (inside, place)
         rise = -side * sign * (score @ drift)
         guess = place + side * (critical - root) * root / rise if rise > 0 else np.nan
         if abs(root - critical) < _CLOSE and guess >= 0:
             return float(guess)
-        limit = outside if outside is not None else 0.0 if side < 0 else 3 * place
+        limit = outside if outside is not None else 0.0 if side < 0 else min(3 * place, horizon)
         between = min(inside, limit) < guess < max(inside, limit)
         place = guess if between else limit if outside is None else (inside + outside) / 2
     return float(place)

@@ -27,7 +27,7 @@ _LADDER = (5, 8, 12, 18, 28, 44, 72, 120, 200)
 _MOST_NESTED = 44
 # A village has settled when more nodes move its log-likelihood by less than this for each of its
 # sites. The finer value is kept, and is about a hundred times closer still.
-_SETTLED = 3e-6
+_SETTLED = 1e-6
 # The search stays on the first rung, where the log-likelihood is about this far out.
 _SKETCH_ERROR = 1e-2
 # Draws weigh whole points against each other, for which errors of 0.01 are no matter.
