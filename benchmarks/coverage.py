@@ -50,7 +50,8 @@ class Simulated:
     """Bags whose outcome follows the model that is fitted. Slopes past those given are zero.
 
     With `clusters`, the bags of a site share half the variance of x1, all of the last covariate,
-    and by a copula part of the labels' noise. Each bag on its own still follows the model.
+    and by a copula part of the labels' noise. Each bag on its own still follows the model. With
+    a `spread`, they share a random intercept of that deviation in place of the noise.
     """
 
     bags: int
@@ -64,6 +65,7 @@ class Simulated:
     assay: tuple[float, float] | None = None
     clusters: int | None = None
     cov_type: str | None = None
+    spread: float | None = None
     #: Whether this cell's rates were looked at while the method was being settled.
     developed: bool = False
 
@@ -76,7 +78,7 @@ class Simulated:
             self.estimate_p and "p estimated",
             self.covariates != "normal" and self.covariates,
             self.assay and "assay",
-            self.clusters and f"{self.clusters} clusters, {self.cov_type}",
+            self.clusters and f"{self.clusters} clusters, {self.cov_type or 'random intercepts'}",
         ]
         return "; ".join([f"{self.bags} × {size} × {self.k}", slopes, *filter(None, notes)])
 
@@ -97,12 +99,15 @@ class Simulated:
             truth = np.vstack([truth, np.roll(truth, 1)])
         rule = Aggregate(self.rule.p, normalize=True) if self.estimate_p else self.rule
         noise = rng.random(n_bags)
-        if self.clusters:
+        if self.cov_type:
             noise = np.where(rng.random(n_bags) < 0.5, rng.random(n_bags)[site], noise)
         bags = pd.DataFrame({"bag": np.arange(n_bags), "site": site})
-        kind, keywords = self._respond(bags, _centred(rule, truth @ x.T, layout), noise, rng)
+        logits = truth @ x.T
+        if self.spread:
+            logits += layout.expand(rng.normal(0, self.spread, self.clusters)[site])
+        kind, keywords = self._respond(bags, _centred(rule, logits, layout), noise, rng)
         options: dict[str, Any] = {}
-        if self.clusters:
+        if self.cov_type:
             options = {"cov_type": self.cov_type, "cov_kwds": {"groups": "site"}}
         if self.cov_type == "survey":
             # Sampling depends on the label, and in two of five strata it is thinner.
@@ -115,7 +120,11 @@ class Simulated:
         data = data.join(pd.DataFrame(x, columns=names)).dropna()
         rule = Aggregate("estimate") if self.estimate_p else rule
         model = kind.from_formula(
-            f"y ~ {'+'.join(names)}", data, bags="bag", pooling=rule, **keywords
+            f"y ~ {'+'.join(names)}{' + (1 | site)' * bool(self.spread)}",
+            data,
+            bags="bag",
+            pooling=rule,
+            **keywords,
         )
         return model.fit(**options), truth.ravel()
 
@@ -255,6 +264,8 @@ CELLS = [
     ),
     Simulated(200, 7, (0.5,), rule=NoisyOr(), assay=(0.9, 0.95)),
     *(Simulated(300, 7, slopes, outcome="three classes") for slopes in ((), (0.6,))),
+    *(Simulated(300, 2, (1,), k=2, rule=Geometric(), clusters=n, spread=1) for n in (10, 30, 100)),
+    Simulated(200, 3, (1.5,), k=2, clusters=10, spread=1),
     *(Simulated(300, 7, slopes, clusters=60, cov_type="cluster") for slopes in ((), (1,))),
     *(
         Simulated(
