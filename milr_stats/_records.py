@@ -32,7 +32,8 @@ class Record:
 
 def taken_apart(record: Any) -> tuple[str, dict[str, Any]]:
     """Return a record's tag and the keywords that build it again."""
-    if RECORDS.get(record._tag) is not type(record):
+    kind: Any = type(record)
+    if RECORDS.get(record._tag) is not kind:
         raise TypeError(f"Only the library's own classes can be saved, not {record!r}.")
-    names = [field.name for field in dataclasses.fields(record) if field.init]
+    names = [field.name for field in dataclasses.fields(kind) if field.init]
     return record._tag, {n: getattr(record, n) for n in names if n not in record._unsaved}

@@ -185,8 +185,11 @@ def load(path: Any, eval_env: Mapping[str, Any] | None = None) -> Any:
             f"Cannot load {path}. It holds a {type(stored).__name__}, not a saved fit."
         )
     model = getattr(stored, "model", stored)
-    for holder in (setup_of(model), *([] if model is stored else [fit_of(stored).predictor])):
-        namespace = getattr(holder.spec.design, "namespace", {})
+    for spec in (
+        setup_of(model).spec,
+        *([] if model is stored else [fit_of(stored).predictor.spec]),
+    ):
+        namespace = getattr(spec.design, "namespace", {})
         for name, value in (eval_env or {}).items():
             if isinstance(namespace.get(name), Unavailable) or callable(namespace.get(name)):
                 namespace[name] = value

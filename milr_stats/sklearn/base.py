@@ -27,7 +27,7 @@ from milr_stats.saving.files import Estimator, sealed
 from milr_stats.sklearn.blend import Blend, Member
 from milr_stats.sklearn.search import Grid, fit_members
 from milr_stats.sklearn.thinning import Thinned
-from milr_stats.sklearn.views import learn_views
+from milr_stats.sklearn.views import View, learn_views
 from milr_stats.solvers.newton import newton
 from milr_stats.solvers.objective import Objective
 
@@ -131,7 +131,8 @@ class BagEstimator(Estimator, BaseEstimator):
 
         few = Thinned.few(bags, rng)
         check_inducing(self.n_inducing, 0 if self.kernel == "linear" else few.layout.n_rows)
-        rows, blocks = few.rows(is_sparse), {}
+        rows = few.rows(is_sparse)
+        blocks: dict[View, Block] = {}
         for view in learn_views(rows, few.layout, self.kernel, self.n_inducing, rng):
             if few.is_whole or blocks or view.kernel is not None:
                 blocks[view] = Block(view.features(rows), few.layout, outcome)
