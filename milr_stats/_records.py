@@ -32,8 +32,7 @@ class Record:
 
 def taken_apart(record: Any) -> tuple[str, dict[str, Any]]:
     """Return a record's tag and the keywords that build it again."""
-    kind: Any = type(record)
-    if RECORDS.get(record._tag) is not kind:
+    names = [field.name for field in dataclasses.fields(record) if field.init]
+    if RECORDS.get(record._tag) is not type(record):
         raise TypeError(f"Only the library's own classes can be saved, not {record!r}.")
-    names = [field.name for field in dataclasses.fields(kind) if field.init]
     return record._tag, {n: getattr(record, n) for n in names if n not in record._unsaved}
