@@ -8,7 +8,7 @@ from scipy import stats
 from scipy.special import logit
 from statsmodels.tools.sm_exceptions import ValueWarning
 
-from milr_stats import MIGaussianProcess, MILogit, NoisyOr, datasets
+from milr_stats import MIGaussianProcess, MILogit, NoisyOr, cross_validate, datasets
 
 
 @pytest.fixture(scope="module")
@@ -81,3 +81,22 @@ def test_prevalence_and_predictions_have_the_degrees_of_freedom_of_the_design(
     assert_allclose(linear["ci_upper"] - linear["predicted"], critical * linear["se"])
     share, error, _, upper = res.prevalence()
     assert_allclose(logit(upper) - logit(share), critical * error / (share * (1 - share)))
+
+
+def test_folds_learn_from_counts_too(data):
+    rows = data.sample(frac=1, random_state=0)
+    counted, wanted = (
+        cross_validate(
+            model("I(x1 > x1.median())", frame, counts=counts), folds="stratum"
+        ).predictions
+        for frame, counts in ((rows, "n"), (expanded(rows), None))
+    )
+    assert_allclose(counted, wanted, atol=1e-6)
+
+
+def test_the_bootstrap_keeps_the_strata_whatever_it_resamples(data):
+    weighted = model("x1", data.assign(unit=data["unit"] // 2), sampling_weights="w")
+    by_unit = weighted.fit(cov_kwds={"groups": "unit", "strata": "stratum"})
+    by_bag = weighted.fit(cov_kwds={"strata": "stratum"})
+    assert_allclose(by_bag.bootstrap(3, groups="unit").params, by_unit.bootstrap(3).params)
+    assert_allclose(by_unit.bootstrap(3, kind="bags").params, by_bag.bootstrap(3).params)

@@ -30,10 +30,24 @@ class SurveyDesign(Record):
 
     @classmethod
     def of(cls, setup: Setup, groups: Any, strata: Any) -> SurveyDesign:
-        sample, unit = setup.sample("A design with strata"), setup.unit
-        bags = np.arange(len(sample.labels))
+        sample = setup.sample("A design with strata")
+        if strata is None:
+            return cls._within(setup, groups, np.zeros(len(sample.labels), dtype=np.intp))
+        return cls._within(setup, groups, clusters_of(setup, strata, "strata"), strata)
+
+    def regrouped(self, setup: Setup, groups: Any) -> SurveyDesign:
+        """Return the design with other units, or with None the bags, in the same strata."""
+        return self._within(setup, groups, self.strata[self.units])
+
+    @classmethod
+    def _within(cls, setup: Setup, groups: Any, layers: Array, strata: Any = None) -> SurveyDesign:
+        """`layers` numbers the bags by stratum; the caller's `strata` name those in an error."""
+        sample, unit, bags = (
+            setup.sample("A design with strata"),
+            setup.unit,
+            np.arange(len(layers)),
+        )
         frequencies = sample.columns.get("freq_weights", np.ones(len(bags)))
-        layers = np.zeros_like(bags) if strata is None else clusters_of(setup, strata, "strata")
         if groups is None:
             units = bags if unit.codes is None else unit.codes
             copies = unit.of_units(frequencies)
@@ -45,7 +59,9 @@ class SurveyDesign(Record):
         of_units[units] = layers
         if (lonely := np.isin(layers, np.flatnonzero(np.bincount(of_units, copies) == 1))).any():
             if strata is None:
-                raise ValueError("Design-based errors need at least two units; check the groups.")
+                raise ValueError(
+                    "Design-based errors need at least two units in each stratum. Check the groups."
+                )
             raise ValueError(
                 f"The stratum {listing(sample.bag_values(strata, 'strata')[lonely].unique())} has "
                 "only one sampling unit, so its spread cannot be estimated. Merge it with a "

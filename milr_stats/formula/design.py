@@ -95,7 +95,7 @@ class Design(Record):
             )
         return factor.coded(value)
 
-    def relearnt(self, frame: pd.DataFrame) -> Design:
+    def relearnt(self, frame: pd.DataFrame, counts: Array | None) -> Design:
         """Return the design with the same columns, but with what these rows alone teach it."""
 
         def again(factor: Factor) -> Factor:
@@ -104,7 +104,8 @@ class Design(Record):
             if binned or factor.is_column:
                 return factor
             blank = replace(factor, states={}, statistics=None)
-            return blank.evaluate(frame, self.namespace).factor
+            rows = factor.instances(frame, counts) if factor.states or factor.statistics else frame
+            return blank.evaluate(rows, self.namespace).factor
 
         return replace(self, factors=[again(factor) for factor in self.factors])
 

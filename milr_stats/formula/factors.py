@@ -16,6 +16,9 @@ from milr_stats.formula.evaluation import Evaluation, restored
 from milr_stats.formula.expressions import Expression, column_of
 from milr_stats.formula.patsy_internals import is_declared_factor, transform_class
 
+#: Rows that counts may add to the columns from which a transform learns: 80 MB for each.
+MOST_COPIES = 10_000_000
+
 FACTOR_REMEDY = " If it is meant as a factor, write C({})."
 
 
@@ -122,6 +125,18 @@ class Factor(Record):
             return Value(learnt, numbers=found.to_numpy())
         options = (result.contrast, result.levels) if declared else ()
         return Value(learnt, None, found, declared, *options)
+
+    def instances(self, frame: pd.DataFrame, counts: Array | None) -> pd.DataFrame:
+        """Repeat its own columns by the counts, since patsy's transforms take no weights."""
+        if counts is None:
+            return frame
+        if counts.sum() - len(counts) > MOST_COPIES:
+            raise ValueError(
+                f"{self.code!r} would learn from {counts.sum():,.0f} instances, and counts may add "
+                f"at most {MOST_COPIES:,} to the rows. Make it a column of the data."
+            )
+        rows = np.arange(len(frame)).repeat(counts.astype(np.intp))
+        return frame[list(self.columns)].iloc[rows].reset_index(drop=True)
 
     def absorbed(self, key: str, namespace: Mapping[str, Any], frame: pd.DataFrame) -> Factor:
         """Show one more chunk of complete rows to the transform with this key."""

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from milr_stats._frames import distinct_values, doubt, refuse_numbers_as_text, warn_of_lookalikes
@@ -27,9 +26,6 @@ MOST_LEVELS = 500
 
 #: Columns of one interaction. A wider one has either too many cells, or more columns than rows.
 MOST_INTERACTION_COLUMNS = 50_000
-
-#: Rows that counts may add to the columns from which a transform learns: 80 MB for each.
-MOST_COPIES = 10_000_000
 
 #: Runs update(state, frame, counts) over the partitions, in turn, and returns the last state.
 Fold = Callable[[Callable[[Any, pd.DataFrame, Any], Any], Any], Any]
@@ -198,7 +194,7 @@ class Draft:
         values, namespace = self._values(frame, known), self.namespace
         for at, factor in enumerate(self.factors):
             if counts is not None and (values[at].factor.states or values[at].factor.statistics):
-                learnt = factor.evaluate(_instances(factor, frame, counts), namespace).factor
+                learnt = factor.evaluate(factor.instances(frame, counts), namespace).factor
                 values[at] = learnt.evaluate(frame, namespace)
         design = self._design([FactorSummary.of(v, frame, namespace, bags) for v in values])
         if counts is not None and (loose := [f.code for f in design.factors if not f.rowwise]):
@@ -288,23 +284,10 @@ class Draft:
         check_cells(n_rows, sum(widths))
 
 
-def _instances(factor: Factor, frame: pd.DataFrame, counts: Array | None) -> pd.DataFrame:
-    """Repeat the factor's own columns by the counts, since patsy's transforms take no weights."""
-    if counts is None:
-        return frame
-    if counts.sum() - len(counts) > MOST_COPIES:
-        raise ValueError(
-            f"{factor.code!r} would learn from {counts.sum():,.0f} instances, and counts may add "
-            f"at most {MOST_COPIES:,} to the rows. Make it a column of the data."
-        )
-    rows = np.arange(len(frame)).repeat(counts.astype(np.intp))
-    return frame[list(factor.columns)].iloc[rows].reset_index(drop=True)
-
-
 def _absorbed(
     key: str, namespace: Namespace, factor: Factor, frame: pd.DataFrame, counts: Array | None
 ) -> Factor:
-    return factor.absorbed(key, namespace, _instances(factor, frame, counts))
+    return factor.absorbed(key, namespace, factor.instances(frame, counts))
 
 
 def _needs_all_rows(factor: Factor) -> ValueError:

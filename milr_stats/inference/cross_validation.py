@@ -160,7 +160,8 @@ def _run_fold(
     spec, design, sample = setup.spec, setup.spec.design, setup.sample("cross_validate()")
     train, test = (sample.take(np.flatnonzero(side)) for side in (~held_out, held_out))
     if design is not None and design.learns:
-        spec = replace(spec, design=(design := design.relearnt(train.frame)))
+        design = design.relearnt(train.frame, train.columns.get("counts"))
+        spec = replace(spec, design=design)
         # Held-out values past a spline's knots are to be expected.
         with extrapolating():
             train, test = (replace(s, exog=design.matrix(s.frame)) for s in (train, test))

@@ -335,11 +335,9 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
         check_choice("kind", kind, ("bags", "clusters", "parametric"))
         if (kind == "clusters" and clusters is None) or (kind != "clusters" and groups is not None):
             raise ValueError("kind='clusters' and groups= go together; give both or neither.")
-        if (
-            (design := self._fit.details.design) is not None
-            and kind != "parametric"
-            and groups is None
-        ):
+        if (design := self._fit.details.design) is not None and kind != "parametric":
+            if groups is not None or kind == "bags":
+                design = design.regrouped(self._fit.setup, groups)
             resampler = bootstrap.of_design(likelihood, sample.weights, design)
         elif kind == "clusters":
             resampler = bootstrap.of_clusters(likelihood, sample.weights, clusters)
