@@ -2,13 +2,12 @@
 
 Usage: python benchmarks/coverage.py [--sets 400] [--jobs -1] [--only REGEX] [--list]
 
-Cheap cells run first. Each is kept in benchmarks/results/ as it finishes, so a run can resume. A
+Cheap cells run first. Each is kept in benchmarks/results/, so a run can resume, or add data sets. A
 fit that separates or does not converge stays in, and an interval that it lacks counts as covering.
 Cells of public data need MILR_STATS_DATA. To add a cell, add a line to CELLS.
 """
 
 import argparse
-import json
 import os
 import re
 import time
@@ -342,18 +341,20 @@ def one_set(cell: Any, seed: int) -> dict[str, float]:
 
 
 def run(cell: Any, sets: int, jobs: int) -> dict[str, str]:
-    """Return the cell's row of the table, from its file if it has been run before."""
-    path = RESULTS / (re.sub(r"[^\w.-]+", "_", f"{cell} {sets}") + ".json")
-    if not path.exists():
-        found = Parallel(jobs)(delayed(one_set)(cell, seed) for seed in range(sets))
-        found = pd.DataFrame(found, dtype=float)
-        row = {
-            name: f"{100 * found[name].mean():.1f}" if name in found else "" for name in MEASURES
-        }
-        row["Failed fits"] = f"{found['Failed'].sum():.0f}"
-        row["Seconds a set"] = f"{found['Seconds'].mean():.2f}"
-        path.write_text(json.dumps(row))
-    return {"Cell": f"{cell}{' †' if cell.developed else ''}"} | json.loads(path.read_text())
+    """Return the cell's row of the table, after running what it lacks of this many data sets."""
+    path = RESULTS / (re.sub(r"[^\w.-]+", "_", str(cell)) + ".csv")
+    found = pd.read_csv(path) if path.exists() else pd.DataFrame()
+    if seeds := range(len(found), sets):
+        more = Parallel(jobs)(delayed(one_set)(cell, seed) for seed in seeds)
+        found = pd.concat([found, pd.DataFrame(more, dtype=float)])
+        found.to_csv(path, index=False)
+    return {
+        "Cell": f"{cell}{' †' if cell.developed else ''}",
+        "Sets": f"{len(found)}",
+        **{name: f"{100 * found[name].mean():.1f}" if name in found else "" for name in MEASURES},
+        "Failed fits": f"{found['Failed'].sum():.0f}",
+        "Seconds a set": f"{found['Seconds'].mean():.2f}",
+    }
 
 
 def line(cells: Any) -> str:
@@ -381,7 +382,7 @@ def main() -> None:
     header = list(rows[cells[0]])
     print("", line(header), line(["---"] * len(header)), sep="\n")
     print(*(line(rows[cell].values()) for cell in cells), sep="\n")
-    print(f"\n{options.sets} data sets a cell. † The method was developed on this cell.")
+    print("\n† The method was developed on this cell.")
 
 
 if __name__ == "__main__":

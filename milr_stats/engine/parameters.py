@@ -8,6 +8,7 @@ each extra as it is reported. Methods act on the last axis.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -56,7 +57,7 @@ class Parameters(Record):
         names = [extra.name for extra in self.extras]
         return self.n_coefficients + names.index(name) if name in names else None
 
-    def spread(self, by_column: Array, for_extras: Array | list[float] | float) -> Array:
+    def spread(self, by_column: Array, for_extras: Array | Sequence[float] | float) -> Array:
         """Return a value for each parameter, from one for each column of the design."""
         extras = np.broadcast_to(for_extras, len(self.extras)).astype(by_column.dtype)
         return np.concatenate([np.tile(by_column, self.n_logits), extras])

@@ -69,9 +69,9 @@ class BagModel(Storable, Model):
             eval_env = {} if depth < 0 else ChainMap(frame.f_locals, frame.f_globals)
         environment = getattr(eval_env, "namespace", eval_env)
         # The constructor runs as usual, a subclass's too, and finds the formula waiting.
-        model = cls.__new__(cls)
-        vars(model)["_formula_data"] = FormulaData(formula, data, subset, environment)
-        cls.__init__(model, None, None, **kwargs)
+        model: Any = cls.__new__(cls)
+        model._formula_data = FormulaData(formula, data, subset, environment)
+        model.__init__(None, None, **kwargs)
         return model
 
     def _enter(self, endog: Any, exog: Any, request: Request, pooling: Rule, family: Any) -> None:
@@ -80,7 +80,7 @@ class BagModel(Storable, Model):
         if isinstance(family, Family):
             family.under(pooling)
         rows: Sample | RemoteSample
-        if (given := vars(self).pop("_formula_data", None)) is not None:
+        if (given := self.__dict__.pop("_formula_data", None)) is not None:
             read = read_remote if is_dask(given.data) else from_formula
             spec, data_summary, rows = read(
                 given._replace(intercept=self._TAKES_INTERCEPT), request

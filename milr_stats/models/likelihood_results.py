@@ -204,7 +204,7 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
     def _inverted(self, alpha: float, method: str, positions: Array, wanted: pd.Index) -> Array:
         self._warn_if_robust(f"A {method} interval")
         ends = np.zeros((len(self._fit.theta), 2))
-        ends[positions] = inverted_intervals(self._fit, method, alpha, positions)
+        ends[positions] = inverted_intervals(self._fit, method, alpha, positions.tolist())
         ends = self._fit.parameters.reported_ends(ends)[positions]
         if (unbounded := np.isinf(ends).any(axis=1)).any():
             warn(

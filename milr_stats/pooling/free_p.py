@@ -43,7 +43,7 @@ def pool_freely(logits: Array, layout: Layout, p: float) -> Pooled:
     return Pooled(mean + rise, shares, curvature, extra)
 
 
-def _series(deviations: Array, layout: Layout, p: float) -> list[Array]:
+def _series(deviations: Array, layout: Layout, p: float) -> Array:
     """Return K(p)/p = Σ κ_n pⁿ⁻¹ / n! and its first two derivatives, up to κ_5."""
     second, third, fourth, fifth = (layout.mean(deviations**power) for power in range(2, 6))
     terms = [
@@ -54,7 +54,7 @@ def _series(deviations: Array, layout: Layout, p: float) -> list[Array]:
     ]
     series = np.array([np.zeros_like(second), *terms])
     polynomial = np.polynomial.polynomial
-    return [polynomial.polyval(p, polynomial.polyder(series, order)) for order in range(3)]
+    return np.array([polynomial.polyval(p, polynomial.polyder(series, n)) for n in range(3)])
 
 
 def free_values(logits: Array, layout: Layout, p: Array) -> Array:

@@ -28,7 +28,9 @@ class Prediction:
     predicted, se : Series
     """
 
-    _drawn = _df_of_t = None  # what the pickles of 0.1.0 lack
+    # What the pickles of 0.1.0 lack.
+    _drawn: Spread | None = None
+    _df_of_t: float | None = None
 
     def __init__(
         self,
@@ -39,8 +41,7 @@ class Prediction:
         drawn: Spread | None = None,
         df: float | None = None,
     ) -> None:
-        self._df_of_t: float | None = df
-        self._drawn: Spread | None = drawn
+        self._df_of_t, self._drawn = df, drawn
         self._centre, self._spread, self._index, self._unlink = centre, spread, index, unlink
 
     @property

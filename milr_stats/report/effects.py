@@ -30,7 +30,10 @@ class MarginalEffects:
         By variable or level; with several classes, a column for each.
     """
 
-    _at, _df, _drawn, _note = "overall", None, None, ""  # what the pickles of 0.1.0 lack
+    # What the pickles of 0.1.0 lack.
+    _at, _note = "overall", ""
+    _df: float | None = None
+    _drawn: Spread | None = None
 
     def __init__(
         self,
@@ -43,9 +46,7 @@ class MarginalEffects:
         drawn: Spread | None = None,
         note: str = "",
     ) -> None:
-        self._at, self._note = at, note
-        self._df: float | None = df
-        self._drawn: Spread | None = drawn
+        self._at, self._note, self._df, self._drawn = at, note, df, drawn
         self.margeff, self.margeff_se, self._response = effects, errors, response
         self.tvalues = effects / errors
         self.pvalues = 0 * effects + 2 * self._reference.sf(np.abs(self.tvalues))

@@ -181,8 +181,9 @@ def of_gaussian_process(results: Any) -> Content:
     fit = fit_of(results)
     left, right, notes = _describe(results, "Laplace")
     left |= {"Length scale": f"{results.length_scale:.4g}", "alpha": f"{results.alpha:.4g}"}
+    kernel: Any = fit.predictor.kernel
     right |= {
-        "Inducing points": f"{len(fit.predictor.kernel.inducing.points)}",
+        "Inducing points": f"{len(kernel.inducing.points)}",
         "Effective Df": f"{fit.details.effective_df:.1f}",
     }
     if results.tuning is not None:
