@@ -50,7 +50,7 @@ def mixed_prevalence(fit: Fit, by: Any, alpha: float) -> Any:
     """Use a level's own effects if every group lies in one of its clusters; else integrate."""
     predictor: Any = fit.predictor
     if (classes := fit.setup.spec.classes) is None:
-        predictor.family.refuse("prevalence()", "its outcome is not a class")
+        fit.setup.family.refuse("prevalence()", "its outcome is not a class")
     if classes.binary:
         warn_of_missing_counts(fit.setup)
     sample = fit.setup.sample("prevalence()")

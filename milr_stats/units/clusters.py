@@ -199,7 +199,7 @@ class ClusterState:
         unit, nest, sds = self.unit, self.unit.nest, self.unit.sds(self._model[2])
         ladder, places = unit.ladder, np.arange(len(self._copies))
         curve = _curve(unit.block(self._whole, nest), nest.sites, *self._model)
-        mode, last = find_mode(curve, nest.villages, *sds), np.inf
+        mode, last = find_mode(curve, nest.villages, *sds), np.full(len(places), np.inf)
         for count in ladder:
             grid = integrate(curve, nest.villages, sds, mode, count)
             # Rounding alone moves a huge value, such as that of a wild trial step.

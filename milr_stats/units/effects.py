@@ -41,14 +41,15 @@ def posterior_effects(
     found = [_of_patch(state, patch, sds, parameters) for patch in state.patches]
     places = np.concatenate([patch.places for patch in state.patches])
     orders = places.argsort(), villages.take(places)[1].argsort()
-    firsts = unit.nest.bags[sites.bounds[:-1]]
-    firsts, numbers = (firsts[villages.bounds[:-1]], firsts), np.arange(villages.n_bags)
+    heads = unit.nest.bags[sites.bounds[:-1]]
+    firsts, numbers = (heads[villages.bounds[:-1]], heads), np.arange(villages.n_bags)
     levels = []
     for depth, place in enumerate(np.argsort(unit.depths).tolist()):
         table = np.hstack([one[depth] for one in found])[:, orders[depth]]
         names = ids[place].categories[ids[place].codes[firsts[depth]]]
         parent = villages.expand(numbers) if depth else numbers
-        levels.append(Effects(place, names, parent, *table[:4], table[4:].T / parameters.scale))
+        (mean, sd, total, total_sd), slopes = table[:4], table[4:].T / parameters.scale
+        levels.append(Effects(place, names, parent, mean, sd, total, total_sd, slopes))
     return tuple(levels)
 
 
