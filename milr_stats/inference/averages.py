@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from milr_stats._support import Array
+from milr_stats.bags.clusters import levels_of
 from milr_stats.engine.blocks import Block
 from milr_stats.engine.derivatives import BlockState
 from milr_stats.engine.likelihood import Likelihood
@@ -57,7 +58,7 @@ def df_of_means(fit: Fit) -> float | None:
         return None
     by_design = fit.setup.is_survey or fit.details.n_strata > 1
     follows = by_design or fit.details.cov_type in ("CR3", "survey") or fit.inference == "widened"
-    return fit.df_of_t if follows else None
+    return fit.df_of_t if follows or levels_of(fit.setup.spec) else None
 
 
 def delta_errors(gradients: Array, cov: Any) -> Array:

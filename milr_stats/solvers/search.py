@@ -69,7 +69,7 @@ def find_maximum(
 def _refined(objective: Objective, found: Estimate, maxiter: int) -> Estimate:
     """Climb on from a sketch's maximum. A spread's sign makes no other maximum, so it goes."""
     parameters = objective.likelihood.parameters
-    spreads = [extra.transform == "magnitude" for extra in parameters.extras]
+    spreads = np.array([extra.transform == "magnitude" for extra in parameters.extras])
     unsigned = parameters.spread(np.zeros(len(parameters.basis.scale), bool), spreads)
     start, *places = (np.where(unsigned, abs(e.theta), e.theta) for e in (found, *found.others))
     best = newton(objective, start, maxiter)
