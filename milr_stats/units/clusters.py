@@ -24,7 +24,7 @@ from milr_stats.units.quadrature import Curve, Grid, Mode, find_mode, integrate
 
 # Nodes for each level, tried in turn. Two levels cost the square, and so stop earlier.
 _LADDER = (5, 8, 12, 18, 28, 44, 72, 120, 200)
-_MOST_NESTED = 44
+_MOST_NESTED = 72
 # A village has settled when more nodes move its log-likelihood by less than this for each of its
 # sites. The finer value is kept, and is about a hundred times closer still.
 _SETTLED = 1e-6
