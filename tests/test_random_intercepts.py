@@ -13,6 +13,7 @@ from scipy import stats
 from scipy.special import expit, logsumexp
 from statsmodels.genmod import families
 from statsmodels.tools.numdiff import approx_fprime
+from statsmodels.tools.sm_exceptions import ModelWarning
 
 from milr_stats import (
     MIGLM,
@@ -239,6 +240,14 @@ def test_no_spread_is_an_answer(data):
     assert low == 0 < high < np.inf
     assert res.lr_test(plain).pvalue == 1
     assert "sd(twin) is zero" in str(res.summary())
+
+
+def test_a_spread_without_a_bound_stops_soon_and_warns(data):
+    model = pooled(data.assign(y=data["site"] % 3 == 0), "1 + (1 | site)", pooling=Geometric())
+    with pytest.warns(ModelWarning, match="did not settle|Separation"):
+        res = model.fit()
+    assert not res.converged
+    assert res.mle_retvals["iterations"] <= 25
 
 
 def test_frequencies_repeat_a_bag_inside_its_cluster(data):

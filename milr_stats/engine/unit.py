@@ -52,6 +52,8 @@ class Unit:
     extras: tuple[Extra, ...] = ()
     #: A cap on the search's default restarts, for a unit whose passes are costly.
     most_restarts: float = np.inf
+    #: The same for the steps of one climb.
+    most_steps: float = np.inf
     #: The cost of one value of the likelihood, in passes of a plain rule over the rows.
     passes: float = 1
     #: The error of the log-likelihood, beyond rounding. A line search allows for it.

@@ -41,7 +41,7 @@ def with_random_effects(fit: Fit) -> Fit:
     blank = Strata(*[np.empty(0)] * 3)
     predictor = MixedPredictor(**plain, levels=levels, strata=blank)
     predictor, ending = replace(predictor, strata=_strata(fit, predictor)), fit.ending
-    if state.doubt > _UNSETTLED and ending.trouble is None:
+    if state.doubt > _UNSETTLED and not ending.unbounded:
         trouble = (
             f"The quadrature did not settle: a cluster's log-likelihood is in doubt by "
             f"{state.doubt:.1g}. The spread is too large for these clusters, which may each hold "

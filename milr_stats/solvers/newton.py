@@ -61,6 +61,7 @@ def newton(
     free = None if objective.constraint is None else objective.constraint.free
     if not np.isfinite(point.value) or (free is not None and free.size == 0):
         return Estimate(theta, point, bool(np.isfinite(point.value)), 0)
+    maxiter = int(min(maxiter, objective.likelihood.unit.most_steps))
     radius, last_size, stalls = _FIRST_RADIUS, np.inf, 0
     for iteration in range(maxiter + 1):
         step, concave = _direction(point, free)

@@ -32,8 +32,6 @@ _CONTENDER_MARGIN = 25.0
 _SAME = 100 * LOOSE
 # The tolerance for a maximum that is only listed: about 1e-5 of a standard error.
 _SETTLED = 1e-10
-# A sketch's curvature is inexact, so a climb on it can dawdle near the top.
-_SKETCH_STEPS = 30
 
 
 @serial_blas()
@@ -48,8 +46,7 @@ def find_maximum(
     """Return the highest maximum found. `starts` are tried beside the solver's own."""
     if (sketch := objective.likelihood.unit.sketch()) is not None:
         rough = objective.on(replace(objective.likelihood, unit=sketch))
-        steps = min(maxiter, _SKETCH_STEPS)
-        found = find_maximum(rough, rng, starts=starts, n_starts=n_starts, maxiter=steps)
+        found = find_maximum(rough, rng, starts=starts, n_starts=n_starts, maxiter=maxiter)
         return _refined(objective, found, maxiter)
     moments = objective.likelihood.moments
     guides = _guides(objective, moments.n_bags, moments.n_rows, rng, maxiter)

@@ -65,6 +65,8 @@ class Clusters(Unit):
     noun = "cluster"
     has_expected_information = False
     precision = 1e-7
+    # A climb takes about ten steps. One that goes on is running away, where nodes are dearest.
+    most_steps = 25
 
     def __init__(self, nest: Nest, frequencies: Array, names: list[str], depths: list[int]) -> None:
         self.nest, self.frequencies, self.depths = nest, frequencies, depths
