@@ -59,7 +59,9 @@ def _separation(setup: Setup, theta: Array, unbounded: tuple[int, ...]) -> str:
     names = listing(setup.param_names[at] for at in unbounded)
     plain = setup.likelihood.is_divisible and not setup.parameters.extras
     firth = plain and setup.parameters.n_logits == 1 and hasattr(setup.family, "weight_rate")
-    remedy = f"{'fit(firth=True), ' if firth else ''}fit_regularized() or fewer terms."
+    has_clusters = setup.spec.design is not None and setup.spec.design.clusters
+    penalties = f"{'fit(firth=True), ' if firth else ''}fit_regularized() or "
+    remedy = f"{'' if has_clusters else penalties}fewer terms."
     causes = empty_cells(setup)
     if idle := idle_levels(setup, theta, unbounded):
         causes += [*idle, "Such a level can fall without limit, as other instances take its place."]

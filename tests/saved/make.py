@@ -1,14 +1,10 @@
-"""A fit of every kind. Run as a script, it writes the fixtures of a new format version."""
-
-import json
-from pathlib import Path
+"""A fit of every kind that format 1 held, as in `v1/`."""
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from milr_stats import Aggregate, Mean, MIGaussianProcess, MILogit, MIMNLogit, NoisyOr, Softmax
-from milr_stats.saving.files import FORMAT_VERSION
 
 FORMULA = "y ~ bs(x1, df=3, degree=2) + center(x2) + C(g)"
 
@@ -66,13 +62,3 @@ def behaviour(fit):
         "llf": [fit.llf, fit.llnull],
         "summary": str(fit.summary()),
     }
-
-
-if __name__ == "__main__":
-    # An existing folder stops this: released files are never written again.
-    (folder := Path(__file__).parent / f"v{FORMAT_VERSION}").mkdir()
-    fits = {name: make() for name, make in KINDS.items()}
-    for name, fit in fits.items():
-        fit.save(folder / f"{name}-whole.pkl")
-        fit.save(folder / f"{name}-light.pkl", remove_data=True)
-    (folder / "expected.json").write_text(json.dumps({k: behaviour(v) for k, v in fits.items()}))
