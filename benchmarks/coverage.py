@@ -345,7 +345,7 @@ def run(cell: Any, sets: int, jobs: int) -> dict[str, str]:
     path = RESULTS / (re.sub(r"[^\w.-]+", "_", str(cell)) + ".csv")
     found = pd.read_csv(path) if path.exists() else pd.DataFrame()
     if seeds := range(len(found), sets):
-        more = Parallel(jobs)(delayed(one_set)(cell, seed) for seed in seeds)
+        more = Parallel(jobs, "multiprocessing")(delayed(one_set)(cell, seed) for seed in seeds)
         found = pd.concat([found, pd.DataFrame(more, dtype=float)])
         found.to_csv(path, index=False)
     return {
