@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from milr_stats._support import Array, check_level, run_tasks
+from milr_stats._support import Array, check_choice, check_level, run_tasks
 from milr_stats.engine.blocks import Block
 from milr_stats.engine.likelihood import Likelihood
 from milr_stats.engine.threads import serial_blas
 from milr_stats.families.outcome import Outcome
 from milr_stats.fitting.fit import Fit
+from milr_stats.fitting.setup import clusters_of
 from milr_stats.fitting.survey import SurveyDesign
 from milr_stats.solvers.maximum import checked_for_runaway
 from milr_stats.solvers.newton import newton
@@ -65,6 +67,29 @@ class BootstrapResults:
 
     def __repr__(self) -> str:
         return f"<Bootstrap ({self.kind}): {len(self.params)} replicates, {self.n_failed} failed>"
+
+
+def resampler_of(fit: Fit, kind: str | None, groups: Any) -> tuple[str, Resampler]:
+    """Return the kind of bootstrap that the caller's options mean, and how it draws."""
+    setup, design = fit.setup, fit.details.design
+    weights, likelihood = setup.sample("The bootstrap").weights, fit.likelihood
+    clusters = fit.details.clusters if groups is None else clusters_of(setup, groups)
+    kind = kind or ("bags" if clusters is None else "clusters")
+    check_choice("kind", kind, ("bags", "clusters", "parametric"))
+    if (kind == "clusters" and clusters is None) or (kind != "clusters" and groups is not None):
+        raise ValueError("kind='clusters' and groups= go together; give both or neither.")
+    if kind == "parametric":
+        setup.refuse_survey("A parametric bootstrap", "Leave kind out.")
+        return kind, of_labels(likelihood, setup.outcome("The bootstrap"), fit.theta)
+    if design is not None:
+        if groups is not None or kind == "bags":
+            design = design.regrouped(setup, groups)
+        return kind, of_design(likelihood, weights, design)
+    if (whole := clusters if kind == "clusters" else likelihood.unit.codes) is not None:
+        return kind, of_clusters(likelihood, weights, whole)
+    if setup.is_survey:
+        return kind, of_design(likelihood, weights, SurveyDesign.of(setup, None, None))
+    return kind, of_bags(likelihood, weights)
 
 
 def of_bags(likelihood: Likelihood, weights: Array) -> Resampler:

@@ -21,12 +21,10 @@ from milr_stats._support import (
     warn,
 )
 from milr_stats.bags.clusters import levels_of
-from milr_stats.engine.blocks import Block
 from milr_stats.engine.derivatives import Level
 from milr_stats.engine.identification import constant_direction, invert_information
-from milr_stats.fitting.covariance import clusters_of, score_products
+from milr_stats.fitting.covariance import score_products
 from milr_stats.fitting.fit import fit_of
-from milr_stats.fitting.survey import SurveyDesign
 from milr_stats.inference import bootstrap, hypotheses
 from milr_stats.inference.hypotheses import ChiSquareTest
 from milr_stats.inference.influence import Influence, influence
@@ -327,31 +325,7 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
         """
         check_count("nrep", nrep, least=2)
         check_count("n_starts", n_starts)
-        sample, likelihood = self._fit.setup.sample("The bootstrap"), self._fit.likelihood
-        clusters = (
-            self._fit.details.clusters if groups is None else clusters_of(self._fit.setup, groups)
-        )
-        kind = kind or ("bags" if clusters is None else "clusters")
-        check_choice("kind", kind, ("bags", "clusters", "parametric"))
-        if (kind == "clusters" and clusters is None) or (kind != "clusters" and groups is not None):
-            raise ValueError("kind='clusters' and groups= go together; give both or neither.")
-        if (design := self._fit.details.design) is not None and kind != "parametric":
-            if groups is not None or kind == "bags":
-                design = design.regrouped(self._fit.setup, groups)
-            resampler = bootstrap.of_design(likelihood, sample.weights, design)
-        elif kind == "clusters":
-            resampler = bootstrap.of_clusters(likelihood, sample.weights, clusters)
-        elif kind == "bags" and likelihood.unit.codes is not None:
-            resampler = bootstrap.of_clusters(likelihood, sample.weights, likelihood.unit.codes)
-        elif kind == "bags" and self._fit.setup.is_survey:
-            design = SurveyDesign.of(self._fit.setup, None, None)
-            resampler = bootstrap.of_design(likelihood, sample.weights, design)
-        elif kind == "bags":
-            resampler = bootstrap.of_bags(likelihood, sample.weights)
-        else:
-            self._fit.setup.refuse_survey("A parametric bootstrap", "Leave kind out.")
-            outcome = Block.of(sample).outcome
-            resampler = bootstrap.of_labels(likelihood, outcome, self._fit.theta)
+        kind, resampler = bootstrap.resampler_of(self._fit, kind, groups)
         params = bootstrap.replicate(
             self._fit, resampler, nrep, n_starts, generator(rng), n_jobs, progress
         )
