@@ -354,6 +354,13 @@ def test_a_penalised_fit_is_the_one_that_was_chosen(alpha, seed):
     assert_allclose(found.llf, chosen["llf"], atol=0.01)
 
 
+@pytest.mark.parametrize("alpha", ["bic", "cv"])
+@pytest.mark.parametrize("seed", [2, 5])
+def test_a_path_finds_a_signal_that_the_mean_rows_hide(alpha, seed):
+    model = model_of(make_bags(150, [-4.5, 2, 0, 0, 0], bag_size=30, rng=seed), "label ~ .")
+    assert 1.5 < model.fit_regularized(alpha, n_alphas=12, n_folds=3).params["x1"] < 2.5
+
+
 def test_every_instance_that_ties_is_a_key(binary):
     found = model_of(binary, "y ~ g").fit(firth=True).instances()
     best = found["logit"] >= found.groupby("bag")["logit"].transform("max") - 1e-9

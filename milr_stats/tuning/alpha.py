@@ -19,7 +19,7 @@ from milr_stats.tuning.path import MOST_TRACED, Penalized
 def _fold_losses(
     problem: Penalized, outcome: Outcome, alphas: Array, progress: bool | None, masks: list[Array]
 ) -> Array:
-    path = held_out_losses(problem, outcome, masks, alphas, ROUGH)
+    path = held_out_losses(problem, outcome, masks, alphas, ROUGH, Penalized.sweep)
     return np.transpose(list(with_progress(path, "Alphas", len(alphas), progress)))
 
 
@@ -28,7 +28,7 @@ def trace_path(problem: Penalized, alphas: Array) -> Array:
     """Return `theta` at each alpha."""
     # More digits would double the time of a wide ridge; the chosen fit is refined in any case.
     tol = ROUGH if folds_go_together(problem) else 100 * FINAL
-    return np.array([found.theta for found in problem.follow(alphas, tol)])
+    return np.array([found.theta for found in problem.sweep(alphas, tol)])
 
 
 def bic_columns(problem: Penalized, thetas: Array, table: pd.DataFrame) -> pd.DataFrame:

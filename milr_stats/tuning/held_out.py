@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import astuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from milr_stats.engine.derivatives import Level
 from milr_stats.families.outcome import Outcome
 from milr_stats.penalties.elastic_net import Penalty
 from milr_stats.solvers.large_ridge import is_large
+from milr_stats.solvers.newton import Estimate
 from milr_stats.solvers.proximal import MAXITER, NARROW
 from milr_stats.solvers.quasi_newton import centring, quasi_newton
 from milr_stats.tuning.path import Penalized
@@ -27,7 +28,12 @@ def folds_go_together(problem: Penalized) -> bool:
 
 
 def held_out_losses(
-    problem: Penalized, outcome: Outcome, masks: Sequence[Array], alphas: Array, tol: float
+    problem: Penalized,
+    outcome: Outcome,
+    masks: Sequence[Array],
+    alphas: Array,
+    tol: float,
+    trace: Callable[[Penalized, Array, float], Iterable[Estimate]] = Penalized.follow,
 ) -> Iterator[Array]:
     """Yield, for each alpha, the mean log loss of each mask's bags under a fit to the others.
 
@@ -40,7 +46,7 @@ def held_out_losses(
     if folds_go_together(problem):
         path = _joint_path(problem, folds, weights, alphas, tol)
     else:
-        steps = zip(*(fold.follow(alphas, tol) for fold in folds), strict=True)
+        steps = zip(*(trace(fold, alphas, tol) for fold in folds), strict=True)
         path = ([found.theta for found in step] for step in steps)
     held_out, whole = outcome.weights - weights, problem.likelihood
     whole = whole.in_place() if is_large(whole) else whole

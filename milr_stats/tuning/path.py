@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from milr_stats._support import Array
+from milr_stats._support import Array, generator
 from milr_stats.engine.derivatives import Level
 from milr_stats.engine.identification import invert_information
 from milr_stats.engine.likelihood import Likelihood
@@ -22,6 +22,10 @@ from milr_stats.solvers.search import find_maximum
 
 #: Non-zero coefficients up to which the effective degrees of freedom of a ridge term are found.
 MOST_TRACED = 3_000
+# One round of the search's kinds of restart, of which the first flips every slope's sign.
+_SWEEP_STARTS = 5
+# A rise of the penalised log-likelihood that is another maximum, and not a rough fit's error.
+_HIGHER = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +87,23 @@ class Penalized:
             found = solve(self.likelihood, self.net.at(alpha), theta, tol)
             theta = found.theta
             yield found
+
+    def sweep(self, alphas: Array, tol: float) -> list[Estimate]:
+        """Follow the path down, and where that is cheap also back up from a searched fit.
+
+        At zero a slope's pull comes from the bags' mean rows, so the way down can take the wrong
+        sign, or miss a signal that only key instances carry. Each alpha keeps the higher of its
+        two fits, but the first stays the null model, so that this can always be chosen.
+        """
+        down, likelihood = list(self.follow(alphas, tol)), self.likelihood
+        if likelihood.n_params > NARROW or likelihood.is_concave:
+            return down
+        lightest = self.net.at(alphas[-1])
+        smooth = Objective(likelihood, lightest.l2 + lightest.l1 / 10)
+        top = find_maximum(smooth, generator(None), starts=[down[-1].theta], n_starts=_SWEEP_STARTS)
+        up = list(self.follow(alphas[:0:-1], tol, top.theta))[::-1]
+        pairs = zip(down[1:], up, strict=True)
+        return [down[0], *(b if b.value > a.value + _HIGHER else a for a, b in pairs)]
 
     @serial_blas()
     def fit(
