@@ -170,3 +170,14 @@ def test_few_clusters_point_to_cr3_and_a_dummy_for_one_is_named(survey):
     dummies = MILogit.from_formula("label ~ x1 + C(stratum)", survey, bags="bag")
     with pytest.warns(InvalidTestWarning, match="all the information"):
         dummies.fit(cov_type="CR3", cov_kwds={"groups": "stratum"})
+
+
+def test_a_sandwich_of_few_units_is_not_trusted_to_show_a_clear_signal():
+    data = datasets.make_bags(400).assign(w=1.0, pair=lambda d: d["bag"] // 2)
+    data["unit"], data["stratum"] = np.divmod(data["bag"] % 10, 5)
+    many, few = (model(data).fit(cov_kwds=design) for design in ({"groups": "pair"}, DESIGN))
+    # These errors are no larger than the others, only less sure.
+    assert (few.bse < 1.1 * many.bse).all()
+    assert (many.inference, few.inference) == ("wald", "widened")
+    assert "With 10 sampling units" in str(few.summary())
+    assert "sampling units" not in str(many.summary())

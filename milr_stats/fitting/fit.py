@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import stats
 from statsmodels.tools.sm_exceptions import PerfectSeparationWarning
 
 from milr_stats._support import Array, warn
@@ -77,7 +78,11 @@ class Fit:
 
     def under_inference(self, asked: str, seed: int) -> Fit:
         """Return an unpenalised fit with "auto", "wald" or "widened" inference in force."""
-        rough = is_rough(self.likelihood, self.theta, self.predictor.cov, self.ending.converged)
+        cov = self.predictor.cov
+        if self.details.cov_type != "nonrobust" and self.details.n_clusters is not None:
+            # Few clusters can make a sandwich small by chance, so judge by its upper 95% limit.
+            cov = cov * self.df_resid_inference / stats.chi2.ppf(0.05, self.df_resid_inference)
+        rough = is_rough(self.likelihood, self.theta, cov, self.ending.converged)
         method = asked if asked != "auto" else "widened" if rough else "wald"
         return self.with_details(method=method, rough=rough, seed=seed)
 

@@ -127,10 +127,11 @@ def of_likelihood(results: Any, alpha: float, inference: str | None = None) -> C
         notes.append("Bags are weighted by sampling_weights. AIC allows for the design.")
     else:
         right["BIC"] = f"{results.bic:.2f}"
-    if details.cov_type == "cluster" and details.n_clusters < _ENOUGH_CLUSTERS:
+    if details.cov_type in ("cluster", "survey") and details.n_clusters < _ENOUGH_CLUSTERS:
         remedy = ' cov_type="CR3" holds its level with so few.' if details.n_strata == 1 else ""
+        units = "sampling units" if details.cov_type == "survey" else "clusters"
         notes.append(
-            f"With {details.n_clusters} clusters, these errors tend to be too small.{remedy}"
+            f"With {details.n_clusters} {units}, these errors tend to be too small.{remedy}"
         )
     if (at := fit.parameters.position("p")) is not None:
         notes += outcome_facts.notes_on_p(*table.iloc[at, -2:])
