@@ -1,5 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
+# Few of the installed modules are ever imported, so each is compiled at its first use, and kept.
+INSTALL = $(VENV)/bin/python -m pip install -q --no-compile -e
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint docs
 
@@ -7,7 +10,7 @@ demo: $(VENV)/core
 	$(VENV)/bin/python examples/musk.py
 
 test: $(VENV)/tools
-	$(VENV)/bin/python -m pytest -q -n 2
+	$(VENV)/bin/python -m pytest -q -n 2 --dist worksteal
 
 lint: $(VENV)/tools
 	$(VENV)/bin/ruff check .
@@ -20,13 +23,13 @@ docs: $(VENV)/docs
 
 $(VENV)/core: setup.cfg pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/python -m pip install -q -e .
+	$(INSTALL) .
 	touch $@
 
 $(VENV)/tools: $(VENV)/core
-	$(VENV)/bin/python -m pip install -q -e '.[test,lint]'
+	$(INSTALL) '.[test,lint]'
 	touch $@
 
 $(VENV)/docs: $(VENV)/core
-	$(VENV)/bin/python -m pip install -q -e '.[docs]'
+	$(INSTALL) '.[docs]'
 	touch $@
