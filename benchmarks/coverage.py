@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import outcomes
 import pandas as pd
 from joblib import Parallel, delayed
 from retests import Retested, dorfman, plates
@@ -212,18 +213,26 @@ class Permuted:
 
 @cache
 def _study(name: str) -> pd.DataFrame:
-    """Return leading components of the sentences, or dummies of the commonest types of cell."""
-    data = pd.read_csv(Path(os.environ["MILR_STATS_DATA"]) / "studies" / f"{name}.csv.gz")
+    """Return leading components of the sentences, or the commonest types of cell.
+
+    Those are dummies for single cells, and shares for squares of tissue.
+    """
     if name == "reviews_sentences":
-        columns = {f"x{at + 1}": data[f"pc{at}"] for at in range(64)}
-        bag, label, count = data["review"], data["stars"] > 3, 1
-    else:
+        data = outcomes.read(name)
+        x, bag, label, count = data.filter(regex=r"^pc\d"), data["review"], data["stars"] > 3, 1
+    elif name == "breast_imc_cells":
+        data = outcomes.read(name)
         common = data["cell_type"].value_counts().index[:10]
         data["cell_type"] = data["cell_type"].where(data["cell_type"].isin(common), 0)
         data = data.value_counts(["patient", "grade", "cell_type"]).reset_index()
-        columns = {f"x{at + 1}": 1.0 * (data["cell_type"] == one) for at, one in enumerate(common)}
+        x = pd.get_dummies(data["cell_type"])[common]
         bag, label, count = data["patient"], data["grade"] == 3, data["count"]
-    return pd.DataFrame({"bag": pd.factorize(bag)[0], "y": label, "count": count, **columns})
+    else:
+        _, squares, grades, _ = outcomes.grade()
+        x = squares[squares.filter(like="share").mean().nlargest(10).index]
+        bag, label, count = x.index, grades[x.index].to_numpy() == 3, 1
+    x = pd.DataFrame(x.to_numpy(float)).rename(columns=lambda at: f"x{at + 1}")
+    return x.assign(bag=pd.factorize(bag)[0], y=label, count=count)
 
 
 CELLS = [
@@ -298,6 +307,7 @@ CELLS = [
     Permuted("reviews_sentences", 4),
     Permuted("reviews_sentences", 10),
     Permuted("breast_imc_cells", 4),
+    Permuted("breast_imc_cells in squares", 4),
 ]
 
 #: Percentages. "False" is of the zero slopes, and "covered" of the others.
