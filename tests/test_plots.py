@@ -229,6 +229,20 @@ def test_map_follows_shuffled_and_dropped_rows(data):
     assert_allclose(rings.get_offsets(), data.loc[own.index[own["key[2]"]], ["x3", "x4"]])
 
 
+def test_map_key_stands_out_in_grey_among_dark_instances(data):
+    x, y = np.mgrid[:120, :120].reshape(2, -1)
+    slide = pd.DataFrame({"bag": 0, "x": x, "y": y, "x1": -np.hypot(x - 60, y - 60)})
+    slide = pd.concat([slide, slide.assign(x=x + 0.5, y=y + 0.5, x1=slide["x1"] - 1)])
+    figure = plots.instance_map(fitted(data, "label ~ x1"), 0, "x", "y", data=slide)
+    figure.set_dpi(300)
+    figure.canvas.draw()
+    grey = np.asarray(figure.canvas.buffer_rgba())[::-1, :, :3] @ [0.299, 0.587, 0.114] / 255
+    across, up = figure.axes[0].transData.transform((60, 60)).astype(int)
+    near = grey[up - 30 : up + 30, across - 30 : across + 30]
+    assert np.median(near) < 0.4
+    assert np.mean(near > 0.9) > 0.05
+
+
 def test_roc_says_where_its_predictions_come_from(data):
     named = data.assign(label=data["label"].map({0: "well", 1: "ill"}))
     fit = fitted(named, "label ~ x1", positive="ill", freq_weights="w")

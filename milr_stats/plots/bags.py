@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._frames import numeric
-from milr_stats._support import Array, listing
+from milr_stats._support import Array, listing, require
 from milr_stats.bags.rows import Rows, take_rows
 from milr_stats.bags.sample import Sample
 from milr_stats.fitting.fit import Fit, fit_of
@@ -139,6 +139,9 @@ def instance_map(
     ring = {"s": 2 * size + 45, "lw": 1.2} if few else {"s": 2 * size + 2, "lw": 0.4}
     name = "key instance" if count == 1 else f"{count:,} key instances, tied"
     ring |= {"facecolor": "none", "edgecolor": canvas.ACCENT, "label": name}
+    if few:  # in grey print the ring alone is as dark as the dots around it
+        halo = require("matplotlib.patheffects", "plots").withStroke(linewidth=4, foreground="w")
+        ring["path_effects"] = [halo]
     ax.scatter(across[key], up[key], rasterized=count > canvas.MOST_VECTORS, **ring)
     ax.set_aspect("equal", "datalim")
     names = [canvas.wrapped(v, 40) if isinstance(v, str) else k for k, v in (("x", x), ("y", y))]
