@@ -112,7 +112,7 @@ def test_cross_validation_scores_as_the_plain_solver_does(rows, monkeypatch):
 
     found = losses()
     monkeypatch.setattr(blocks, "_LARGE_CELLS", np.inf)
-    np.testing.assert_allclose(found["cv_loss"][:3], losses()["cv_loss"][:3], atol=0.01)
+    np.testing.assert_allclose(found["cv_loss"].iloc[:3], losses()["cv_loss"].iloc[:3], atol=0.01)
 
 
 def test_the_null_model_of_many_bags_is_that_of_their_tally():
