@@ -79,7 +79,8 @@ class Fit:
     def under_inference(self, asked: str, seed: int) -> Fit:
         """Return an unpenalised fit with "auto", "wald" or "widened" inference in force."""
         cov = self.predictor.cov
-        if self.details.cov_type != "nonrobust" and self.details.n_clusters is not None:
+        clustered = self.details.cov_type != "nonrobust" and self.details.n_clusters is not None
+        if clustered and cov is not None:
             # Few clusters can make a sandwich small by chance, so judge by its upper 95% limit.
             cov = cov * self.df_resid_inference / stats.chi2.ppf(0.05, self.df_resid_inference)
         rough = is_rough(self.likelihood, self.theta, cov, self.ending.converged)
