@@ -372,5 +372,6 @@ def _tallied(null: Block) -> Block:
 
 def _gram(block: Block) -> tuple[Array, float]:
     design, weights = block.design(), block.row_weights()
-    total = dense(design.T @ design) if (weights == 1).all() else cross_product(design, weights)
+    plain = isinstance(design, np.ndarray) and (weights == 1).all()
+    total = np.dot(design.T, design) if plain else cross_product(design, weights)
     return total, float(weights.sum())

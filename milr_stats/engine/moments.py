@@ -110,9 +110,9 @@ def _sums(block: Block, pivot: Array, middle: float, family: Family) -> tuple[An
         for first in range(0, layout.n_rows, chunk):
             rows = slice(first, first + chunk)
             deviations = design[rows] - pivots[: layout.n_rows - first]
-            powers[:2] += weights[:, rows] @ deviations
+            powers[:2] += np.dot(weights[:, rows], deviations)
             for power in powers[2:]:
-                power += weights[0, rows] @ np.square(deviations, out=deviations)
+                power += np.dot(weights[0, rows], np.square(deviations, out=deviations))
     else:
         powers[:] = *(weights @ design), weights[0] @ design.power(2), weights[0] @ design.power(4)
     totals = np.bincount(family.class_codes(outcome), outcome.weights, family.n_classes)

@@ -1,4 +1,7 @@
-"""The few matrix products that the engine needs, for dense and sparse designs alike."""
+"""The few matrix products that the engine needs, for dense and sparse designs alike.
+
+The engine uses `np.dot` where a product is small, since `@` then keeps other threads waiting.
+"""
 
 from __future__ import annotations
 
@@ -104,7 +107,6 @@ def cross_product(matrix: Matrix, weights: Array) -> Array:
     # In chunks, so that the scaled copy stays in cache even for an enormous bag.
     for first in range(0, len(matrix), chunk):
         rows = slice(first, first + chunk)
-        # Unlike @, dot lets other threads run even when the product is small.
         total += np.dot(matrix[rows].T * weights[rows], matrix[rows])
     return total
 
