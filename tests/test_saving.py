@@ -109,7 +109,8 @@ def test_without_data_a_file_does_not_grow_and_still_tests(tmp_path):
     for n_bags in (300, 9000):
         data = datasets.make_bags(n_bags).assign(site=lambda d: d["bag"] // 3)
         model = MILogit.from_formula("label ~ bs(x1, df=4) + x2", data, bags="bag")
-        fit = model.fit(cov_type="cluster", cov_kwds={"groups": "site"})
+        # A file also lists the other maxima that restarts happen to meet.
+        fit = model.fit(cov_type="cluster", cov_kwds={"groups": "site"}, n_starts=1)
         fit.save(path, remove_data=True)
         sizes.append(path.stat().st_size)
     assert abs(sizes[1] - sizes[0]) < 50
