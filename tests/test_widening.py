@@ -146,6 +146,18 @@ def test_auto_decides_from_the_fit(rough):
         fitted(inference="bayes")
 
 
+def test_auto_widens_beside_a_clear_signal_if_another_maximum_is_as_high():
+    half = make_bags(1500, [-3.5, 1.5, 1.5])
+    # With each bag's mirror image, the likelihood is exactly even in the slope of x1.
+    mirrored = half.assign(bag=half["bag"] + 1500, x1=-half["x1"])
+    fit = fitted(pd.concat([half, mirrored], ignore_index=True))
+    assert_allclose(fit.maxima["x1"][1], -fit.params["x1"], rtol=1e-4)
+    assert fit.tidy(method="wald")["pvalue"][1] < 1e-6
+    assert fit.inference == "widened"
+    low, high = fit.conf_int().loc["x1"]
+    assert low < -abs(fit.params["x1"]) < abs(fit.params["x1"]) < high
+
+
 def test_every_table_follows_the_method(rough):
     wald, table = fitted(inference="wald"), rough.tidy().set_index("term")
     assert_array_equal(rough.conf_int(method="wald"), wald.conf_int())

@@ -83,7 +83,7 @@ class Fit:
         if clustered and cov is not None:
             # Few clusters can make a sandwich small by chance, so judge by its upper 95% limit.
             cov = cov * self.df_resid_inference / stats.chi2.ppf(0.05, self.df_resid_inference)
-        rough = is_rough(self.likelihood, self.theta, cov, self.ending.converged)
+        rough = is_rough(self.likelihood, self.theta, cov, self.ending.decisive)
         method = asked if asked != "auto" else "widened" if rough else "wald"
         return self.with_details(method=method, rough=rough, seed=seed)
 

@@ -11,6 +11,9 @@ from milr_stats._support import Array
 from milr_stats.fitting.survey import SurveyDesign
 from milr_stats.widening.draws import Draws
 
+# A maximum this much lower lies about at the edge of a 95% profile interval.
+CLOSE = 2.0
+
 
 @dataclass(frozen=True)
 class Ending(Record):
@@ -32,6 +35,11 @@ class Ending(Record):
     @property
     def separated(self) -> bool:
         return bool(self.unbounded) and not self.converged
+
+    @property
+    def decisive(self) -> bool:
+        """Whether it reached a maximum, and met no other that is nearly as high."""
+        return self.converged and all(shortfall > CLOSE for shortfall in self.shortfalls)
 
 
 @dataclass(frozen=True, eq=False)

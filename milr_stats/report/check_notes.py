@@ -8,10 +8,9 @@ import numpy as np
 
 from milr_stats._support import listing
 from milr_stats.fitting.fit import Fit, fit_of
+from milr_stats.fitting.records import CLOSE
 from milr_stats.inference.maxima import near_rivals
 
-# A maximum this much lower lies about at the edge of a 95% profile interval.
-_CLOSE = 2.0
 _LEVEL = 0.05
 
 
@@ -20,7 +19,7 @@ def check_notes(results: Any) -> list[str]:
 
 
 def _rival_notes(fit: Fit) -> list[str]:
-    rivals, parameters = near_rivals(fit, _CLOSE), fit.parameters
+    rivals, parameters = near_rivals(fit, CLOSE), fit.parameters
     if not len(rivals):
         return []
     opposed = parameters.to_linear(rivals) * parameters.to_linear(fit.theta) < 0

@@ -58,12 +58,15 @@ def belongs_to_rule(parameters: Parameters) -> Array:
     return parameters.spread(columns, [extra in parameters.of_rule for extra in parameters.extras])
 
 
-def is_rough(likelihood: Likelihood, theta: Array, cov: Array | None, converged: bool) -> bool:
-    """Whether the fit leaves in doubt which instances decide. `cov` is that of `theta`."""
+def is_rough(likelihood: Likelihood, theta: Array, cov: Array | None, decisive: bool) -> bool:
+    """Whether the fit leaves in doubt which instances decide.
+
+    `cov` is that of `theta`, and `decisive` says that no other maximum is nearly as high.
+    """
     within, parameters = within_covariance(likelihood), likelihood.parameters
     if not within.any():
         return False
-    if not converged or cov is None or not np.isfinite(cov).all():
+    if not decisive or cov is None or not np.isfinite(cov).all():
         return True
     own = belongs_to_rule(parameters)
     if ((np.diag(cov) > _SETTLED**2) | (np.abs(theta) >= parameters.bounds))[own].any():
