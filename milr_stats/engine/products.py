@@ -1,6 +1,6 @@
 """The few matrix products that the engine needs, for dense and sparse designs alike.
 
-The engine uses `np.dot` where a product is small, since `@` then keeps other threads waiting.
+Passes over large data use `np.dot` for a small result, as `@` then keeps other threads waiting.
 """
 
 from __future__ import annotations
