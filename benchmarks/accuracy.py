@@ -25,9 +25,9 @@ from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
 from milr_stats import Aggregate, Geometric, Mean, MILogit, NoisyOr, Softmax, io
+from milr_stats.fitting.solvers.objective import Objective
+from milr_stats.fitting.solvers.other_solvers import quasi_newton_simplex
 from milr_stats.sklearn import MILClassifier
-from milr_stats.solvers.objective import Objective
-from milr_stats.solvers.other_solvers import quasi_newton_simplex
 
 RESULTS = Path(__file__).parent / "results" / "accuracy"
 CLASSIC = ["musk1", "musk2", "elephant", "fox", "tiger"]

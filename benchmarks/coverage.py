@@ -38,7 +38,7 @@ from milr_stats import (
     NoisyOr,
     Softmax,
 )
-from milr_stats.bags.layout import Layout
+from milr_stats.frames.bags.layout import Layout
 
 RESULTS = Path(__file__).parent / "results" / "coverage"
 DEFAULT_RULE = Aggregate(5)

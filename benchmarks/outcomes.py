@@ -24,9 +24,9 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 from threadpoolctl import threadpool_limits
 
 from milr_stats import MIGLM, Aggregate, Geometric, MIOrderedModel, MIPHReg
-from milr_stats.families import Outcome
-from milr_stats.tuning.concordance import concordance
-from milr_stats.tuning.scoring import numeric_scores, ordinal_scores
+from milr_stats.fitting.tuning.concordance import concordance
+from milr_stats.fitting.tuning.scoring import numeric_scores, ordinal_scores
+from milr_stats.likelihood.families import Outcome
 
 N_FOLDS = 5
 #: Tissue is cut into squares of this side, in the file's units, and each square is an instance.

@@ -1,20 +1,20 @@
 """Multiple-instance regression on statsmodels: only bags of instances have labels."""
 
 from milr_stats import datasets, io, plots
-from milr_stats.inference.cross_validation import cross_validate
+from milr_stats.inference.checks.cross_validation import cross_validate
+from milr_stats.likelihood.pooling import Aggregate, Geometric, Mean, NoisyOr, Softmax
+from milr_stats.likelihood.units.stages import Stage
 from milr_stats.models.gaussian_process import MIGaussianProcess
 from milr_stats.models.glm import MIGLM
 from milr_stats.models.logit import MILogit, MIMNLogit
 from milr_stats.models.ordered import MIOrderedModel
 from milr_stats.models.survival import MIPHReg
-from milr_stats.pooling import Aggregate, Geometric, Mean, NoisyOr, Softmax
-from milr_stats.prevalence.table import pooled_prevalence
 from milr_stats.report.comparison import compare
 from milr_stats.report.paper import table
 from milr_stats.saving import old_names as _old_names
 from milr_stats.saving.files import _rebuild as _rebuild
 from milr_stats.saving.files import load
-from milr_stats.units.stages import Stage
+from milr_stats.surveillance.table import pooled_prevalence
 
 _old_names.install()
 

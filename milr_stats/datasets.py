@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._support import Seed, check_count, generator
-from milr_stats.bags.columns import ASSAY, check_assay
-from milr_stats.bags.layout import Layout
-from milr_stats.families import Binomial, Multinomial, Outcome
+from milr_stats.frames.bags.columns import ASSAY, check_assay
+from milr_stats.frames.bags.layout import Layout
+from milr_stats.likelihood.families import Binomial, Multinomial, Outcome
+from milr_stats.likelihood.pooling import Rule
+from milr_stats.likelihood.pooling.rule import check_rule
 from milr_stats.models.base import DEFAULT_RULE
-from milr_stats.pooling import Rule
-from milr_stats.pooling.rule import check_rule
 
 __all__ = ["load_musk1", "load_musk2", "make_bags"]
 

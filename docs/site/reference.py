@@ -16,7 +16,7 @@ MODULES = [
     "milr_stats.sklearn",
 ]
 #: What these layers define is machinery, even where a public class such as a rule carries it.
-_INTERNAL = {"bags", "engine", "families", "formula", "penalties", "pooling", "solvers"}
+_INTERNAL = {"frames", "likelihood"}
 _LIBRARIES = {"statsmodels": "statsmodels", "sklearn": "scikit-learn"}
 
 

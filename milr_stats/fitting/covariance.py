@@ -10,12 +10,12 @@ import numpy as np
 from scipy import sparse
 
 from milr_stats._support import Array, check_choice
-from milr_stats.engine.likelihood import Likelihood
-from milr_stats.engine.products import cross_product, dense
 from milr_stats.fitting.jackknife import jackknife
 from milr_stats.fitting.remote import RemoteSample
 from milr_stats.fitting.setup import Setup, clusters_of
 from milr_stats.fitting.survey import SurveyDesign
+from milr_stats.likelihood.engine.likelihood import Likelihood
+from milr_stats.likelihood.engine.products import cross_product, dense
 
 #: Each kind of covariance, with the `cov_kwds` that it takes.
 COV_TYPES = {

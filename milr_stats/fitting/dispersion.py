@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from milr_stats._support import Array
-from milr_stats.engine.derivatives import BlockState, Level
-from milr_stats.engine.likelihood import Likelihood
+from milr_stats.likelihood.engine.derivatives import BlockState, Level
+from milr_stats.likelihood.engine.likelihood import Likelihood
 
 # A perfect fit keeps this share of the null model's scale, so that nothing divides by zero.
 _LEAST = 1e-28

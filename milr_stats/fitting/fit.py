@@ -11,18 +11,18 @@ from scipy import stats
 from statsmodels.tools.sm_exceptions import PerfectSeparationWarning
 
 from milr_stats._support import Array, warn
-from milr_stats.bags.sample import Sample
-from milr_stats.engine.likelihood import Likelihood
-from milr_stats.engine.parameters import Parameters
-from milr_stats.families import Outcome
 from milr_stats.fitting.records import Ending
 from milr_stats.fitting.setup import Setup
+from milr_stats.fitting.solvers.objective import Objective
 from milr_stats.fitting.trouble import without_errors
+from milr_stats.frames.bags.sample import Sample
+from milr_stats.inference.widening.draws import Draws
+from milr_stats.inference.widening.integrated import draw, is_quick
+from milr_stats.inference.widening.roughness import is_rough
+from milr_stats.likelihood.engine.likelihood import Likelihood
+from milr_stats.likelihood.engine.parameters import Parameters
+from milr_stats.likelihood.families import Outcome
 from milr_stats.prediction.predictor import Predictor
-from milr_stats.solvers.objective import Objective
-from milr_stats.widening.draws import Draws
-from milr_stats.widening.integrated import draw, is_quick
-from milr_stats.widening.roughness import is_rough
 
 
 @dataclass(frozen=True, eq=False)

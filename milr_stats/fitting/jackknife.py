@@ -8,11 +8,11 @@ import numpy as np
 from statsmodels.tools.sm_exceptions import InvalidTestWarning
 
 from milr_stats._support import Array, warn
-from milr_stats.engine.blocks import Block, LocalBlocks
-from milr_stats.engine.derivatives import Level
-from milr_stats.engine.identification import invert_information
-from milr_stats.engine.likelihood import Likelihood, Point
 from milr_stats.fitting.setup import Setup
+from milr_stats.likelihood.engine.blocks import Block, LocalBlocks
+from milr_stats.likelihood.engine.derivatives import Level
+from milr_stats.likelihood.engine.identification import invert_information
+from milr_stats.likelihood.engine.likelihood import Likelihood, Point
 
 # A cluster that leaves less than this share of the information on something holds all of it.
 _NOTHING_LEFT = 1e-8

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from milr_stats.bags.clusters import cluster_column, levels_of, refuse_clusters
-from milr_stats.bags.sample import Spec
-from milr_stats.engine.derivatives import BlockState
-from milr_stats.engine.products import dense
-from milr_stats.families.free_scale import FreeScale
 from milr_stats.fitting.fit import Fit
+from milr_stats.frames.bags.clusters import cluster_column, levels_of, refuse_clusters
+from milr_stats.frames.bags.sample import Spec
+from milr_stats.likelihood.engine.derivatives import BlockState
+from milr_stats.likelihood.engine.products import dense
+from milr_stats.likelihood.families.free_scale import FreeScale
+from milr_stats.likelihood.units.effects import posterior_effects
+from milr_stats.likelihood.units.few_clusters import ErrorParts
 from milr_stats.prediction.mixed import MixedPredictor
 from milr_stats.prediction.predictor import Predictor
-from milr_stats.units.effects import posterior_effects
-from milr_stats.units.few_clusters import Strata
 
 # A cluster's log-likelihood that is in doubt by this much could move an estimate visibly.
 _UNSETTLED = 1e-3
@@ -38,7 +38,7 @@ def with_random_effects(fit: Fit) -> Fit:
     with np.errstate(all="ignore"):
         levels = posterior_effects(state, fit.parameters, fit.theta, ids)
     plain = {field.name: getattr(fit.predictor, field.name) for field in fields(Predictor)}
-    blank = Strata(*[np.empty(0)] * 3)
+    blank = ErrorParts(*[np.empty(0)] * 3)
     predictor = MixedPredictor(**plain, levels=levels, strata=blank)
     predictor, ending = replace(predictor, strata=_strata(fit, predictor)), fit.ending
     if state.doubt > _UNSETTLED and not ending.unbounded:
@@ -51,7 +51,7 @@ def with_random_effects(fit: Fit) -> Fit:
     return replace(fit, predictor=predictor, ending=ending).with_details(use_t=True)
 
 
-def _strata(fit: Fit, predictor: MixedPredictor) -> Strata:
+def _strata(fit: Fit, predictor: MixedPredictor) -> ErrorParts:
     """Split the information of the linear model that approximates the fit, at its effects."""
     unit: Any = fit.setup.unit
     parameters, nest = fit.parameters, unit.nest
@@ -60,9 +60,9 @@ def _strata(fit: Fit, predictor: MixedPredictor) -> Strata:
     weights, rows = np.abs(rows[0]), rows[1:] / parameters.scale[:, None]
     rows[[parameters.position(extra.name) for extra in parameters.extras if extra.location]] = -1
     outer, inner = np.ravel(unit.sds(predictor.values))
-    levels = [(nest.sites, inner), (nest.villages, outer)]
+    levels = [(nest.inners, inner), (nest.outers, outer)]
     nobs = fit.setup.nobs if isinstance(predictor.family, FreeScale) else None
-    return Strata.of(rows, weights, levels if unit.depths[1:] else [(nest.sites, outer)], nobs)
+    return ErrorParts.of(rows, weights, levels if unit.depths[1:] else [(nest.inners, outer)], nobs)
 
 
 def _linearised(state: BlockState) -> Any:

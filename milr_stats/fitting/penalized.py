@@ -10,23 +10,23 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._support import Array, check_choice, check_count, listing
-from milr_stats.bags.sample import Spec
-from milr_stats.engine.identification import check_identified
-from milr_stats.engine.progress import counting_passes
 from milr_stats.fitting.dispersion import at_estimated_scale, reported_loglike
 from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.records import Shrinkage
 from milr_stats.fitting.setup import Setup
+from milr_stats.fitting.solvers import proximal
+from milr_stats.fitting.solvers.maximum import Search, maximize
+from milr_stats.fitting.solvers.objective import Objective
 from milr_stats.fitting.trouble import ending
-from milr_stats.pooling import Geometric
-from milr_stats.pooling.rule import is_finite_number
+from milr_stats.fitting.tuning import alpha as choice
+from milr_stats.fitting.tuning.folds import folds_of_units
+from milr_stats.fitting.tuning.path import Penalized
+from milr_stats.frames.bags.sample import Spec
+from milr_stats.likelihood.engine.identification import check_identified
+from milr_stats.likelihood.engine.progress import counting_passes
+from milr_stats.likelihood.pooling import Geometric
+from milr_stats.likelihood.pooling.rule import is_finite_number
 from milr_stats.prediction.predictor import Predictor
-from milr_stats.solvers import proximal
-from milr_stats.solvers.maximum import Search, maximize
-from milr_stats.solvers.objective import Objective
-from milr_stats.tuning import alpha as choice
-from milr_stats.tuning.folds import folds_of_units
-from milr_stats.tuning.path import Penalized
 
 
 @dataclass(frozen=True)

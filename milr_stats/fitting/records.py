@@ -9,7 +9,7 @@ import pandas as pd
 from milr_stats._records import Record
 from milr_stats._support import Array
 from milr_stats.fitting.survey import SurveyDesign
-from milr_stats.widening.draws import Draws
+from milr_stats.inference.widening.draws import Draws
 
 # A maximum this much lower lies about at the edge of a 95% profile interval.
 CLOSE = 2.0

@@ -13,15 +13,15 @@ from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 from milr_stats._support import MOST_CELLS, Array
-from milr_stats.bags.clusters import refuse_clusters
-from milr_stats.engine.blocks import Block
-from milr_stats.engine.identification import check_identified
-from milr_stats.engine.likelihood import Likelihood
-from milr_stats.engine.products import dense
-from milr_stats.families import Outcome
 from milr_stats.fitting.setup import Setup
-from milr_stats.pooling import Geometric
-from milr_stats.units.stages import refuse_stages
+from milr_stats.frames.bags.clusters import refuse_clusters
+from milr_stats.likelihood.engine.blocks import Block
+from milr_stats.likelihood.engine.identification import check_identified
+from milr_stats.likelihood.engine.likelihood import Likelihood
+from milr_stats.likelihood.engine.products import dense
+from milr_stats.likelihood.families import Outcome
+from milr_stats.likelihood.pooling import Geometric
+from milr_stats.likelihood.units.stages import refuse_stages
 
 _INSTEAD = "Fit pooling=Geometric() instead, which is the same model."
 

@@ -8,17 +8,17 @@ from typing import Any
 
 import pandas as pd
 
-from milr_stats._dask import computed, on_each, persisted
-from milr_stats._frames import column_names, held_doubts
 from milr_stats._support import Array
-from milr_stats.bags.partitions import Partitions, from_dask
-from milr_stats.bags.request import Request
-from milr_stats.bags.rows import factorize_ids
-from milr_stats.bags.sample import DataSummary, Sample, Spec
-from milr_stats.bags.tables import FormulaData
-from milr_stats.engine.blocks import Block, LocalBlocks
-from milr_stats.engine.dask_blocks import RemoteBlocks
-from milr_stats.engine.likelihood import Likelihood
+from milr_stats.frames.bags.partitions import Partitions, from_dask
+from milr_stats.frames.bags.request import Request
+from milr_stats.frames.bags.rows import factorize_ids
+from milr_stats.frames.bags.sample import DataSummary, Sample, Spec
+from milr_stats.frames.bags.tables import FormulaData
+from milr_stats.frames.dask_tasks import computed, on_each, persisted
+from milr_stats.frames.values import column_names, held_doubts
+from milr_stats.likelihood.engine.blocks import Block, LocalBlocks
+from milr_stats.likelihood.engine.dask_blocks import RemoteBlocks
+from milr_stats.likelihood.engine.likelihood import Likelihood
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from milr_stats._support import Array, listing
-from milr_stats.bags.sample import Sample
-from milr_stats.engine.derivatives import BlockState
-from milr_stats.engine.likelihood import Likelihood
-from milr_stats.engine.products import dense
 from milr_stats.fitting.setup import Setup
+from milr_stats.frames.bags.sample import Sample
+from milr_stats.likelihood.engine.derivatives import BlockState
+from milr_stats.likelihood.engine.likelihood import Likelihood
+from milr_stats.likelihood.engine.products import dense
 
 _MOST_NAMED = 5
 # A level whose instances have this share of the average one's say has none. The solver stops at

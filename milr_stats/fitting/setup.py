@@ -10,19 +10,19 @@ import numpy as np
 
 from milr_stats._records import Record
 from milr_stats._support import Array, listing
-from milr_stats.bags.sample import DataSummary, Sample, Spec
-from milr_stats.engine.blocks import Block, LocalBlocks
-from milr_stats.engine.identification import constant_direction
-from milr_stats.engine.likelihood import Likelihood, is_divisible
-from milr_stats.engine.moments import Moments
-from milr_stats.engine.parameters import Parameters
-from milr_stats.engine.unit import Unit
-from milr_stats.families import Family, Outcome
 from milr_stats.fitting.remote import RemoteSample
 from milr_stats.fitting.units import unit_of
-from milr_stats.pooling import Rule
-from milr_stats.units.hierarchy import clustered_family
-from milr_stats.units.stages import stage_fingerprint
+from milr_stats.frames.bags.sample import DataSummary, Sample, Spec
+from milr_stats.likelihood.engine.blocks import Block, LocalBlocks
+from milr_stats.likelihood.engine.identification import constant_direction
+from milr_stats.likelihood.engine.likelihood import Likelihood, is_divisible
+from milr_stats.likelihood.engine.moments import Moments
+from milr_stats.likelihood.engine.parameters import Parameters
+from milr_stats.likelihood.engine.unit import Unit
+from milr_stats.likelihood.families import Family, Outcome
+from milr_stats.likelihood.pooling import Rule
+from milr_stats.likelihood.units.hierarchy import clustered_family
+from milr_stats.likelihood.units.stages import stage_fingerprint
 
 # Up to this many columns, a design without an intercept is searched for a hidden constant.
 _MOST_SEARCHED = 2_000

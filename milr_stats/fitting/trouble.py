@@ -9,7 +9,7 @@ from milr_stats._support import Array, listing, warn
 from milr_stats.fitting.records import Ending
 from milr_stats.fitting.separation import empty_cells, idle_levels
 from milr_stats.fitting.setup import Setup
-from milr_stats.solvers.newton import Estimate
+from milr_stats.fitting.solvers.newton import Estimate
 
 
 def ending(

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from milr_stats.bags.clusters import levels_of
-from milr_stats.bags.partitions import Partitions
-from milr_stats.bags.sample import Sample, Spec
-from milr_stats.engine.unit import BAGS, Unit
-from milr_stats.families import Family
-from milr_stats.pooling import Rule
-from milr_stats.units.hierarchy import clustered_unit
-from milr_stats.units.stages import has_stages, staged_unit
+from milr_stats.frames.bags.clusters import levels_of
+from milr_stats.frames.bags.partitions import Partitions
+from milr_stats.frames.bags.sample import Sample, Spec
+from milr_stats.likelihood.engine.unit import BAGS, Unit
+from milr_stats.likelihood.families import Family
+from milr_stats.likelihood.pooling import Rule
+from milr_stats.likelihood.units.hierarchy import clustered_unit
+from milr_stats.likelihood.units.stages import has_stages, staged_unit
 
 
 def unit_of(spec: Spec, rows: Sample | Partitions, rule: Rule, family: Family) -> Unit:

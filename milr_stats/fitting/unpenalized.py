@@ -5,17 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 from milr_stats._support import check_choice
-from milr_stats.engine.derivatives import Level
-from milr_stats.engine.identification import check_identified, invert_information
 from milr_stats.fitting.covariance import Sandwich
 from milr_stats.fitting.dispersion import at_estimated_scale, reported_loglike
 from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.records import Inference
 from milr_stats.fitting.setup import Setup
+from milr_stats.fitting.solvers.maximum import Search, maximize
+from milr_stats.fitting.solvers.objective import Objective
 from milr_stats.fitting.trouble import ending
+from milr_stats.likelihood.engine.derivatives import Level
+from milr_stats.likelihood.engine.identification import check_identified, invert_information
 from milr_stats.prediction.predictor import Predictor
-from milr_stats.solvers.maximum import Search, maximize
-from milr_stats.solvers.objective import Objective
 
 
 def fit_likelihood(

@@ -1,1 +1,1 @@
-"""Covariances, tests, intervals and checks: a file a task, built on refitting."""
+"""From a fit to its numbers: intervals, tests, effects and checks."""

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from milr_stats._frames import as_frame, column, numeric, plain, to_pandas
 from milr_stats._support import Array, counted
-from milr_stats.bags.lists import read_bags
+from milr_stats.frames.bags.lists import read_bags
+from milr_stats.frames.values import as_frame, column, numeric, plain, to_pandas
 from milr_stats.io._long import group, long_frame, numbered
 
 

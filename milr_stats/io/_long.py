@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._support import MOST_CELLS, Array, counted, listing
-from milr_stats.bags.rows import Grouping, factorize_ids
+from milr_stats.frames.bags.rows import Grouping, factorize_ids
 
 #: Hashed features reach 2²⁰. Far beyond that, the columns' names alone take gigabytes.
 _MOST_FEATURES = 2**20

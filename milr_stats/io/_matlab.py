@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.io import loadmat
 
 from milr_stats._support import Array, counted, listing
-from milr_stats.bags.lists import BagList
+from milr_stats.frames.bags.lists import BagList
 from milr_stats.io._long import bag_label, check_size, is_binary, long_frame, numbered
 from milr_stats.io._text import as_ids, as_labels
 

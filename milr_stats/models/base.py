@@ -12,18 +12,18 @@ import numpy as np
 import pandas as pd
 from statsmodels.base.model import Model
 
-from milr_stats._frames import is_dask
-from milr_stats.bags.request import Request
-from milr_stats.bags.sample import Sample, Spec
-from milr_stats.bags.tables import FormulaData, from_arrays, from_formula
-from milr_stats.families import Binomial, Family, Multinomial
 from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.remote import RemoteSample, read_remote
 from milr_stats.fitting.setup import Setup
 from milr_stats.fitting.trouble import warn_of_trouble
-from milr_stats.inference.prevalence import warn_of_missing_counts
-from milr_stats.pooling import Aggregate, NoisyOr, Rule
-from milr_stats.pooling.rule import check_rule
+from milr_stats.frames.bags.request import Request
+from milr_stats.frames.bags.sample import Sample, Spec
+from milr_stats.frames.bags.tables import FormulaData, from_arrays, from_formula
+from milr_stats.frames.values import is_dask
+from milr_stats.inference.effects.prevalence import warn_of_missing_counts
+from milr_stats.likelihood.families import Binomial, Family, Multinomial
+from milr_stats.likelihood.pooling import Aggregate, NoisyOr, Rule
+from milr_stats.likelihood.pooling.rule import check_rule
 from milr_stats.saving.files import Storable
 
 DEFAULT_RULE = Aggregate()

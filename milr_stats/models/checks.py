@@ -10,12 +10,12 @@ import pandas as pd
 from milr_stats._support import Array, Seed
 from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.setup import clusters_of
-from milr_stats.inference.assay import near_perfect, profile_ends
-from milr_stats.inference.bag_size import size_score
-from milr_stats.inference.hypotheses import ChiSquareTest
-from milr_stats.inference.maxima import maxima_table
-from milr_stats.inference.one_sided import one_sided_rows
-from milr_stats.inference.resampled_tests import (
+from milr_stats.inference.checks.bag_size import size_score
+from milr_stats.inference.intervals.assay import near_perfect, profile_ends
+from milr_stats.inference.intervals.one_sided import one_sided_rows
+from milr_stats.inference.tests.maxima import maxima_table
+from milr_stats.inference.tests.ratio import ChiSquareTest
+from milr_stats.inference.tests.resampled import (
     Repeats,
     ResampledTest,
     outcome_to_redraw,

@@ -12,10 +12,10 @@ from statsmodels.stats.contrast import MultiCompResult, t_test_multi
 
 from milr_stats._support import Array, check_level, listing
 from milr_stats.fitting.trouble import warn_of_trouble
-from milr_stats.formula.hypotheses import linear_hypotheses
-from milr_stats.inference.evidence_on_p import EvidenceOnP, evidence_on_p
-from milr_stats.inference.refit import unit_rows
-from milr_stats.inference.widened import widened_contrasts
+from milr_stats.frames.formula.hypotheses import linear_hypotheses
+from milr_stats.inference.intervals.evidence_on_p import EvidenceOnP, evidence_on_p
+from milr_stats.inference.tests.adjustments import widened_contrasts
+from milr_stats.inference.tests.refit import unit_rows
 from milr_stats.models.results import BagResults
 
 

@@ -8,24 +8,24 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._support import Seed, generator, warn
-from milr_stats.bags.clusters import refuse_clusters
-from milr_stats.bags.labels import Response
-from milr_stats.bags.request import Request
-from milr_stats.engine.blocks import Block
-from milr_stats.engine.derivatives import Level
-from milr_stats.engine.identification import check_dense_size, invert_information
-from milr_stats.engine.kernel import InducingPoints, KernelMap, check_inducing
 from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.records import Smoothing
 from milr_stats.fitting.trouble import ending
+from milr_stats.fitting.tuning.length_scale import kernel_problem, tune_kernel
+from milr_stats.frames.bags.clusters import refuse_clusters
+from milr_stats.frames.bags.labels import Response
+from milr_stats.frames.bags.request import Request
+from milr_stats.likelihood.engine.blocks import Block
+from milr_stats.likelihood.engine.derivatives import Level
+from milr_stats.likelihood.engine.identification import check_dense_size, invert_information
+from milr_stats.likelihood.engine.kernel import InducingPoints, KernelMap, check_inducing
+from milr_stats.likelihood.pooling import Rule
+from milr_stats.likelihood.pooling.rule import is_finite_number
 from milr_stats.models.base import DEFAULT_RULE, BagModel, family_of_classes
 from milr_stats.models.results import BagResults
-from milr_stats.pooling import Rule
-from milr_stats.pooling.rule import is_finite_number
 from milr_stats.prediction.predictor import Predictor
 from milr_stats.report import summary
 from milr_stats.report.tables import Summary
-from milr_stats.tuning.length_scale import kernel_problem, tune_kernel
 
 
 class GaussianProcessResults(BagResults, stored_as="GaussianProcessResults"):

@@ -8,18 +8,18 @@ from typing import Any
 from statsmodels.genmod import families
 
 from milr_stats._support import listing
-from milr_stats.bags.columns import DOMAINS
-from milr_stats.bags.labels import Response
-from milr_stats.bags.request import Request
-from milr_stats.families import Binomial, Exponential, Family
-from milr_stats.families.glm import COUNTS, MEASURES
-from milr_stats.families.links import LINKS
 from milr_stats.fitting import reference
+from milr_stats.frames.bags.columns import DOMAINS
+from milr_stats.frames.bags.labels import Response
+from milr_stats.frames.bags.request import Request
+from milr_stats.likelihood.families import Binomial, Exponential, Family
+from milr_stats.likelihood.families.glm import COUNTS, MEASURES
+from milr_stats.likelihood.families.links import LINKS
+from milr_stats.likelihood.pooling import Rule
+from milr_stats.likelihood.units.stages import stage_columns
 from milr_stats.models.base import DEFAULT_RULE
 from milr_stats.models.glm_results import GLMResults, PenalizedGLMResults
 from milr_stats.models.linear import LinearModel
-from milr_stats.pooling import Rule
-from milr_stats.units.stages import stage_columns
 
 # statsmodels' links for numbers, each with the attributes that are its arguments.
 _LINKS = {"Identity": (), "Log": (), "InversePower": (), "InverseSquared": (), "Sqrt": ()}

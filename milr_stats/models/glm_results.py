@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._support import check_choice
-from milr_stats.families import Exponential
-from milr_stats.inference.deviance import misfits
+from milr_stats.inference.checks.deviance import misfits
+from milr_stats.likelihood.families import Exponential
 from milr_stats.models.coefficients import CoefficientResults
 from milr_stats.models.likelihood_results import LikelihoodResults
 from milr_stats.models.penalized_results import PenalizedResults

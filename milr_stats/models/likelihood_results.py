@@ -20,29 +20,30 @@ from milr_stats._support import (
     listing,
     warn,
 )
-from milr_stats.bags.clusters import levels_of
-from milr_stats.engine.derivatives import Level
-from milr_stats.engine.identification import constant_direction, invert_information
 from milr_stats.fitting.covariance import score_products
 from milr_stats.fitting.fit import fit_of
-from milr_stats.inference import bootstrap, hypotheses
-from milr_stats.inference.hypotheses import ChiSquareTest
-from milr_stats.inference.influence import Influence, influence
-from milr_stats.inference.intervals import inverted_intervals
-from milr_stats.inference.maxima import for_ratio_tests
-from milr_stats.inference.nesting import embedding, nested_test, nesting_constraint
-from milr_stats.inference.null_model import null_fit
-from milr_stats.inference.prevalence import prevalence
-from milr_stats.inference.refit import constraint_on
-from milr_stats.inference.resampled_tests import Repeats, ResampledTest, bootstrap_ratio
-from milr_stats.inference.tables import METHODS, inverted_pvalues, percentile_pvalues
-from milr_stats.inference.widened import calibrated, no_slopes, widened_parameters
+from milr_stats.fitting.solvers.objective import Constraint
+from milr_stats.frames.bags.clusters import levels_of
+from milr_stats.inference.checks.influence import Influence, influence
+from milr_stats.inference.effects.prevalence import prevalence
+from milr_stats.inference.intervals import bootstrap
+from milr_stats.inference.intervals.profile import inverted_intervals
+from milr_stats.inference.intervals.tables import METHODS, inverted_pvalues, percentile_pvalues
+from milr_stats.inference.tests import ratio
+from milr_stats.inference.tests.adjustments import calibrated, no_slopes, widened_parameters
+from milr_stats.inference.tests.maxima import for_ratio_tests
+from milr_stats.inference.tests.nesting import embedding, nested_test, nesting_constraint
+from milr_stats.inference.tests.null_model import null_fit
+from milr_stats.inference.tests.ratio import ChiSquareTest
+from milr_stats.inference.tests.refit import constraint_on
+from milr_stats.inference.tests.resampled import Repeats, ResampledTest, bootstrap_ratio
+from milr_stats.likelihood.engine.derivatives import Level
+from milr_stats.likelihood.engine.identification import constant_direction, invert_information
 from milr_stats.models.checks import FitChecks
 from milr_stats.models.coefficients import CoefficientResults
 from milr_stats.report import summary
 from milr_stats.report.effects import MarginalEffects, effects_of
 from milr_stats.report.tables import Summary, Summary2
-from milr_stats.solvers.objective import Constraint
 
 
 class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResults"):
@@ -121,7 +122,7 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
             return max(2 * (fit.ending.llf - self.llnull), 0.0) if self.df_model else 0.0
         constant = np.array([constant_direction(self._fit.likelihood)])
         slopes = Constraint.of(constant, np.zeros(1)).free.T
-        return hypotheses.plain_ratio(fit, Constraint.of(slopes, np.zeros(len(slopes)))).statistic
+        return ratio.plain_ratio(fit, Constraint.of(slopes, np.zeros(len(slopes)))).statistic
 
     @cached_property
     def llr_pvalue(self) -> float:
@@ -251,7 +252,7 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
         else:
             constraint = constraint_on(self._fit.parameters, *self._constraints(restricted))
         if nrep is None:
-            return hypotheses.constraint_ratio(for_ratio_tests(self._fit), constraint)
+            return ratio.constraint_ratio(for_ratio_tests(self._fit), constraint)
         return bootstrap_ratio(self._fit, constraint, Repeats(nrep, n_jobs, progress, rng))
 
     def score_test(self, r_matrix: Any) -> ChiSquareTest:
@@ -268,7 +269,7 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
         """
         self._warn_if_robust("A score test")
         constraint = constraint_on(self._fit.parameters, *self._constraints(r_matrix))
-        return hypotheses.score_test(self._fit, constraint)
+        return ratio.score_test(self._fit, constraint)
 
     def anova(self) -> pd.DataFrame:
         """Test, by the likelihood ratio, dropping each term's columns while the others stay.
@@ -283,7 +284,7 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
         for name, matrix in self._term_rows().items():
             if list(self._spec.term_columns[name]) != [fit.parameters.basis.intercept]:
                 constraint = constraint_on(fit.parameters, matrix, np.zeros(len(matrix)))
-                test = hypotheses.constraint_ratio(fit, constraint)
+                test = ratio.constraint_ratio(fit, constraint)
                 rows[name] = test.statistic, test.df, test.pvalue
         return pd.DataFrame(rows.values(), list(rows), ["statistic", "df", "pvalue"])
 

@@ -11,29 +11,29 @@ import pandas as pd
 from statsmodels.base.model import GenericLikelihoodModel
 
 from milr_stats._support import Array, Seed, check_choice, check_level, generator, listing
-from milr_stats.bags.clusters import levels_of, refuse_clusters
-from milr_stats.bags.tables import NewData
-from milr_stats.engine.derivatives import Level
-from milr_stats.engine.identification import (
-    check_dense_size,
-    check_identified,
-)
-from milr_stats.engine.likelihood import Likelihood, Point
 from milr_stats.fitting import mixed
 from milr_stats.fitting.covariance import Sandwich
 from milr_stats.fitting.dispersion import as_reported
 from milr_stats.fitting.penalized import Tuning, fit_penalized, penalized_problem
 from milr_stats.fitting.reference import fit_reference
 from milr_stats.fitting.setup import Setup
+from milr_stats.fitting.solvers.maximum import Search
 from milr_stats.fitting.unpenalized import fit_likelihood
-from milr_stats.inference.sharpness import DEFAULT_GRID, ProfileP, profile_p
+from milr_stats.frames.bags.clusters import levels_of, refuse_clusters
+from milr_stats.frames.bags.tables import NewData
+from milr_stats.inference.intervals.sharpness import DEFAULT_GRID, ProfileP, profile_p
+from milr_stats.likelihood.engine.derivatives import Level
+from milr_stats.likelihood.engine.identification import (
+    check_dense_size,
+    check_identified,
+)
+from milr_stats.likelihood.engine.likelihood import Likelihood, Point
+from milr_stats.likelihood.pooling import Aggregate
 from milr_stats.models.base import BagModel
 from milr_stats.models.likelihood_results import LikelihoodResults
 from milr_stats.models.mixed_results import MIXED
 from milr_stats.models.penalized_results import PenalizedResults
-from milr_stats.pooling import Aggregate
 from milr_stats.prediction.predictor import Predictor
-from milr_stats.solvers.maximum import Search
 
 
 class LinearModel(BagModel, GenericLikelihoodModel):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from milr_stats.bags.labels import Response
-from milr_stats.bags.request import Request
+from milr_stats.frames.bags.labels import Response
+from milr_stats.frames.bags.request import Request
+from milr_stats.likelihood.pooling import Rule
+from milr_stats.likelihood.units.stages import stage_columns
 from milr_stats.models.base import DEFAULT_RULE, family_of_classes
 from milr_stats.models.linear import LinearModel
-from milr_stats.pooling import Rule
-from milr_stats.units.stages import stage_columns
 
 
 class MILogit(LinearModel, stored_as="MILogit"):

@@ -10,11 +10,11 @@ import pandas as pd
 from scipy import stats
 
 from milr_stats._support import Array, check_level
-from milr_stats.bags.clusters import levels_of, refuse_clusters
-from milr_stats.bags.tables import NewData
-from milr_stats.families.free_scale import FreeScale
-from milr_stats.inference.population import mixed_prevalence
-from milr_stats.inference.spreads import spread_interval
+from milr_stats.frames.bags.clusters import levels_of, refuse_clusters
+from milr_stats.frames.bags.tables import NewData
+from milr_stats.inference.effects.population import mixed_prevalence
+from milr_stats.inference.intervals.deviations import spread_interval
+from milr_stats.likelihood.families.free_scale import FreeScale
 from milr_stats.models.glm_results import GLMResults
 from milr_stats.models.likelihood_results import LikelihoodResults
 from milr_stats.models.ordered_results import OrderedResults
@@ -43,7 +43,7 @@ class MixedResults(LikelihoodResults, stored_as="MixedResults"):
         With two levels, the index has the level's name and then the cluster, and an inner
         cluster's effect is what it adds to the outer one's.
         """
-        levels, unit, parts = levels_of(self._spec), self._mixed.family.unit, {}
+        levels, unit, parts = levels_of(self._spec), self._mixed.family.size_of_logit, {}
         for level in self._mixed.levels:
             name = levels[level.place].name
             table = pd.DataFrame({"mean": level.mean, "sd": level.sd}, level.ids.rename(name))

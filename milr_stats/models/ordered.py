@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from milr_stats._support import Array, check_choice
-from milr_stats.bags.labels import Response
-from milr_stats.bags.request import Request
-from milr_stats.bags.sample import Spec
-from milr_stats.families import Ordered
 from milr_stats.fitting import reference
+from milr_stats.frames.bags.labels import Response
+from milr_stats.frames.bags.request import Request
+from milr_stats.frames.bags.sample import Spec
+from milr_stats.likelihood.families import Ordered
+from milr_stats.likelihood.pooling import Rule
 from milr_stats.models.base import DEFAULT_RULE
 from milr_stats.models.linear import LinearModel
 from milr_stats.models.ordered_results import OrderedResults, PenalizedOrderedResults
-from milr_stats.pooling import Rule
 
 
 class MIOrderedModel(LinearModel, stored_as="MIOrderedModel"):

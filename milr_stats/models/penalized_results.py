@@ -10,11 +10,11 @@ import pandas as pd
 
 from milr_stats._support import Seed, check_count, generator
 from milr_stats.fitting.penalized import penalized_problem
+from milr_stats.fitting.tuning.path import Penalized
+from milr_stats.fitting.tuning.stability import nonzero_in_halves
 from milr_stats.models.coefficients import CoefficientResults
 from milr_stats.report import summary
 from milr_stats.report.tables import Summary, Summary2
-from milr_stats.tuning.path import Penalized
-from milr_stats.tuning.stability import nonzero_in_halves
 
 
 def _refused(name: str) -> Any:

@@ -10,24 +10,24 @@ import numpy as np
 import pandas as pd
 from statsmodels.base.model import Results
 
-from milr_stats._frames import is_dask
 from milr_stats._support import Array, Seed, generator
-from milr_stats.bags.labels import Classes
-from milr_stats.bags.sample import Sample
-from milr_stats.bags.tables import NewData
 from milr_stats.fitting.dispersion import reported_loglike
 from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.records import Ending
 from milr_stats.fitting.setup import setup_of
-from milr_stats.inference import calibration
-from milr_stats.inference.averages import df_of_means
-from milr_stats.inference.null_model import null_fit
+from milr_stats.frames.bags.labels import Classes
+from milr_stats.frames.bags.sample import Sample
+from milr_stats.frames.bags.tables import NewData
+from milr_stats.frames.values import is_dask
+from milr_stats.inference.checks import calibration
+from milr_stats.inference.effects.averages import df_of_means
+from milr_stats.inference.tests.null_model import null_fit
+from milr_stats.likelihood.units.stages import has_stages, refuse_stages
 from milr_stats.models.base import BagModel
 from milr_stats.prediction.instances import instances, uses_labels
 from milr_stats.prediction.intervals import Prediction
 from milr_stats.prediction.predictor import Predictor
 from milr_stats.saving import files as saving
-from milr_stats.units.stages import has_stages, refuse_stages
 
 
 class BagResults(saving.Storable, Results):

@@ -5,15 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from milr_stats._support import check_choice
-from milr_stats.bags.columns import DOMAINS
-from milr_stats.bags.labels import Response
-from milr_stats.bags.request import Request
-from milr_stats.families import Cox
 from milr_stats.fitting import reference
+from milr_stats.frames.bags.columns import DOMAINS
+from milr_stats.frames.bags.labels import Response
+from milr_stats.frames.bags.request import Request
+from milr_stats.likelihood.families import Cox
+from milr_stats.likelihood.pooling import Rule
 from milr_stats.models.base import DEFAULT_RULE
 from milr_stats.models.linear import LinearModel
 from milr_stats.models.survival_results import PenalizedPHRegResults, PHRegResults
-from milr_stats.pooling import Rule
 
 
 class MIPHReg(LinearModel, stored_as="MIPHReg"):

@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._support import Array, check_choice, listing
-from milr_stats.bags.sample import Sample
-from milr_stats.bags.tables import NewData
+from milr_stats.fitting.tuning.concordance import concordance
+from milr_stats.frames.bags.sample import Sample
+from milr_stats.frames.bags.tables import NewData
 from milr_stats.models.coefficients import CoefficientResults
 from milr_stats.models.likelihood_results import LikelihoodResults
 from milr_stats.models.penalized_results import PenalizedResults
 from milr_stats.prediction.intervals import Prediction
 from milr_stats.prediction.survival import Baseline, checked_times
-from milr_stats.tuning.concordance import concordance
 
 # What `PHReg` calls the kinds of prediction.
 _OWN_NAMES = {"lhr": "linear", "hr": "mean"}

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from milr_stats._frames import numeric
 from milr_stats._support import Array, listing, require
-from milr_stats.bags.rows import Rows, take_rows
-from milr_stats.bags.sample import Sample
 from milr_stats.fitting.fit import Fit, fit_of
-from milr_stats.inference.assessment import bags_of, per_bag_input
+from milr_stats.frames.bags.rows import Rows, take_rows
+from milr_stats.frames.bags.sample import Sample
+from milr_stats.frames.values import numeric
+from milr_stats.inference.checks.assessment import bags_of, per_bag_input
 from milr_stats.plots import canvas
 from milr_stats.prediction.instances import instances as instance_table
 

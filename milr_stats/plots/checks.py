@@ -9,10 +9,10 @@ from scipy.optimize import linear_sum_assignment
 
 from milr_stats._support import check_count, check_level
 from milr_stats.fitting.fit import fit_of
-from milr_stats.inference.assessment import Assessment, assess
+from milr_stats.fitting.tuning.scoring import area_under, roc_curve
+from milr_stats.inference.checks.assessment import Assessment, assess
 from milr_stats.plots import canvas
 from milr_stats.report.terms import level_in_words
-from milr_stats.tuning.scoring import area_under, roc_curve
 
 # Where the names of influential bags begin, in widths of the axes.
 _MARGIN = 1.04

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import stats
 
 from milr_stats._support import check_choice, check_level
-from milr_stats.bags.clusters import levels_of
 from milr_stats.fitting.fit import fit_of
+from milr_stats.frames.bags.clusters import levels_of
 from milr_stats.plots import canvas
 
 # More clusters than this are shown by rank, without their names.

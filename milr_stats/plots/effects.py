@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from milr_stats._support import Array, check_count, check_level, listing
-from milr_stats.bags.columns import ASSAY
 from milr_stats.fitting.fit import Fit, fit_of
-from milr_stats.inference.curves import Curves, effect_curves
+from milr_stats.frames.bags.columns import ASSAY
+from milr_stats.inference.effects.curves import Curves, effect_curves
 from milr_stats.plots import canvas
 from milr_stats.report.terms import level_in_words, method_in_words
 

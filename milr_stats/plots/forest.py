@@ -110,7 +110,7 @@ def coefficients(
 
 
 def _largest(fit: Fit, table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
-    sizes = table["coef"].abs() * fit.parameters.spread(fit.setup.moments.sd, 0)
+    sizes = table["coef"].abs() * fit.parameters.each(fit.setup.moments.sd, 0)
     if (count := np.count_nonzero(sizes)) <= _MOST_PENALISED:
         return table, "penalised, no CI"
     dropped = sizes[sizes > 0].nsmallest(count - _MOST_PENALISED).index

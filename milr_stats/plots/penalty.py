@@ -37,7 +37,7 @@ def path(results: Any, *, ax: Any = None) -> Any:
     """
     table, fit = _path_table(results), fit_of(results)
     slopes = fit.parameters.is_slope
-    scaled = (results.path_params.to_numpy() * fit.parameters.spread(fit.setup.moments.sd, 0))[
+    scaled = (results.path_params.to_numpy() * fit.parameters.each(fit.setup.moments.sd, 0))[
         :, slopes
     ]
     names = np.array(column_labels(fit.setup.spec))[slopes[: fit.parameters.n_coefficients]]

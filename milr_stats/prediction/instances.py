@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._support import Array
-from milr_stats.bags.sample import Sample
-from milr_stats.bags.stages import stage_names
-from milr_stats.engine.blocks import Block
-from milr_stats.pooling import NoisyOr
+from milr_stats.frames.bags.sample import Sample
+from milr_stats.frames.bags.stages import stage_names
+from milr_stats.likelihood.engine.blocks import Block
+from milr_stats.likelihood.pooling import NoisyOr
+from milr_stats.likelihood.units.connected import ConnectedState
+from milr_stats.likelihood.units.stages import connected_tests, has_stages
 from milr_stats.prediction.predictor import Predictor
-from milr_stats.units.connected import ConnectedState
-from milr_stats.units.stages import connected_tests, has_stages
 
 # Equal rows can get logits that differ in the last digits, by their places in a matrix product.
 _TIED = 1e-12
@@ -61,7 +61,7 @@ def instances(predictor: Predictor, sample: Sample) -> pd.DataFrame:
 def _own_scores(predictor: Predictor, logits: Array) -> dict[str, Array]:
     """Return each instance's linear predictor, and its mean if it would have one on its own."""
     family = predictor.family
-    linear = {"logit" if family.has_logits else "linear": family.unit * logits}
+    linear = {"logit" if family.has_logits else "linear": family.size_of_logit * logits}
     if not family.takes_intercept:
         return linear
     with np.errstate(all="ignore"):

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import stats
 
 from milr_stats._support import Array, check_level
-from milr_stats.widening.draws import Spread
+from milr_stats.inference.widening.draws import Spread
 
 
 def critical_value(alpha: float, df: float | None) -> float:

@@ -13,17 +13,17 @@ from scipy import stats
 from scipy.special import logit
 
 from milr_stats._support import Array, check_choice, check_level, counted
-from milr_stats.bags.clusters import cluster_column, levels_of
-from milr_stats.bags.sample import Sample
-from milr_stats.engine.blocks import LocalBlocks
-from milr_stats.engine.derivatives import BlockState
-from milr_stats.engine.products import dense
-from milr_stats.families import Binomial, Exponential
+from milr_stats.frames.bags.clusters import cluster_column, levels_of
+from milr_stats.frames.bags.sample import Sample
+from milr_stats.likelihood.engine.blocks import LocalBlocks
+from milr_stats.likelihood.engine.derivatives import BlockState
+from milr_stats.likelihood.engine.products import dense
+from milr_stats.likelihood.families import Binomial, Exponential
+from milr_stats.likelihood.units.effects import Effects
+from milr_stats.likelihood.units.few_clusters import ErrorParts
 from milr_stats.prediction.instances import instances
 from milr_stats.prediction.intervals import Prediction, by_class
 from milr_stats.prediction.predictor import Predictor
-from milr_stats.units.effects import Effects
-from milr_stats.units.few_clusters import Strata
 
 # The trapezoid rule on a normal effect, with steps of at most 0.7 deviations and half a logit, is
 # good to 1e-8 under every link. A rare outcome tilts the mass by up to σ deviations.
@@ -37,7 +37,7 @@ class MixedPredictor(Predictor):
     """`levels` go from the outside in. `logits` are at zero for any effect that is not known."""
 
     levels: tuple[Effects, ...]
-    strata: Strata
+    strata: ErrorParts
 
     @cached_property
     def fixed(self) -> Predictor:
@@ -74,7 +74,7 @@ class MixedPredictor(Predictor):
         return (positions < 0) * self.values.unit[[level.place for level in self.levels], None]
 
     def shifted(self, sample: Sample, shifts: Array) -> Sample:
-        offset = self.family.unit * sample.grouping.layout.expand(shifts)[None]
+        offset = self.family.size_of_logit * sample.grouping.layout.expand(shifts)[None]
         offset = offset if sample.offset is None else offset + sample.offset
         return replace(sample, columns=sample.columns | {"offset": offset})
 
@@ -85,7 +85,7 @@ class MixedPredictor(Predictor):
         """Yield nodes z of the unknown effects, their weights, and the sample for `fixed` there."""
         positions, nodes = self.positions(sample), np.zeros(1)
         known, spread = self._known(positions, "total"), np.hypot.reduce(self._unknown(positions))
-        widest = min(np.abs(spread).max(initial=0) * self.family.unit, _WIDEST)
+        widest = min(np.abs(spread).max(initial=0) * self.family.size_of_logit, _WIDEST)
         if widest > 0 and not getattr(self.family, "is_least_squares", False):
             step = min(_STEP, _STEP_IN_LOGITS / widest)
             nodes = step * np.arange(-(last := (_REACH + widest) // step), last + 1)
@@ -196,7 +196,7 @@ class MixedPredictor(Predictor):
             # An integrated probability has no link of its own, so its interval is on the logit.
             scale: Any = family if isinstance(family, Exponential) else Binomial()
             if isinstance(family, Exponential):
-                centre = family.glm.link(centre) / family.unit
+                centre = family.glm.link(centre) / family.size_of_logit
             else:
                 centre = logit(np.clip(centre, 1e-300, 1 - 1e-16))
             with np.errstate(invalid="ignore"):

@@ -7,8 +7,8 @@ import pandas as pd
 from scipy import stats
 
 from milr_stats._support import Array, check_level
-from milr_stats.families import Exponential
-from milr_stats.families.glm import COUNTS
+from milr_stats.likelihood.families import Exponential
+from milr_stats.likelihood.families.glm import COUNTS
 from milr_stats.prediction.intervals import Prediction
 
 

@@ -10,22 +10,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from milr_stats._frames import is_dask
 from milr_stats._records import Record
 from milr_stats._support import Array, check_choice, listing
-from milr_stats.bags.columns import ASSAY
-from milr_stats.bags.partitions import Partitions, predict_lazily
-from milr_stats.bags.sample import Sample, Spec
-from milr_stats.bags.tables import NewData
-from milr_stats.engine.blocks import Block, LocalBlocks
-from milr_stats.engine.derivatives import BlockState
-from milr_stats.engine.kernel import KernelMap, unexplained_variance
-from milr_stats.engine.parameters import Parameters, Values
-from milr_stats.families import Family, Outcome
-from milr_stats.pooling import Rule
+from milr_stats.frames.bags.columns import ASSAY
+from milr_stats.frames.bags.partitions import Partitions, predict_lazily
+from milr_stats.frames.bags.sample import Sample, Spec
+from milr_stats.frames.bags.tables import NewData
+from milr_stats.frames.values import is_dask
+from milr_stats.inference.widening.draws import Draws, Spread
+from milr_stats.likelihood.engine.blocks import Block, LocalBlocks
+from milr_stats.likelihood.engine.derivatives import BlockState
+from milr_stats.likelihood.engine.kernel import KernelMap, unexplained_variance
+from milr_stats.likelihood.engine.parameters import Parameters, Values
+from milr_stats.likelihood.families import Family, Outcome
+from milr_stats.likelihood.pooling import Rule
+from milr_stats.prediction.batches import class_logits, logits_at, pieces
 from milr_stats.prediction.intervals import Prediction, by_class
-from milr_stats.prediction.spread import class_logits, logits_at, pieces
-from milr_stats.widening.draws import Draws, Spread
 
 
 @dataclass(frozen=True, eq=False)

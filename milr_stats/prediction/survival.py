@@ -10,8 +10,8 @@ import pandas as pd
 
 from milr_stats._records import Record
 from milr_stats._support import MOST_CELLS, Array, listing
-from milr_stats.bags.sample import Sample
-from milr_stats.engine.blocks import Block
+from milr_stats.frames.bags.sample import Sample
+from milr_stats.likelihood.engine.blocks import Block
 from milr_stats.prediction.predictor import Predictor
 
 

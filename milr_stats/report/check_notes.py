@@ -9,7 +9,7 @@ import numpy as np
 from milr_stats._support import listing
 from milr_stats.fitting.fit import Fit, fit_of
 from milr_stats.fitting.records import CLOSE
-from milr_stats.inference.maxima import near_rivals
+from milr_stats.inference.tests.maxima import near_rivals
 
 _LEVEL = 0.05
 

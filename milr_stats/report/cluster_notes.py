@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from milr_stats.bags.clusters import levels_of
 from milr_stats.fitting.fit import Fit
+from milr_stats.frames.bags.clusters import levels_of
 from milr_stats.prediction.mixed import MixedPredictor
 
 # In the engine's logits. The solver stops far closer to a maximum at zero than this.

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from milr_stats.fitting.fit import fit_of
-from milr_stats.inference.nesting import SAME_DATA
+from milr_stats.inference.tests.nesting import SAME_DATA
 
 
 def compare(*results: Any, names: Any = None) -> pd.DataFrame:

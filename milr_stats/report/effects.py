@@ -11,12 +11,12 @@ from scipy import stats
 from milr_stats._support import check_level
 from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.trouble import without_errors
-from milr_stats.inference.averages import delta_errors
-from milr_stats.inference.effects import marginal_effects
-from milr_stats.inference.population import population_effects
+from milr_stats.inference.effects.averages import delta_errors
+from milr_stats.inference.effects.margins import marginal_effects
+from milr_stats.inference.effects.population import population_effects
+from milr_stats.inference.widening.draws import Spread
 from milr_stats.prediction.mixed import MixedPredictor
 from milr_stats.report.tables import Content, Summary
-from milr_stats.widening.draws import Spread
 
 
 class MarginalEffects:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from milr_stats.families import Cox, Ordered
 from milr_stats.fitting.fit import Fit, fit_of
-from milr_stats.pooling.free_p import LARGEST_P
+from milr_stats.likelihood.families import Cox, Ordered
+from milr_stats.likelihood.pooling.free_p import LARGEST_P
 
 # The default p. An interval that reaches it allows that one instance decides.
 _SHARP = 5

@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._support import counted
-from milr_stats.bags.columns import ASSAY
 from milr_stats.fitting.fit import Fit, fit_of
-from milr_stats.inference.assay import near_perfect
-from milr_stats.pooling import Aggregate
+from milr_stats.frames.bags.columns import ASSAY
+from milr_stats.inference.intervals.assay import near_perfect
+from milr_stats.likelihood.pooling import Aggregate
+from milr_stats.likelihood.units.stages import assay_in_words, has_stages, stage_notes
 from milr_stats.report import outcome_facts
 from milr_stats.report.check_notes import check_notes
 from milr_stats.report.cluster_notes import cluster_counts, cluster_notes
 from milr_stats.report.inference_notes import inference_notes
 from milr_stats.report.tables import Content
-from milr_stats.units.stages import assay_in_words, has_stages, stage_notes
 
 _ENOUGH_CLUSTERS = 50
 _MOST_SHOWN = 200
@@ -165,7 +165,7 @@ def of_penalized(results: Any) -> Content:
         "usual ones would be wrong."
     )
     if len(shown) > _MOST_SHOWN:
-        sizes = np.abs(table["coef"] * fit.parameters.spread(fit.setup.moments.sd, 1))
+        sizes = np.abs(table["coef"] * fit.parameters.each(fit.setup.moments.sd, 1))
         shown = table.loc[np.sort(sizes.nlargest(_MOST_SHOWN).index)]
         notes.append(f"Shown are the {_MOST_SHOWN} largest standardised coefficients; see params.")
     elif len(shown) < len(table):

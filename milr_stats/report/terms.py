@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._support import Array
-from milr_stats.bags.sample import Spec
 from milr_stats.fitting.fit import Fit, fit_of
-from milr_stats.formula.design import Design, Term
-from milr_stats.formula.factors import Factor
+from milr_stats.frames.bags.sample import Spec
+from milr_stats.frames.formula.design import Design, Term
+from milr_stats.frames.formula.factors import Factor
 
 #: A term, and its level if it is a factor.
 Row = tuple[str, str | None]

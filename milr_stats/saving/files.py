@@ -17,7 +17,7 @@ from statsmodels.duration.hazard_regression import PHRegResults
 
 from milr_stats.fitting.fit import fit_of
 from milr_stats.fitting.setup import setup_of
-from milr_stats.formula.namespace import Unavailable
+from milr_stats.frames.formula.namespace import Unavailable
 from milr_stats.saving import plain_data
 from milr_stats.saving.upgrades import TAG, upgraded
 

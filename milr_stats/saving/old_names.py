@@ -1,4 +1,4 @@
-"""The classes that release 0.1.0 pickled by name, and what serves those pickles now."""
+"""The classes that releases 0.1.0 and 0.2.0 pickled by name, and what serves those pickles now."""
 
 from __future__ import annotations
 
@@ -11,16 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from milr_stats.families import Binomial, Outcome
+from milr_stats.likelihood.families import Binomial, Outcome
 
 _BLEND_PART = "sklearn.released.Part"
+_FOLDS = "inference.checks.cross_validation.CrossValidation"
 
 #: The present home of each class that has moved, whether or not its old module is still there.
 OLD_NAMES: dict[str, str] = {
     "estimation.kernel.InducingPoints": _BLEND_PART,
     "estimation.kernel.KernelMap": _BLEND_PART,
     "models.margins.MarginalEffects": "report.effects.MarginalEffects",
-    "models.validation.CrossValidation": "inference.cross_validation.CrossValidation",
+    "models.validation.CrossValidation": _FOLDS,
     "models.prediction.Prediction": "prediction.intervals.Prediction",
     "models.report.Summary": "report.tables.Summary",
     "models.report.Summary2": "report.tables.Summary2",
@@ -29,6 +30,31 @@ OLD_NAMES: dict[str, str] = {
     "selection.blend.Member": "sklearn.released.Member",
     "selection.views.Compression": _BLEND_PART,
     "selection.views.View": _BLEND_PART,
+    "inference.bootstrap.BootstrapResults": "inference.intervals.bootstrap.BootstrapResults",
+    "inference.calibration.CalibrationTest": "inference.checks.calibration.CalibrationTest",
+    "inference.cross_validation.CrossValidation": _FOLDS,
+    "inference.hypotheses.ChiSquareTest": "inference.tests.ratio.ChiSquareTest",
+    "inference.influence.Influence": "inference.checks.influence.Influence",
+    "inference.resampled_tests.ResampledTest": "inference.tests.resampled.ResampledTest",
+    "inference.sharpness.ProfileP": "inference.intervals.sharpness.ProfileP",
+    "widening.draws.Spread": "inference.widening.draws.Spread",
+} | {
+    name: f"likelihood.{name}"
+    for name in (
+        "families.binomial.Binomial",
+        "families.cox.Cox",
+        "families.free_scale.FreeScale",
+        "families.glm.Exponential",
+        "families.multinomial.Multinomial",
+        "families.ordered.Ordered",
+        "families.outcome.Outcome",
+        "pooling.aggregate.Aggregate",
+        "pooling.geometric.Geometric",
+        "pooling.mean.Mean",
+        "pooling.noisy_or.NoisyOr",
+        "pooling.softmax.Softmax",
+        "units.stages.Stage",
+    )
 }
 
 

@@ -17,11 +17,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from milr_stats._frames import plain
 from milr_stats._records import RECORDS, Record, taken_apart
-from milr_stats.bags.sample import Sample
-from milr_stats.formula.design import Design
-from milr_stats.formula.namespace import Namespace, Unavailable
+from milr_stats.frames.bags.sample import Sample
+from milr_stats.frames.formula.design import Design
+from milr_stats.frames.formula.namespace import Namespace, Unavailable
+from milr_stats.frames.values import plain
 from milr_stats.saving import pandas_data
 from milr_stats.saving.upgrades import TAG
 

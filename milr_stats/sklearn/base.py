@@ -15,21 +15,21 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from milr_stats._records import Record
 from milr_stats._support import Array, check_choice, generator
-from milr_stats.bags.layout import Layout
-from milr_stats.bags.lists import BagList, read_bags
-from milr_stats.engine.blocks import Block
-from milr_stats.engine.kernel import check_inducing
-from milr_stats.engine.likelihood import Likelihood
-from milr_stats.families import Family, Outcome
-from milr_stats.pooling import Geometric, Rule
-from milr_stats.pooling.rule import check_rule
+from milr_stats.fitting.solvers.newton import newton
+from milr_stats.fitting.solvers.objective import Objective
+from milr_stats.frames.bags.layout import Layout
+from milr_stats.frames.bags.lists import BagList, read_bags
+from milr_stats.likelihood.engine.blocks import Block
+from milr_stats.likelihood.engine.kernel import check_inducing
+from milr_stats.likelihood.engine.likelihood import Likelihood
+from milr_stats.likelihood.families import Family, Outcome
+from milr_stats.likelihood.pooling import Geometric, Rule
+from milr_stats.likelihood.pooling.rule import check_rule
 from milr_stats.saving.files import Estimator, sealed
 from milr_stats.sklearn.blend import Blend, Member
 from milr_stats.sklearn.search import Grid, fit_members
 from milr_stats.sklearn.thinning import Thinned
 from milr_stats.sklearn.views import View, learn_views
-from milr_stats.solvers.newton import newton
-from milr_stats.solvers.objective import Objective
 
 # Features with a smaller share of non-zeros are treated as text is.
 _SPARSE = 0.1

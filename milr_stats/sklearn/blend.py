@@ -11,10 +11,10 @@ import numpy as np
 
 from milr_stats._records import Record
 from milr_stats._support import Array
-from milr_stats.bags.layout import Layout
-from milr_stats.engine.kernel import InducingPoints
-from milr_stats.engine.products import Matrix, dense, row_products
-from milr_stats.pooling import Rule
+from milr_stats.frames.bags.layout import Layout
+from milr_stats.likelihood.engine.kernel import InducingPoints
+from milr_stats.likelihood.engine.products import Matrix, dense, row_products
+from milr_stats.likelihood.pooling import Rule
 from milr_stats.sklearn.views import Compression, View
 
 # Rows whose distances to the inducing points are held at once.

@@ -11,7 +11,7 @@ from sklearn.preprocessing import LabelEncoder
 from sklearn.utils.class_weight import compute_sample_weight
 
 from milr_stats._support import Array, listing
-from milr_stats.bags.labels import MOST_CLASSES
+from milr_stats.frames.bags.labels import MOST_CLASSES
 
 _RECODING_METHODS = ("predict_proba", "predict_log_proba", "decision_function")
 

@@ -10,8 +10,8 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 
 from milr_stats._support import Array
-from milr_stats.families import Binomial, Multinomial, Outcome
-from milr_stats.pooling import Rule
+from milr_stats.likelihood.families import Binomial, Multinomial, Outcome
+from milr_stats.likelihood.pooling import Rule
 from milr_stats.sklearn import released
 from milr_stats.sklearn.base import BagEstimator
 from milr_stats.sklearn.classes import positive_place, weighted_by_class

@@ -8,13 +8,13 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from milr_stats._frames import numeric
 from milr_stats._support import Array
-from milr_stats.bags.layout import Layout
-from milr_stats.families import Outcome
-from milr_stats.families.glm import Exponential
-from milr_stats.pooling import Aggregate, Rule
-from milr_stats.pooling.rule import Pooled
+from milr_stats.frames.bags.layout import Layout
+from milr_stats.frames.values import numeric
+from milr_stats.likelihood.families import Outcome
+from milr_stats.likelihood.families.glm import Exponential
+from milr_stats.likelihood.pooling import Aggregate, Rule
+from milr_stats.likelihood.pooling.rule import Pooled
 from milr_stats.sklearn.base import BagEstimator
 from milr_stats.sklearn.search import RULES, Grid
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from milr_stats.engine.kernel import InducingPoints, KernelMap
+from milr_stats.likelihood.engine.kernel import InducingPoints, KernelMap
 from milr_stats.sklearn import blend
 from milr_stats.sklearn.base import Learnt
 from milr_stats.sklearn.views import Compression, View

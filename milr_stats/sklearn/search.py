@@ -14,16 +14,16 @@ import numpy as np
 from scipy.special import softmax
 
 from milr_stats._support import Array, with_progress
-from milr_stats.engine.blocks import Block
-from milr_stats.engine.likelihood import Likelihood
-from milr_stats.engine.threads import serial_blas
-from milr_stats.families import Family
-from milr_stats.pooling import Aggregate, Geometric, Rule
+from milr_stats.fitting.solvers.large_ridge import has_large_bags
+from milr_stats.fitting.tuning.path import Penalized
+from milr_stats.fitting.tuning.ridge import ALPHAS, TUNING_TOL, ridge_losses, tuning_folds
+from milr_stats.likelihood.engine.blocks import Block
+from milr_stats.likelihood.engine.likelihood import Likelihood
+from milr_stats.likelihood.engine.threads import serial_blas
+from milr_stats.likelihood.families import Family
+from milr_stats.likelihood.pooling import Aggregate, Geometric, Rule
 from milr_stats.sklearn.blend import Member
 from milr_stats.sklearn.views import View
-from milr_stats.solvers.large_ridge import has_large_bags
-from milr_stats.tuning.path import Penalized
-from milr_stats.tuning.ridge import ALPHAS, TUNING_TOL, ridge_losses, tuning_folds
 
 #: From all instances counting equally to one deciding. The first is by far the cheapest.
 RULES = (Geometric(), Aggregate(1, normalize=True), Aggregate(5, normalize=True))

@@ -8,9 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from milr_stats._support import Array
-from milr_stats.bags.layout import Layout
-from milr_stats.bags.lists import BagList
-from milr_stats.engine.products import Matrix, dense
+from milr_stats.frames.bags.layout import Layout
+from milr_stats.frames.bags.lists import BagList
+from milr_stats.likelihood.engine.products import Matrix, dense
 from milr_stats.sklearn.views import View
 
 # Up to this many rows, all are used; the largest classic data set has a quarter of them.

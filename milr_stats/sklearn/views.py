@@ -9,9 +9,9 @@ from scipy import sparse
 
 from milr_stats._records import Record
 from milr_stats._support import Array
-from milr_stats.bags.layout import Layout
-from milr_stats.engine.kernel import InducingPoints, KernelMap
-from milr_stats.engine.products import Matrix, dense, side_by_side
+from milr_stats.frames.bags.layout import Layout
+from milr_stats.likelihood.engine.kernel import InducingPoints, KernelMap
+from milr_stats.likelihood.engine.products import Matrix, dense, side_by_side
 
 # As shares of the typical distance between instances.
 _LENGTH_SCALES = (0.5, 0.25)

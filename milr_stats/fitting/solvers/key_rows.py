@@ -1,0 +1,102 @@
+"""The few rows of each bag that carry most of its slope, as a likelihood of their own."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from milr_stats._support import Array
+from milr_stats.frames.bags.layout import Layout
+from milr_stats.likelihood.engine.blocks import Block, LocalBlocks
+from milr_stats.likelihood.engine.derivatives import Level
+from milr_stats.likelihood.engine.likelihood import Likelihood, Point
+
+#: One row in this many is kept. Under Aggregate(5), they hold 99% of a fitted slide's slope.
+STRIDE = 16
+# Fewer are kept where they would take more bytes than this.
+_MOST_BYTES = 200_000_000
+# Bags up to this size are kept whole.
+_SMALL_BAG = 8
+
+
+class FullPass(NamedTuple):
+    """One pass over all rows: the `point`, and by block, what each row and each bag counts for.
+
+    `shares` are the rows' shares of their bag's slope, and `pulls` the sizes of the bags' scores.
+    """
+
+    point: Point
+    shares: list[Array]
+    pulls: list[Array]
+
+    @classmethod
+    def at(cls, likelihood: Likelihood, theta: Array) -> FullPass:
+        totals, shares, pulls = zip(*likelihood.per_unit(theta, _of_block), strict=True)
+        value, score = (sum(part[at] for part in totals) for at in (0, 1))
+        return cls(likelihood.point(theta, value, score), list(shares), list(pulls))
+
+
+def _of_block(state: Any) -> tuple[Any, Array, Array]:
+    layout = state.layout
+    slopes = np.abs(state.pooled.slopes).reshape(-1, layout.n_rows).sum(axis=0)
+    shares = slopes / layout.expand(layout.sum(slopes) + 1e-300)
+    pulls = np.abs(state.terms.residual[: state.n_logits]).sum(axis=0) * state.outcome.weights
+    return state.totals(Level.SCORE), shares.astype(np.float32), pulls
+
+
+class KeyRows:
+    """Chooses rows by their shares in the latest passes."""
+
+    # A row that mattered lately may well again; forgetting it at once makes the climb zigzag.
+    _MEMORY = 0.3
+
+    def __init__(self, likelihood: Likelihood) -> None:
+        assert isinstance(likelihood.blocks, LocalBlocks)
+        self._likelihood, self._blocks = likelihood, likelihood.blocks.blocks
+        self._priorities = [np.zeros(block.layout.n_rows, np.float32) for block in self._blocks]
+        self._stride = max(STRIDE, sum(block.rows.nbytes for block in self._blocks) // _MOST_BYTES)
+        self._chosen: list[tuple[Array, Layout]] = []
+
+    def note(self, seen: FullPass) -> None:
+        for priority, shares in zip(self._priorities, seen.shares, strict=True):
+            np.maximum(self._MEMORY * priority, shares, out=priority)
+
+    def choose(self, seen: FullPass) -> float:
+        """Choose the rows, and return the part of that pass's score that they account for."""
+        self._chosen = list(map(partial(_highest, self._stride), self._blocks, self._priorities))
+        parts = zip(self._chosen, seen.shares, seen.pulls, strict=True)
+        covered = sum(kept.sum(shares[rows]) @ pulls for (rows, kept), shares, pulls in parts)
+        return float(covered / (sum(map(np.sum, seen.pulls)) + 1e-300))
+
+    def likelihood(self) -> Likelihood:
+        parts = [
+            Block(
+                block.rows[rows],
+                kept,
+                block.outcome,
+                None if block.offset is None else block.offset[:, rows],
+                block.shift,
+            )
+            for block, (rows, kept) in zip(self._blocks, self._chosen, strict=True)
+        ]
+        blocks = LocalBlocks.split(Block.joined(parts), self._likelihood.n_logits)
+        return replace(self._likelihood, blocks=blocks)
+
+
+def _highest(stride: int, block: Block, priority: Array) -> tuple[Array, Layout]:
+    """Return each bag's top rows, and then its last, whose count stands for all the others."""
+    layout = block.layout
+    sizes = np.maximum(layout.sizes // stride, np.minimum(layout.sizes, _SMALL_BAG))
+    kept = Layout(np.where(block.outcome.weights > 0, sizes, 1))
+    # Priorities lie between 0 and 1, so this sorts by bag and then by falling priority.
+    order = np.argsort(layout.expand(2.0 * np.arange(layout.n_bags)) - priority)
+    places = np.arange(kept.n_rows) + kept.expand(layout.bounds[:-1] - kept.bounds[:-1])
+    lasts = kept.bounds[1:] - 1
+    places[lasts] = layout.bounds[1:] - 1
+    rows = order[places]
+    counts = np.ones(len(rows)) if layout.counts is None else layout.counts[rows]
+    counts[lasts] += layout.instances - kept.sum(counts)
+    return rows, Layout(kept.sizes, counts)

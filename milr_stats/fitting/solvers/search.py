@@ -1,0 +1,225 @@
+"""The default solver. The likelihood is not concave, so one climb is not enough.
+
+Continuation leads from smoother rules to the model's own, and seeded restarts look for higher
+maxima. On large data both happen on a subsample, and the full data are restarted only where the
+surface looks rough.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import linalg
+
+from milr_stats._support import Array
+from milr_stats.fitting.solvers.newton import LOOSE, MAXITER, TIGHT, Estimate, approach, newton
+from milr_stats.fitting.solvers.objective import Objective
+from milr_stats.likelihood.engine.threads import serial_blas
+
+_ROUGH = 0.1
+_RESTARTS = 16
+_SCOUTING_RESTARTS = 2
+_LARGE_ROWS = 30_000
+_STRIDE = 8
+_BAGS_PER_PARAM = 40
+# A weak prior (standard deviation 3 in theta) keeps preliminary fits from running away.
+_STEADYING = 0.1
+# Maxima whose log-likelihoods on a subsample are this close might swap places on more data.
+_CONTENDER_MARGIN = 25.0
+# Climbs that end this close, in height and in squared standard errors, met the same maximum.
+_SAME = 100 * LOOSE
+# The tolerance for a maximum that is only listed: about 1e-5 of a standard error.
+_SETTLED = 1e-10
+
+
+@serial_blas()
+def find_maximum(
+    objective: Objective,
+    rng: np.random.Generator,
+    *,
+    starts: Sequence[Array] = (),
+    n_starts: int | None = None,
+    maxiter: int = MAXITER,
+) -> Estimate:
+    """Return the highest maximum found. `starts` are tried beside the solver's own."""
+    if (sketch := objective.likelihood.unit.sketch()) is not None:
+        rough = objective.on(replace(objective.likelihood, unit=sketch))
+        found = find_maximum(rough, rng, starts=starts, n_starts=n_starts, maxiter=maxiter)
+        return _refined(objective, found, maxiter)
+    moments = objective.likelihood.moments
+    guides = _guides(objective, moments.n_bags, moments.n_rows, rng, maxiter)
+    climbs = [_climb(objective, guide, maxiter, TIGHT) for guide in guides]
+    ends = climbs + [newton(objective, start, maxiter) for start in starts]
+    best = replace(max(ends, key=_height), others=tuple(ends))
+    if n_starts is None:
+        # Where two maxima have turned up, there may well be a third.
+        alone = all(_distance(climb, best) < 1 for climb in climbs)
+        smooth = moments.n_rows > _LARGE_ROWS and alone and _looks_smooth(best)
+        restarts = 0 if smooth or objective.likelihood.is_concave else _default_restarts(objective)
+    else:
+        restarts = n_starts - 1
+    return restart(objective, best, restarts, rng, maxiter, anchor=guides[0])
+
+
+def _refined(objective: Objective, found: Estimate, maxiter: int) -> Estimate:
+    """Climb on from a sketch's maximum. A deviation's sign makes no other maximum, so it goes."""
+    parameters = objective.likelihood.parameters
+    unsigned = parameters.transformed_by("magnitude")
+    start, *places = (np.where(unsigned, abs(e.theta), e.theta) for e in (found, *found.others))
+    best = newton(objective, start, maxiter)
+    rise = best.value - found.value
+    others = (
+        replace(other, theta=theta, point=other.point._replace(value=other.value + rise))
+        for other, theta in zip(found.others, places, strict=True)
+    )
+    return replace(best, others=tuple(others))
+
+
+def warm_start(objective: Objective, maxiter: int = MAXITER, turn: int = 0) -> Array:
+    """Follow the rule's easier relatives from the null model, and return where they lead."""
+    likelihood = objective.likelihood
+    rules = [] if likelihood.is_linear else likelihood.rule.easier_rules()
+    stages = [replace(likelihood, rule=rule) for rule in rules] or [likelihood]
+    theta = stages[0].null_start(turn)
+    for stage in stages:
+        theta = _climb(_steadied(objective.on(stage), turn), theta, maxiter, _ROUGH).theta
+    return theta
+
+
+def restart(
+    objective: Objective,
+    best: Estimate,
+    count: int,
+    rng: np.random.Generator,
+    maxiter: int = MAXITER,
+    anchor: Array | None = None,
+) -> Estimate:
+    """Climb from `count` perturbations of the best point so far.
+
+    A runaway estimate is a poor place to look around, so `anchor` then stands in for it.
+    """
+    explorer, met = replace(objective, hasty=True), [best, *best.others]
+    for attempt in range(count):
+        centre = best.theta if best.converged or anchor is None else anchor
+        start = _perturbed(objective, centre, best.point.expected, attempt, rng)
+        if objective.firth and attempt % 2:
+            # The penalty rewards information, and so raises maxima all around the null model.
+            start = objective.likelihood.null_start() + rng.standard_normal(len(centre))
+        found = newton(explorer, start, maxiter, LOOSE)
+        if _height(found) > _height(best):
+            found = newton(objective, found.theta, maxiter)
+            best = found if _height(found) > _height(best) + 1e-7 else best
+        if found is best or _is_new(found, met):
+            met.append(found)
+    return replace(best, others=tuple(other for other in met if other is not best))
+
+
+def rivals(objective: Objective, best: Estimate) -> tuple[Estimate, ...]:
+    """Return the distinct maxima among the `others` of a search, the highest first.
+
+    Each is climbed to its top, since a loose climb may have stopped on a shoulder.
+    """
+    maxima = [best]
+    for other in best.others:
+        if other.converged and _is_new(other, maxima):
+            found = newton(objective, other.theta, tol=_SETTLED)
+            if found.converged and _is_new(found, maxima):
+                maxima.append(found)
+    return tuple(sorted(maxima[1:], key=_height, reverse=True))
+
+
+def _perturbed(
+    objective: Objective, theta: Array, information: Array, attempt: int, rng: np.random.Generator
+) -> Array:
+    """Draw near `theta`, at two spreads; every fourth draw flips the signs of some slopes."""
+    precision = np.nan_to_num(information) + 4 * _STEADYING * np.eye(len(theta))
+    noise = linalg.solve_triangular(linalg.cholesky(precision), rng.standard_normal(len(theta)))
+    if attempt % 4:
+        return theta + (2 if attempt % 2 else 4) * noise
+    # A covariate that matters at both extremes has a maximum on each side of zero.
+    flipped = objective.likelihood.is_slope & (rng.random(len(theta)) < (0.5 if attempt else 1))
+    return np.where(flipped, -theta, theta) + noise
+
+
+def _guides(
+    objective: Objective, n_bags: int, n_rows: int, rng: np.random.Generator, maxiter: int
+) -> list[Array]:
+    """Return start values: from continuation, or the contending maxima of a subsample."""
+    likelihood = objective.likelihood
+    few = n_rows <= _LARGE_ROWS or n_bags < _STRIDE * _BAGS_PER_PARAM * likelihood.n_params
+    if few or likelihood.unit.codes is not None:
+        turns = max((len(extra.starts) for extra in likelihood.parameters.extras), default=1)
+        return [warm_start(objective, maxiter, turn) for turn in range(turns)]
+    ridge = None if objective.ridge is None else objective.ridge / _STRIDE
+    thinned = replace(
+        likelihood, blocks=likelihood.blocks.thinned(_STRIDE, likelihood.is_divisible)
+    )
+    sample = _steadied(replace(objective, likelihood=thinned, ridge=ridge))
+    starts = _guides(sample, n_bags // _STRIDE, n_rows // _STRIDE, rng, maxiter)
+    climbs = [_climb(sample, start, maxiter, _ROUGH) for start in starts]
+    if n_rows // _STRIDE <= _LARGE_ROWS and not objective.likelihood.is_concave:
+        lead = climbs[0]
+        for attempt in range(0, 4 * _SCOUTING_RESTARTS, 4):
+            start = _perturbed(sample, lead.theta, lead.point.expected, attempt, rng)
+            climbs.append(_climb(sample, start, maxiter, _ROUGH))
+    climbs.sort(key=_height, reverse=True)
+    contenders = climbs[:1]
+    for climb in climbs[1:]:
+        distinct = all(_distance(climb, other) > 10 for other in contenders)
+        if distinct and climb.value > climbs[0].value - _CONTENDER_MARGIN:
+            contenders.append(climb)
+    return [climb.theta for climb in contenders]
+
+
+def _climb(objective: Objective, start: Array, maxiter: int, tol: float) -> Estimate:
+    if objective.likelihood.moments.n_rows > _LARGE_ROWS:
+        start = approach(objective, start, maxiter)
+    return newton(objective, start, maxiter, tol)
+
+
+def _distance(one: Estimate, other: Estimate) -> float:
+    gap = one.theta - other.theta
+    return float(gap @ other.point.expected @ gap)
+
+
+def _is_new(found: Estimate, known: list[Estimate]) -> bool:
+    if not np.isfinite(found.value):
+        return False
+    return not any(
+        abs(found.value - other.value) < _SAME and _distance(found, other) < _SAME
+        for other in known
+        if np.isfinite(other.value)
+    )
+
+
+def _height(estimate: Estimate) -> float:
+    return estimate.value if np.isfinite(estimate.value) else -np.inf
+
+
+def _steadied(objective: Objective, turn: int = 0) -> Objective:
+    """Add a weak pull towards the null model's start."""
+    likelihood = objective.likelihood
+    floor = np.full(likelihood.n_params, _STEADYING)
+    ridge = floor if objective.ridge is None else np.maximum(objective.ridge, floor)
+    return replace(objective, ridge=ridge, firth=False, centre=likelihood.null_start(turn))
+
+
+def _looks_smooth(estimate: Estimate) -> bool:
+    """Whether every coefficient is pinned down, by a surface close to its expected shape."""
+    expected, observed = estimate.point[2:]
+    try:
+        ratios = linalg.eigvalsh(observed, expected)
+        errors = np.sqrt(np.abs(np.diag(np.linalg.inv(expected))))
+    except np.linalg.LinAlgError:
+        return False
+    return bool(estimate.converged and 0.5 < ratios[0] <= ratios[-1] < 2 and errors.max() < 0.3)
+
+
+def _default_restarts(objective: Objective) -> int:
+    """Sharper rules have more maxima, and costly passes buy fewer restarts."""
+    likelihood = objective.likelihood
+    sharpness = max(1, len(likelihood.rule.easier_rules()) - 1)
+    work = likelihood.moments.n_rows * likelihood.n_params**2
+    return int(min(np.clip(2e9 // work, 4, _RESTARTS * sharpness), likelihood.unit.most_restarts))

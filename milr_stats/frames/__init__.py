@@ -1,0 +1,1 @@
+"""From users' frames, arrays and formulas to validated samples."""

@@ -1,0 +1,1 @@
+"""Whether a fit suits its data, and how well it predicts."""

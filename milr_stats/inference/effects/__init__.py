@@ -1,0 +1,1 @@
+"""What a fit implies on average: effects, curves and prevalences."""

@@ -1,0 +1,1 @@
+"""Intervals and their p-values: one policy, and the methods that it chooses among."""

@@ -1,0 +1,53 @@
+"""Repeating a fit under constraints."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
+
+from milr_stats._support import Array, generator, listing, warn
+from milr_stats.fitting.solvers.newton import Estimate
+from milr_stats.fitting.solvers.objective import Constraint, Objective
+from milr_stats.fitting.solvers.search import find_maximum
+from milr_stats.likelihood.engine.parameters import Parameters
+
+#: A log-likelihood that exceeds the fit's by more than this is a better maximum, not rounding.
+BEATEN = 1e-5
+
+
+def constraint_on(parameters: Parameters, matrix: Array, values: Array) -> Constraint:
+    """Express matrix @ params = values in the solvers' coordinates."""
+    matrix, values = np.array(matrix, dtype=float), np.array(values, dtype=float)
+    for at, extra in enumerate(parameters.extras, parameters.n_coefficients):
+        for row in np.flatnonzero(matrix[:, at]) if extra.transform != "identity" else ():
+            with np.errstate(all="ignore"):
+                fixed = parameters.unreported(
+                    np.full(len(parameters), values[row] / matrix[row, at])
+                )
+            if np.count_nonzero(matrix[row]) > 1 or not abs(fixed[at]) <= extra.bound:
+                raise ValueError(
+                    f"A hypothesis can only set {listing([extra.name])} to a value in its range."
+                )
+            matrix[row, at], values[row] = 1, fixed[at]
+    return Constraint.of(parameters.gradient_in_theta(matrix), values)
+
+
+def refit(objective: Objective, constraint: Constraint, starts: Sequence[Array]) -> Estimate:
+    """Search for the maximum under a constraint as thoroughly as the fit itself was."""
+    return find_maximum(replace(objective, constraint=constraint), generator(None), starts=starts)
+
+
+def warn_of_local_optimum(excess: float, consequence: str) -> None:
+    warn(
+        f"A restricted fit beats the full one by {excess:.3g} in log-likelihood, so the full fit "
+        f"was a local optimum. {consequence} Refit with a larger n_starts.",
+        ConvergenceWarning,
+    )
+
+
+def unit_rows(positions: Sequence[int] | Array, n_params: int) -> Array:
+    """Return the constraint matrix that picks out these parameters."""
+    return (np.asarray(positions)[:, None] == np.arange(n_params)).astype(float)

@@ -1,0 +1,80 @@
+"""Whether a likelihood is too rough for Wald's intervals, judged from its fit.
+
+It is smooth while the same instances decide their bags, and bumpy where they change places. Only
+differences within bags can make them do so.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from milr_stats._support import Array
+from milr_stats.likelihood.engine.blocks import Block, LocalBlocks
+from milr_stats.likelihood.engine.likelihood import Likelihood
+from milr_stats.likelihood.engine.parameters import Parameters
+from milr_stats.likelihood.engine.products import bag_sums, cross_product
+
+# A spread within bags is measured well enough on this many rows, in at least this many bags.
+_ROWS, _BAGS = 25_000, 100
+# How many times its own error the variance of the predictor within bags must be. Noise reaches
+# about 10. The lead of a key instance over the next falls as 1/√log(size), so large bags need more.
+_CLEAR, _CLEAR_BY_LOG_SIZE = 20, 12
+# The error of a rule's own parameter, asinh(p), up to which its interval is nearly symmetric.
+_SETTLED = 0.25
+
+
+def subsample(likelihood: Likelihood) -> Likelihood:
+    """Return the likelihood of enough bags to describe the data, held in this process."""
+    moments = likelihood.moments
+    stride = min(moments.n_rows // _ROWS, moments.n_bags // _BAGS)
+    blocks = likelihood.blocks.thinned(stride) if stride > 1 else likelihood.blocks
+    return replace(likelihood, blocks=LocalBlocks(blocks.map(replace), likelihood.n_logits))
+
+
+def within_covariance(likelihood: Likelihood) -> Array:
+    """Return the covariance within bags of the columns, on the scale of `theta`."""
+    moments, scale = likelihood.moments, likelihood.basis.scale
+    if likelihood.is_linear:
+        return np.zeros((len(scale),) * 2)
+    scatter, mass = subsample(likelihood).blocks.sum(_scatter)
+    within = scatter / max(mass, 1e-300) / np.outer(scale, scale)
+    # What is left of a column that is constant in each bag is rounding.
+    varies = (np.diag(within) > 1e-9 * (moments.sd / scale) ** 2) & (moments.sd > 0)
+    return within * np.outer(varies, varies)
+
+
+def _scatter(block: Block) -> tuple[Array, float]:
+    design, layout, weights = block.design(), block.layout, block.row_weights()
+    means = bag_sums(design, layout, layout.counted(layout.expand(1 / layout.instances)))
+    between = cross_product(means, layout.sum(weights))
+    return cross_product(design, weights) - between, float(weights.sum())
+
+
+def belongs_to_rule(parameters: Parameters) -> Array:
+    """Mark the rule's own parameters."""
+    columns = np.zeros(len(parameters.basis.scale), bool)
+    return parameters.each(columns, [extra in parameters.of_rule for extra in parameters.extras])
+
+
+def is_rough(likelihood: Likelihood, theta: Array, cov: Array | None, decisive: bool) -> bool:
+    """Whether the fit leaves in doubt which instances decide.
+
+    `cov` is that of `theta`, and `decisive` says that no other maximum is nearly as high.
+    """
+    within, parameters = within_covariance(likelihood), likelihood.parameters
+    if not within.any():
+        return False
+    if not decisive or cov is None or not np.isfinite(cov).all():
+        return True
+    own = belongs_to_rule(parameters)
+    if ((np.diag(cov) > _SETTLED**2) | (np.abs(theta) >= parameters.bounds))[own].any():
+        return True
+    clear = max(_CLEAR, _CLEAR_BY_LOG_SIZE * np.log(likelihood.moments.mean_size))
+    for at in np.arange(parameters.n_coefficients).reshape(parameters.n_logits, -1):
+        signal, error = theta[at] @ within @ theta[at], np.sum(within * cov[np.ix_(at, at)])
+        if signal < clear * error:
+            unit = likelihood.unit
+            return unit.codes is None or not all(likelihood.per_unit(theta, unit.reveals_instances))
+    return False

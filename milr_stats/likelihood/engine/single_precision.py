@@ -1,0 +1,147 @@
+"""The log-likelihood at many points, several times faster and good to about 1e-3: for samplers.
+
+Rules and families run unchanged. They are handed float32 logits whose memory has the batch as its
+last axis, so that a sum within bags is one sparse product.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+from scipy import sparse
+
+from milr_stats._support import Array
+from milr_stats.frames.bags.layout import Layout
+from milr_stats.likelihood.engine.blocks import Block, Blocks
+from milr_stats.likelihood.engine.likelihood import Likelihood
+from milr_stats.likelihood.engine.parameters import Values
+from milr_stats.likelihood.families import Family
+from milr_stats.likelihood.pooling import Rule
+
+# Instance logits that are held at a time, and the narrowest batch that fills vector registers.
+_CELLS, _NARROWEST = 250_000, 16
+# Between these, a sum of exponentials has lost no term that matters to underflow or overflow.
+_SMALLEST, _LARGEST = 1e-32, 1e38
+
+
+class _BatchLayout(Layout):
+    """A layout whose sums are quick for batches, shape (M, K, n_rows)."""
+
+    @cached_property
+    def _summing(self) -> sparse.csr_array:
+        return self.membership.astype(np.float32)
+
+    def counted(self, values: Array) -> Array:
+        return values if self.counts is None else values * self.counts.astype(values.dtype)
+
+    def sum(self, values: Array) -> Array:
+        if self.singletons or values.ndim == 1:
+            return super().sum(values)
+        totals = self._summing @ values.T.reshape(self.n_rows, -1)
+        return totals.reshape(self.n_bags, *values.T.shape[1:]).T
+
+    def log_total(self, values: Array) -> Array:
+        # Subtracting each bag's maximum would cost more than all the rest, and is seldom needed.
+        totals = self.sum(self.counted(np.exp(values)))
+        logs = np.log(totals)
+        if not _SMALLEST < totals.min() <= totals.max() < _LARGEST:
+            unsafe = ~((totals > _SMALLEST) & (totals < _LARGEST)).all(axis=(1, 2))
+            plain = Layout(self.sizes, self.counts)
+            logs[unsafe] = plain.log_total(np.ascontiguousarray(values[unsafe]))
+        return logs
+
+
+@dataclass(frozen=True, eq=False)
+class _Model:
+    """What travels to the blocks. An `intercept` is added after pooling, to keep its digits."""
+
+    rule: Rule
+    family: Family
+    intercept: int | None
+    level: float
+
+    def bag_logits(self, block: Block, values: Values) -> Iterator[tuple[slice, Array]]:
+        """Yield parts of the batch, with their bag logits (m, K, n_bags)."""
+        count, n_logits, width = values.coefficients.shape
+        coefficients, added = values.coefficients.astype(np.float32), np.zeros((count, 1, 1), "f")
+        if self.intercept is not None:
+            added = self.level * values.coefficients[..., [self.intercept]]
+            added = added.astype(np.float32 if self.family.categorical else float)
+            coefficients[..., self.intercept] = 0
+        cells = n_logits * block.layout.n_rows
+        step = max(_CELLS // cells, min(_NARROWEST, 1 + 20 * _CELLS // cells))
+        for first in range(0, count, step):
+            some = slice(first, first + step)
+            logits = block.rows @ coefficients[some].T.reshape(width, -1)
+            logits = logits.reshape(len(logits), n_logits, -1).T
+            if block.offset is not None:
+                logits += (block.offset / self.family.size_of_logit).astype(np.float32)
+            rule = self.rule.at(values.rule[some].astype(np.float32))
+            pooled = self.family.pool_values(rule, logits, block.layout)
+            yield some, np.add(pooled, added[some], order="C")
+
+    def totals(self, values: Values, block: Block) -> tuple[Array]:
+        totals = np.empty(len(values.coefficients))
+        with np.errstate(all="ignore"):
+            for some, logits in self.bag_logits(block, values):
+                extra = values.family[some].astype(logits.dtype)
+                totals[some] = block.outcome.total(
+                    self.family.loglike(logits, block.outcome, extra)
+                )
+        return (totals,)
+
+    def sums(self, values: Values, block: Block) -> tuple[Array, int]:
+        with np.errstate(all="ignore"):
+            parts = [
+                logits.sum(axis=-1, dtype=float) for _, logits in self.bag_logits(block, values)
+            ]
+        return np.concatenate(parts), block.layout.n_bags
+
+
+@dataclass(frozen=True, eq=False)
+class SinglePrecision:
+    """A likelihood's batched values. It holds a copy of the design, of half the size."""
+
+    likelihood: Likelihood
+
+    @cached_property
+    def _model(self) -> _Model:
+        likelihood, basis = self.likelihood, self.likelihood.basis
+        intercept = None if likelihood.rule.on_probabilities else basis.intercept
+        return _Model(likelihood.rule, likelihood.family, intercept, basis.level)
+
+    @cached_property
+    def _blocks(self) -> Blocks:
+        # glibc hands large temporaries back to the system, at half of all the cost here, until it
+        # has once seen a larger array freed. This one is never touched.
+        np.empty(30_000_000, np.uint8)
+        return self.likelihood.summands.transform(_single)
+
+    def values(self, thetas: Array) -> Array:
+        """Return the log-likelihood at each row of `thetas`; −∞ if impossible or out of bounds."""
+        likelihood, parameters = self.likelihood, self.likelihood.parameters
+        if likelihood.unit.codes is None:
+            (totals,) = self._blocks.sum(partial(self._model.totals, parameters.values(thetas)))
+        else:
+            totals = likelihood.values(thetas)
+        inside = (np.abs(thetas) <= parameters.bounds).all(axis=1)
+        return np.where(inside & np.isfinite(totals), totals, -np.inf)
+
+    def levels(self, thetas: Array) -> Array:
+        """Return the logit (M, K) that equal instances need to give the bags' mean logit."""
+        likelihood = self.likelihood
+        sums, count = self._blocks.sum(
+            partial(self._model.sums, likelihood.parameters.values(thetas))
+        )
+        with np.errstate(all="ignore"):
+            size = likelihood.moments.mean_size
+            levels = likelihood.family.common_logit(likelihood.rule, sums / count, size)
+        return np.where(np.isfinite(levels), levels, 0)
+
+
+def _single(block: Block) -> Block:
+    layout = _BatchLayout(block.layout.sizes, block.layout.counts)
+    return replace(block, rows=block.design().astype(np.float32), layout=layout, shift=None)

@@ -1,0 +1,184 @@
+"""statsmodels' families of numbers, with their links."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from statsmodels.genmod import families
+
+from milr_stats._support import Array
+from milr_stats.frames.bags.layout import Layout
+from milr_stats.likelihood.families.family import Family, Response, Terms
+from milr_stats.likelihood.families.outcome import Outcome
+from milr_stats.likelihood.pooling.rule import Pooled, Rule
+
+COUNTS, MEASURES = ("Poisson", "NegativeBinomial"), ("Gaussian", "Gamma", "InverseGaussian")
+
+
+@dataclass(frozen=True)
+class Exponential(Family):
+    """A `distribution` and a `link`, each as the name and arguments of statsmodels' class.
+
+    The coefficients do not depend on the `scale`, so it is held fixed in a fit and estimated
+    afterwards. Until then it is the null model's. `mean` and `sd` are the responses'.
+    """
+
+    distribution: tuple[Any, ...]
+    link: tuple[Any, ...]
+    scale: float = 1.0
+    mean: float = 1.0
+    sd: float = 1.0
+
+    title: ClassVar[str] = "generalised linear"
+    categorical: ClassVar[bool] = False
+
+    @cached_property
+    def glm(self) -> Any:
+        """statsmodels' own family."""
+        link = getattr(families.links, self.link[0])(*self.link[1:])
+        return getattr(families, self.distribution[0])(
+            link, *self.distribution[1:], check_link=False
+        )
+
+    @property
+    def is_least_squares(self) -> bool:
+        return (self.distribution[0], self.link[0]) == ("Gaussian", "Identity")
+
+    @cached_property
+    def size_of_logit(self) -> float:
+        """The responses' spread on the link scale, so that no tolerance depends on their units."""
+        if self.link[0] == "Log" and self.dispersion is None:
+            return 1.0
+        return float(self.sd * np.abs(self.glm.link.deriv(np.array([self.mean]))[0]))
+
+    @property
+    def _pooled_size(self) -> float:
+        """Under least squares p acts on η / sd(y), and under any other link on η itself."""
+        return 1.0 if self.is_least_squares else self.size_of_logit
+
+    @property
+    def dispersion(self) -> float | None:
+        return self.scale if self.distribution[0] in MEASURES else None
+
+    @property
+    def ratio(self) -> str | None:
+        if self.link[0] != "Log":
+            return None
+        return "rate_ratio" if self.distribution[0] in COUNTS else "mean_ratio"
+
+    def fitted_to(self, response: Response) -> Self:
+        if not response.sd > 1e-14 * abs(response.mean):
+            raise ValueError(
+                f"Every bag has the response {response.mean:g}; a fit needs it to vary."
+            )
+        with np.errstate(all="ignore"):
+            if not np.isfinite(self.glm.link(np.array([response.mean]))) or (
+                self.link[0] == "Log" and response.mean <= 0
+            ):
+                raise ValueError(
+                    f"The link {self.link[0]} cannot give the responses' mean, {response.mean:g}. "
+                    "Use another link."
+                )
+        variance = float(self.glm.variance(np.array([response.mean]))[0])
+        scale = 1.0 if self.dispersion is None else response.sd**2 / variance
+        return replace(self, scale=scale, mean=response.mean, sd=response.sd)
+
+    def is_like(self, other: Family) -> bool:
+        same_kind = isinstance(other, Exponential)
+        return same_kind and (self.distribution, self.link) == (other.distribution, other.link)  # type: ignore[attr-defined]
+
+    def is_concave(self, outcome: Outcome) -> bool:
+        name, link = self.distribution[0], self.link[0]
+        return self.is_least_squares or (link == "Log" and name in (*COUNTS, "Gamma"))
+
+    def class_codes(self, outcome: Outcome) -> Array:
+        return np.zeros(len(outcome.labels), dtype=np.intp)
+
+    def start(self, response: Response) -> Array:
+        return self.glm.link(np.array([response.mean])) / self.size_of_logit
+
+    def common_logit(self, rule: Rule, bag_logits: Array, size: float) -> Array:
+        if self.link[0] != "Log" and not self.is_least_squares:
+            # Such a link needs a predictor above zero, which the smallest bags must have too.
+            return bag_logits
+        return rule.common_logit(self.as_pooled(bag_logits), size) / self._pooled_size
+
+    def as_pooled(self, logits: Array) -> Array:
+        return logits if self._pooled_size == 1 else self._pooled_size * logits
+
+    def pool_values(self, rule: Rule, logits: Array, layout: Layout) -> Array:
+        return rule.values(self.as_pooled(logits), layout) / self._pooled_size
+
+    def pool(self, rule: Rule, logits: Array, layout: Layout) -> Pooled:
+        size, inner = self._pooled_size, rule.pool(self.as_pooled(logits), layout)
+        if (extra := inner.extra) is not None:
+            extra = extra._replace(slope=extra.slope / size, bend=extra.bend / size)
+        return Pooled(inner.logits / size, inner.slopes, lambda r: inner.curvature(size * r), extra)
+
+    def unlinked(self, values: Array, outcome: Outcome | None) -> tuple[Array, Array]:
+        linear, link = self.size_of_logit * values, self.glm.link
+        return link.inverse(linear), self.size_of_logit * link.inverse_deriv(linear)
+
+    def _mean(self, logits: Array) -> Array:
+        return self.glm.link.inverse(self.size_of_logit * logits.astype(float, copy=False))
+
+    def deviances(self, logits: Array, outcome: Outcome) -> Array:
+        """Return each bag's deviance; infinite where the family cannot have that mean."""
+        mean = self._mean(logits[..., 0, :])
+        if self.distribution[0] == "Gaussian":
+            return (outcome.labels - mean) ** 2
+        possible = (mean > 0) & (mean < np.inf)
+        residuals = self.glm.resid_dev(outcome.labels, np.where(possible, mean, 1))
+        return np.where(possible, residuals**2, np.inf)
+
+    def saturated(self, outcome: Outcome) -> Array:
+        """Return each bag's log-likelihood where its mean is its response."""
+
+        def compute(known: Outcome) -> Array:
+            # A count of zero has no mean of zero, so go by way of one that is possible.
+            near = np.where(known.labels == 0, 1.0, known.labels)
+            gap = self.glm.resid_dev(known.labels, near) ** 2 / (2 * self.scale)
+            return self.glm.loglike_obs(known.labels, near, scale=self.scale) + gap
+
+        return outcome.derived(self, compute)
+
+    def loglike(self, logits: Array, outcome: Outcome, extra: Array) -> Array:
+        return self.saturated(outcome) - self.deviances(logits, outcome) / (2 * self.scale)
+
+    def terms(self, logits: Array, outcome: Outcome, extra: Array) -> Terms:
+        # ℓ′ = (y − μ) μ′ / φV, so −ℓ″ = μ′² / φV − (y − μ)(μ″ − μ′² V′/V) / φV.
+        mean, slope = self.unlinked(logits, outcome)
+        variance = self.glm.variance(mean)
+        misfit = (outcome.labels - mean) / (self.scale * variance)
+        excess = None
+        if not self.is_least_squares:
+            bend = self.size_of_logit**2 * self.glm.link.inverse_deriv2(self.size_of_logit * logits)
+            excess = misfit * (slope**2 * self.glm.variance.deriv(mean[0]) / variance - bend)
+        weight = slope**2 / (self.scale * variance)
+        return Terms(self.loglike(logits, outcome, extra), misfit * slope, weight, excess)
+
+    def residuals(self, kind: str, logits: Array, outcome: Outcome, extra: Array) -> Array:
+        mean = self._mean(logits)
+        if kind == "deviance":
+            return self.glm.resid_dev(outcome.labels, mean)
+        return (outcome.labels - mean) / (
+            np.sqrt(self.glm.variance(mean)) if kind == "pearson" else 1
+        )
+
+    def frozen(self, logits: Array) -> Any:
+        """Return SciPy's distribution of each bag's response."""
+        return self.glm.get_distribution(self._mean(logits[0]), self.scale)
+
+    def log_tails(self, logits: Array, outcome: Outcome, extra: Array) -> Array:
+        frozen, y = self.frozen(logits), outcome.labels
+        if self.distribution[0] in COUNTS:
+            return np.array([frozen.logcdf(y - 1), frozen.logpmf(y), frozen.logsf(y)])
+        return np.array([frozen.logcdf(y), np.full(len(y), -np.inf), frozen.logsf(y)])
+
+    def draw(
+        self, logits: Array, outcome: Outcome, extra: Array, rng: np.random.Generator
+    ) -> dict[str, Array]:
+        return {"labels": self.frozen(logits).rvs(random_state=rng).astype(float)}

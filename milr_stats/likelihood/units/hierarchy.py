@@ -1,0 +1,86 @@
+"""From a formula's random intercepts to their unit, with the refusal of what has none."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from milr_stats._support import Array, listing
+from milr_stats.frames.bags.clusters import cluster_column, levels_of, refuse_clusters
+from milr_stats.frames.bags.layout import Layout
+from milr_stats.frames.bags.sample import Sample, Spec
+from milr_stats.likelihood.families import Exponential, Family
+from milr_stats.likelihood.families.free_scale import FreeScale
+from milr_stats.likelihood.pooling import Rule
+from milr_stats.likelihood.units.clusters import Clusters, Nest
+
+_INSTEAD = "Leave them out, and fit with cov_type='cluster' and cov_kwds={'groups': ...}."
+
+
+def clustered_family(spec: Spec, family: Family) -> Family:
+    """Return the family with its scale as a parameter, where random intercepts need that."""
+    if levels_of(spec) and isinstance(family, Exponential) and family.dispersion is not None:
+        return FreeScale(family.distribution, family.link)
+    return family
+
+
+def clustered_unit(spec: Spec, rows: Any, rule: Rule, family: Family) -> Clusters:
+    _check_model(spec, rows, family)
+    levels, live = levels_of(spec), np.flatnonzero(rows.weights > 0)
+    names = [level.name for level in levels]
+    ids = [rows.columns[cluster_column(level).name][live] for level in levels]
+    codes = [pd.factorize(one)[0] for one in ids]
+    for name, own, values in zip(names, codes, ids, strict=True):
+        if not own.any():
+            raise ValueError(
+                f"(1 | {name}) has a single cluster, {listing(values[:1])}, whose effect cannot be "
+                "told from the intercept. Leave the term out."
+            )
+        if isinstance(family, FreeScale) and own.max() + 1 == rows.weights.sum():
+            raise ValueError(
+                f"Each cluster in (1 | {name}) has one bag, so its effect cannot be told from the "
+                "residual. Leave the term out."
+            )
+    by_depth = np.argsort([own.max() for own in codes], kind="stable")
+    outer, inner = codes[by_depth[0]], codes[by_depth[-1]]
+    if len(levels) == 2:
+        _check_nested(outer, inner, [names[at] for at in by_depth], ids[by_depth[-1]])
+    order = np.lexsort((inner, outer))
+    firsts = np.flatnonzero(np.diff(inner[order], prepend=-1))
+    inners = Layout(np.diff(firsts, append=len(order)))
+    nest = Nest(live[order], inners, Layout(np.bincount(outer[order][firsts])))
+    unit = Clusters(nest, rows.weights, names, by_depth.argsort().tolist())
+    return unit.budgeted(rows.grouping.layout, rule)
+
+
+def _check_nested(outer: Array, inner: Array, names: list[str], inner_ids: Any) -> None:
+    homes = np.empty(inner.max() + 1, dtype=np.intp)
+    homes[inner] = outer
+    big, small = names
+    if (astray := homes[inner] != outer).any():
+        raise ValueError(
+            f"(1 | {big}) and (1 | {small}) are crossed: {small} {listing(inner_ids[astray][:1])} "
+            f"occurs in more than one {big}. Only nested levels are available. If the ids start "
+            f"afresh in each, write (1 | {big}/{small}); if not, make one a fixed factor with C()."
+        )
+    if inner.max() == outer.max():
+        raise ValueError(f"(1 | {big}) and (1 | {small}) are the same clusters. Leave one out.")
+
+
+def _check_model(spec: Spec, rows: Any, family: Family) -> None:
+    for refused, what, remedy in (
+        (not isinstance(rows, Sample), "A Dask frame", "Fit a pandas DataFrame instead."),
+        (spec.multinomial, "A multinomial model", _INSTEAD),
+        (not family.additive, f"A {family.title} model", _INSTEAD),
+        ("sampling_weights" in spec.sources, "sampling_weights=", _INSTEAD),
+    ):
+        if refused:
+            refuse_clusters(spec, what, remedy)
+    if isinstance(family, Exponential) and family.link[0] != "Log" and not family.is_least_squares:
+        refuse_clusters(
+            spec,
+            f"The link {family.link[0]} of {family.distribution[0]}",
+            "A normal effect could take the mean out of its range; use the Log link.",
+        )
