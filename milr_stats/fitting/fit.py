@@ -22,6 +22,7 @@ from milr_stats.inference.widening.roughness import is_rough
 from milr_stats.likelihood.engine.likelihood import Likelihood
 from milr_stats.likelihood.engine.parameters import Parameters
 from milr_stats.likelihood.families import Outcome
+from milr_stats.likelihood.penalties.jeffreys import Jeffreys
 from milr_stats.prediction.predictor import Predictor
 
 
@@ -51,7 +52,7 @@ class Fit:
     @property
     def objective(self) -> Objective:
         """What an unpenalised fit maximised. `details.value` is its value at `theta`."""
-        return Objective(self.likelihood, firth=self.details.firth)
+        return Objective(self.likelihood, [Jeffreys()] * self.details.firth)
 
     @property
     def at_bound(self) -> Array:

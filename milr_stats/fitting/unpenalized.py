@@ -15,6 +15,7 @@ from milr_stats.fitting.solvers.objective import Objective
 from milr_stats.fitting.trouble import ending
 from milr_stats.likelihood.engine.derivatives import Level
 from milr_stats.likelihood.engine.identification import check_identified, invert_information
+from milr_stats.likelihood.penalties.jeffreys import Jeffreys
 from milr_stats.prediction.predictor import Predictor
 
 
@@ -34,7 +35,7 @@ def fit_likelihood(
     if setup.family.dispersion is not None and setup.nobs <= len(parameters):
         raise ValueError("The scale needs more bags than parameters. Use fewer terms.")
 
-    found, runaway = maximize(Objective(likelihood, firth=firth), search)
+    found, runaway = maximize(Objective(likelihood, [Jeffreys()] * firth), search)
     theta, point, value, llf = found.theta, found.point, found.value, found.value
     fitted = at_estimated_scale(likelihood, theta, len(theta))
     if firth or information == "observed" or fitted is not likelihood or parameters.of_rule:

@@ -23,6 +23,7 @@ from milr_stats.likelihood.engine.blocks import Block
 from milr_stats.likelihood.engine.kernel import check_inducing
 from milr_stats.likelihood.engine.likelihood import Likelihood
 from milr_stats.likelihood.families import Family, Outcome
+from milr_stats.likelihood.penalties.term import Ridge
 from milr_stats.likelihood.pooling import Geometric, Rule
 from milr_stats.likelihood.pooling.rule import check_rule
 from milr_stats.saving.files import Estimator, sealed
@@ -70,7 +71,7 @@ class Learnt(Record, tag="sklearn.Learnt"):
         likelihood = Likelihood.in_memory(block, Geometric(), family)
         # The penalty keeps it finite where the training bags are separated.
         found = newton(
-            Objective(likelihood, np.full(family.n_logits, 0.1)), np.zeros(family.n_logits)
+            Objective(likelihood, [Ridge(np.full(family.n_logits, 0.1))]), np.zeros(family.n_logits)
         )
         return replace(self, level=likelihood.parameters.to_params(found.theta))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from milr_stats._support import Array
 from milr_stats.likelihood.engine.derivatives import Level
 from milr_stats.likelihood.engine.likelihood import Likelihood, Point
-from milr_stats.likelihood.penalties.jeffreys import evaluate_firth
+from milr_stats.likelihood.penalties.term import Term
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,22 +39,16 @@ class Constraint:
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """The log-likelihood, less ½ Σ `ridge` (θ − `centre`)², plus Firth's penalty if asked.
-
-    A `hasty` objective leaves out that penalty's Hessian, which a rough climb does not repay.
-    """
+    """The log-likelihood plus its `terms`, perhaps under a `constraint`."""
 
     likelihood: Likelihood
-    ridge: Array | None = None
-    firth: bool = False
+    terms: Sequence[Term] = ()
     constraint: Constraint | None = None
-    centre: Array | float = 0.0
-    hasty: bool = False
 
     @property
     def is_bounded(self) -> bool:
         """Whether a penalty keeps the estimates finite."""
-        return self.firth or self.ridge is not None
+        return bool(self.terms)
 
     def on(self, likelihood: Likelihood) -> Objective:
         return replace(self, likelihood=likelihood)
@@ -62,10 +57,7 @@ class Objective:
         return theta if self.constraint is None else self.constraint.project(theta)
 
     def evaluate(self, theta: Array, level: Level) -> Point:
-        if self.firth:
-            point = evaluate_firth(self.likelihood, theta, level, self.hasty)
-        else:
-            point = self.likelihood.evaluate(theta, level)
-        return (
-            point if self.ridge is None else point.less_quadratic(self.ridge, theta - self.centre)
-        )
+        point = self.likelihood.evaluate(theta, max([level, *(t.needs for t in self.terms)]))
+        for term in self.terms:
+            point = term.added_to(point, self.likelihood, theta)
+        return point

@@ -17,6 +17,7 @@ from milr_stats.likelihood.engine.derivatives import Level
 from milr_stats.likelihood.engine.likelihood import Likelihood, Point
 from milr_stats.likelihood.engine.threads import serial_blas
 from milr_stats.likelihood.penalties.elastic_net import Penalty
+from milr_stats.likelihood.penalties.term import Ridge
 
 #: Tolerances on the optimality conditions, per bag: for a result, and for a cross-validation fit.
 FINAL, ROUGH = 1e-9, 1e-5
@@ -35,7 +36,7 @@ def solve(
     """Climb from `start`. The estimate's value is the penalised log-likelihood."""
     if penalty.l1.any():
         return _proximal_newton(likelihood, penalty, start, tol, maxiter)
-    objective = Objective(likelihood, penalty.l2)
+    objective = Objective(likelihood, [Ridge(penalty.l2)])
     if len(start) <= NARROW:
         found = newton(objective, start, maxiter, tol=tol**2 * likelihood.moments.nobs)
     else:

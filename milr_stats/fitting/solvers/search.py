@@ -17,6 +17,8 @@ from milr_stats._support import Array
 from milr_stats.fitting.solvers.newton import LOOSE, MAXITER, TIGHT, Estimate, approach, newton
 from milr_stats.fitting.solvers.objective import Objective
 from milr_stats.likelihood.engine.threads import serial_blas
+from milr_stats.likelihood.penalties.jeffreys import Jeffreys
+from milr_stats.likelihood.penalties.term import Ridge
 
 _ROUGH = 0.1
 _RESTARTS = 16
@@ -100,11 +102,12 @@ def restart(
 
     A runaway estimate is a poor place to look around, so `anchor` then stands in for it.
     """
-    explorer, met = replace(objective, hasty=True), [best, *best.others]
+    explorer = replace(objective, terms=[term.hasty() for term in objective.terms])
+    met = [best, *best.others]
     for attempt in range(count):
         centre = best.theta if best.converged or anchor is None else anchor
         start = _perturbed(objective, centre, best.point.expected, attempt, rng)
-        if objective.firth and attempt % 2:
+        if Jeffreys() in objective.terms and attempt % 2:
             # The penalty rewards information, and so raises maxima all around the null model.
             start = objective.likelihood.null_start() + rng.standard_normal(len(centre))
         found = newton(explorer, start, maxiter, LOOSE)
@@ -152,11 +155,11 @@ def _guides(
     if few or likelihood.unit.codes is not None:
         turns = max((len(extra.starts) for extra in likelihood.parameters.extras), default=1)
         return [warm_start(objective, maxiter, turn) for turn in range(turns)]
-    ridge = None if objective.ridge is None else objective.ridge / _STRIDE
+    terms = [term.thinned(_STRIDE) for term in objective.terms]
     thinned = replace(
         likelihood, blocks=likelihood.blocks.thinned(_STRIDE, likelihood.is_divisible)
     )
-    sample = _steadied(replace(objective, likelihood=thinned, ridge=ridge))
+    sample = _steadied(replace(objective, likelihood=thinned, terms=terms))
     starts = _guides(sample, n_bags // _STRIDE, n_rows // _STRIDE, rng, maxiter)
     climbs = [_climb(sample, start, maxiter, _ROUGH) for start in starts]
     if n_rows // _STRIDE <= _LARGE_ROWS and not objective.likelihood.is_concave:
@@ -199,11 +202,11 @@ def _height(estimate: Estimate) -> float:
 
 
 def _steadied(objective: Objective, turn: int = 0) -> Objective:
-    """Add a weak pull towards the null model's start."""
+    """Pull at least weakly towards the null model's start, and drop any other term."""
     likelihood = objective.likelihood
-    floor = np.full(likelihood.n_params, _STEADYING)
-    ridge = floor if objective.ridge is None else np.maximum(objective.ridge, floor)
-    return replace(objective, ridge=ridge, firth=False, centre=likelihood.null_start(turn))
+    own = sum(term.strength for term in objective.terms if isinstance(term, Ridge))
+    strength = np.maximum(own, np.full(likelihood.n_params, _STEADYING))
+    return replace(objective, terms=[Ridge(strength, likelihood.null_start(turn))])
 
 
 def _looks_smooth(estimate: Estimate) -> bool:

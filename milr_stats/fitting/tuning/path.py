@@ -19,6 +19,7 @@ from milr_stats.likelihood.engine.likelihood import Likelihood
 from milr_stats.likelihood.engine.moments import measure
 from milr_stats.likelihood.engine.threads import serial_blas
 from milr_stats.likelihood.penalties.elastic_net import ElasticNet
+from milr_stats.likelihood.penalties.term import Ridge
 
 #: Non-zero coefficients up to which the effective degrees of freedom of a ridge term are found.
 MOST_TRACED = 3_000
@@ -62,7 +63,9 @@ class Penalized:
             kept = parameters.each(np.isin(np.arange(len(net.free)), columns), True)
             pinned = np.eye(kept.sum())[~free[kept]]
             constraint = Constraint.of(pinned, np.zeros(len(pinned))) if len(pinned) else None
-            alone = Objective(likelihood.with_columns(columns), net.floor[kept], False, constraint)
+            alone = Objective(
+                likelihood.with_columns(columns), [Ridge(net.floor[kept])], constraint
+            )
             theta[kept] = free[kept] * newton(alone, theta[kept], 20).theta
         return theta
 
@@ -99,7 +102,7 @@ class Penalized:
         if likelihood.n_params > NARROW or likelihood.is_concave:
             return down
         lightest = self.net.at(alphas[-1])
-        smooth = Objective(likelihood, lightest.l2 + lightest.l1 / 10)
+        smooth = Objective(likelihood, [Ridge(lightest.l2 + lightest.l1 / 10)])
         top = find_maximum(smooth, generator(None), starts=[down[-1].theta], n_starts=_SWEEP_STARTS)
         up = list(self.follow(alphas[:0:-1], tol, top.theta))[::-1]
         pairs = zip(down[1:], up, strict=True)
@@ -117,7 +120,7 @@ class Penalized:
         likelihood, penalty = self.likelihood, self.net.at(alpha)
         starts = [] if start is None else [start]
         if likelihood.n_params <= NARROW:
-            smooth = Objective(likelihood, penalty.l2 + penalty.l1 / 10)
+            smooth = Objective(likelihood, [Ridge(penalty.l2 + penalty.l1 / 10)])
             starts.append(find_maximum(smooth, rng, maxiter=maxiter).theta)
         elif start is None and not likelihood.is_linear and likelihood.rule.easier_rules():
             starts.append(self._through_easier_rules(alpha))

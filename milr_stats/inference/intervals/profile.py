@@ -63,7 +63,7 @@ def inverted_intervals(fit: Fit, method: str, alpha: float, positions: Sequence[
     """Return these parameters' ends on the linear scale, shape (n, 2); an open end is infinite."""
     if method == "score":
         refuse_scores(fit.setup.spec, "A score interval")
-    objective = Objective(fit.likelihood) if method == "score" else fit.objective
+    objective = Objective(fit.likelihood, []) if method == "score" else fit.objective
     centre = newton(objective, fit.theta)
     critical = float(stats.norm.isf(alpha / 2))
     rows = fit.parameters.gradient_in_theta(unit_rows(positions, len(fit.theta)))
@@ -75,7 +75,7 @@ def inverted_intervals(fit: Fit, method: str, alpha: float, positions: Sequence[
             trace.visit(near_rivals(fit, critical**2 / 2))
         ends.append([-length * traces[0].end(critical), length * traces[1].end(critical)])
         highest = max(highest, *(trace.highest for trace in traces))
-    if highest > centre.value + BEATEN and objective.firth == fit.objective.firth:
+    if highest > centre.value + BEATEN and objective.terms == fit.objective.terms:
         warn_of_local_optimum(highest - centre.value, "These intervals surround the lower maximum.")
     return np.array(ends)
 

@@ -21,6 +21,7 @@ from milr_stats.inference.effects.averages import delta_errors
 from milr_stats.likelihood.engine.derivatives import Level
 from milr_stats.likelihood.engine.identification import invert_information
 from milr_stats.likelihood.engine.threads import serial_blas
+from milr_stats.likelihood.penalties.term import Ridge
 
 #: Takes `theta` to a logit and its gradient.
 Quantity: TypeAlias = Callable[[Array], tuple[float, Array]]
@@ -44,7 +45,7 @@ class Region:
         likelihood = self.fit.likelihood
         if self.fit.ending.converged or not likelihood.is_slope.any():
             return [self.fit.theta]
-        steadied = Objective(likelihood, np.where(likelihood.is_slope, 1.0, _FLOOR))
+        steadied = Objective(likelihood, [Ridge(np.where(likelihood.is_slope, 1.0, _FLOOR))])
         return [self.fit.theta, newton(steadied, likelihood.null_start()).theta]
 
     @cached_property

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 from scipy import linalg
@@ -11,29 +13,35 @@ from milr_stats._support import Array
 from milr_stats.likelihood.engine.derivatives import BlockState, Level
 from milr_stats.likelihood.engine.likelihood import Likelihood, Point
 from milr_stats.likelihood.engine.products import dense
+from milr_stats.likelihood.penalties.term import Term
 
 # The penalty's Hessian costs a gradient for each parameter. Past this many, the solver does
 # without it and takes more, cheaper steps to the same answer.
 _MOST_DIFFERENCED = 30
 
 
-def evaluate_firth(likelihood: Likelihood, theta: Array, level: Level, hasty: bool) -> Point:
-    """Return the penalised log-likelihood.
+@dataclass(frozen=True)
+class Jeffreys(Term):
+    """It leaves `expected` as the likelihood's, and unless `with_hessian` also `observed`."""
 
-    `expected` stays that of the likelihood, and if `hasty` so does `observed`.
-    """
-    point = likelihood.evaluate(theta, max(level, Level.EXPECTED))
-    penalty, gradient = _penalty(likelihood, theta, point.expected)
-    observed = point.observed
-    if observed is not None and not hasty and len(theta) <= _MOST_DIFFERENCED:
-        step = 1e-6
-        moved = [
-            _penalty(likelihood, trial, likelihood.evaluate(trial, Level.EXPECTED).expected)[1]
-            for trial in theta + step * np.eye(len(theta))
-        ]
-        bend = (np.array(moved) - gradient) / step
-        observed = observed - (bend + bend.T) / 2
-    return Point(point.value + penalty, point.score + gradient, point.expected, observed)
+    with_hessian: bool = True
+    needs: ClassVar[Level] = Level.EXPECTED
+
+    def hasty(self) -> Jeffreys:
+        return Jeffreys(with_hessian=False)
+
+    def added_to(self, point: Point, likelihood: Likelihood, theta: Array) -> Point:
+        penalty, gradient = _penalty(likelihood, theta, point.expected)
+        observed = point.observed
+        if observed is not None and self.with_hessian and len(theta) <= _MOST_DIFFERENCED:
+            step = 1e-6
+            moved = [
+                _penalty(likelihood, trial, likelihood.evaluate(trial, Level.EXPECTED).expected)[1]
+                for trial in theta + step * np.eye(len(theta))
+            ]
+            bend = (np.array(moved) - gradient) / step
+            observed = observed - (bend + bend.T) / 2
+        return Point(point.value + penalty, point.score + gradient, point.expected, observed)
 
 
 def _penalty(likelihood: Likelihood, theta: Array, information: Array) -> tuple[float, Array]:
