@@ -110,11 +110,9 @@ def _checked_kind(setup: Setup, cov_type: str | None, keywords: dict[str, Any]) 
         )
     if unknown := set(keywords) - set(COV_TYPES[kind]):
         raise ValueError(f"cov_type={kind!r} does not take cov_kwds {sorted(unknown)}.")
-    if kind == "nonrobust" and setup.is_survey:
-        raise ValueError(
-            "Under sampling_weights the model-based errors are wrong. Leave cov_type out, for "
-            "design-based ones."
-        )
+    setup.check("cov_type='nonrobust'" if kind == "nonrobust" else "A robust cov_type")
+    if kind == "CR3":
+        setup.check("cov_type='CR3'")
     if kind not in ("nonrobust", "HC0") and setup.nobs <= len(setup.parameters):
         raise ValueError(f"cov_type={kind!r} needs more bags than parameters.")
     return kind

@@ -10,8 +10,9 @@ import numpy as np
 from scipy import stats
 from statsmodels.tools.sm_exceptions import PerfectSeparationWarning
 
+from milr_stats._compatibility import check_task
 from milr_stats._support import Array, warn
-from milr_stats.fitting.records import Ending
+from milr_stats.fitting.records import Ending, Shrinkage, Smoothing
 from milr_stats.fitting.setup import Setup
 from milr_stats.fitting.solvers.objective import Objective
 from milr_stats.fitting.trouble import without_errors
@@ -53,6 +54,16 @@ class Fit:
     def objective(self) -> Objective:
         """What an unpenalised fit maximised. `details.value` is its value at `theta`."""
         return Objective(self.likelihood, [Jeffreys()] * self.details.firth)
+
+    @property
+    def traits(self) -> set[str]:
+        """What the table of combinations knows of the fit."""
+        own = {Shrinkage: {"penalised"}, Smoothing: {"process"}}.get(type(self.details), set())
+        return self.setup.traits | own
+
+    def check(self, task: str) -> None:
+        """Refuse a task that the table of combinations rules out for this fit."""
+        check_task(task, self.traits)
 
     @property
     def at_bound(self) -> Array:

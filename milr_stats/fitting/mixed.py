@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from milr_stats.fitting.fit import Fit
-from milr_stats.frames.bags.clusters import cluster_column, levels_of, refuse_clusters
-from milr_stats.frames.bags.sample import Spec
+from milr_stats.frames.bags.clusters import cluster_column, levels_of
 from milr_stats.likelihood.engine.derivatives import BlockState
 from milr_stats.likelihood.engine.products import dense
 from milr_stats.likelihood.families.free_scale import FreeScale
@@ -20,15 +19,6 @@ from milr_stats.prediction.predictor import Predictor
 
 # A cluster's log-likelihood that is in doubt by this much could move an estimate visibly.
 _UNSETTLED = 1e-3
-
-
-def check_options(spec: Spec, cov_type: str | None, firth: bool) -> None:
-    if str(cov_type).lower() not in ("none", "nonrobust"):
-        refuse_clusters(
-            spec, f"cov_type={cov_type!r}", "They already allow for the clusters; leave it out."
-        )
-    if firth:
-        refuse_clusters(spec, "firth=True", "Leave one or the other out.")
 
 
 def with_random_effects(fit: Fit) -> Fit:

@@ -131,10 +131,11 @@ def _scored_path(
     setup: Setup, problem: Penalized, criterion: str, tuning: Tuning, rng: np.random.Generator
 ) -> tuple[Array, pd.DataFrame]:
     if criterion == "bic":
-        setup.refuse_survey("alpha='bic'", "Use alpha='cv'.")
+        setup.check("alpha='bic'")
         choice.check_bic_is_available(problem)
         thetas, table = _path(problem, tuning)
         return thetas, choice.bic_columns(problem, thetas, table)
+    setup.check("alpha='cv'")
     outcome = setup.outcome("alpha='cv'")
     folds = folds_of_units(problem.likelihood, outcome, tuning.n_folds, rng)
     thetas, table = _path(problem, tuning)

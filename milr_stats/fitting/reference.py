@@ -14,14 +14,12 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 from milr_stats._support import MOST_CELLS, Array
 from milr_stats.fitting.setup import Setup
-from milr_stats.frames.bags.clusters import refuse_clusters
 from milr_stats.likelihood.engine.blocks import Block
 from milr_stats.likelihood.engine.identification import check_identified
 from milr_stats.likelihood.engine.likelihood import Likelihood
 from milr_stats.likelihood.engine.products import dense
 from milr_stats.likelihood.families import Outcome
 from milr_stats.likelihood.pooling import Geometric
-from milr_stats.likelihood.units.stages import refuse_stages
 
 _INSTEAD = "Fit pooling=Geometric() instead, which is the same model."
 
@@ -37,8 +35,7 @@ class MeanRows(NamedTuple):
 
 def fit_reference(setup: Setup, fitter: Callable[[Setup, MeanRows], Any] | None = None) -> Any:
     """Fit by one of the functions below; by default `logit`."""
-    refuse_stages(setup.spec, "fit_reference()", "Call it on a model without stages.")
-    refuse_clusters(setup.spec, "fit_reference()", "pooling=Geometric() models the mean rows.")
+    setup.check("fit_reference()")
     spec, sample = setup.spec, setup.sample("fit_reference()")
     means = Block.of(sample).mean_rows()
     if (sample.weights % 1).any() or sample.weights.sum() * len(spec.names) > MOST_CELLS / 10:

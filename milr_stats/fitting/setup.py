@@ -8,10 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from milr_stats._compatibility import Unsupported, check_task
 from milr_stats._records import Record
 from milr_stats._support import Array, listing
 from milr_stats.fitting.remote import RemoteSample
 from milr_stats.fitting.units import unit_of
+from milr_stats.frames.bags.clusters import levels_of
+from milr_stats.frames.bags.columns import ASSAY
 from milr_stats.frames.bags.sample import DataSummary, Sample, Spec
 from milr_stats.likelihood.engine.blocks import Block, LocalBlocks
 from milr_stats.likelihood.engine.identification import constant_direction
@@ -20,9 +23,9 @@ from milr_stats.likelihood.engine.moments import Moments
 from milr_stats.likelihood.engine.parameters import Parameters
 from milr_stats.likelihood.engine.unit import Unit
 from milr_stats.likelihood.families import Family, Outcome
-from milr_stats.likelihood.pooling import Rule
+from milr_stats.likelihood.pooling import NoisyOr, Rule
 from milr_stats.likelihood.units.hierarchy import clustered_family
-from milr_stats.likelihood.units.stages import stage_fingerprint
+from milr_stats.likelihood.units.stages import has_stages, stage_fingerprint
 
 # Up to this many columns, a design without an intercept is searched for a hidden constant.
 _MOST_SEARCHED = 2_000
@@ -54,6 +57,7 @@ class Setup(Record):
         rows: Sample | RemoteSample,
     ) -> Setup:
         """Measure the rows, and choose coordinates for them."""
+        _check_parts(spec, rule, family, rows)
         family = clustered_family(spec, family.under(rule))
         unit = unit_of(spec, rows, rule, family)
         if unit.codes is not None and {"freq_weights", "sampling_weights"} <= set(spec.sources):
@@ -90,8 +94,8 @@ class Setup(Record):
     def sample(self, task: str) -> Sample:
         """Return the rows, or say why `task` cannot have them."""
         if isinstance(self.rows, RemoteSample):
-            raise NotImplementedError(
-                f"{task} is not available on Dask data, since it needs the bags in one place. "
+            raise Unsupported(
+                f"{task} is not available on Dask data: it needs the bags in one place. "
                 "Fit a pandas DataFrame instead."
             )
         if self.rows is None:
@@ -146,13 +150,14 @@ class Setup(Record):
     def is_survey(self) -> bool:
         return "sampling_weights" in self.spec.sources
 
-    def refuse_survey(self, task: str, remedy: str = "Use Wald tests and intervals.") -> None:
-        """Refuse what needs a true likelihood, if this one is weighted by a survey's design."""
-        if self.is_survey:
-            raise NotImplementedError(
-                f"{task} is not available under sampling_weights, since the weighted likelihood "
-                f"is not the probability of the data. {remedy}"
-            )
+    @property
+    def traits(self) -> set[str]:
+        """What the table of combinations knows of the model."""
+        return _traits(self.spec, self.rule, self.family, self.rows)
+
+    def check(self, task: str) -> None:
+        """Refuse a task that the table of combinations rules out for this model."""
+        check_task(task, self.traits)
 
     @property
     def has_null_model(self) -> bool:
@@ -167,11 +172,34 @@ class Setup(Record):
         return parameters.n_logits * self.k_constant + others
 
 
+def _traits(spec: Spec, rule: Rule, family: Family, rows: Any) -> set[str]:
+    of_data = {
+        "survey": "sampling_weights" in spec.sources,
+        "mixed": levels_of(spec),
+        "stages": has_stages(spec),
+        "estimated assay": any(given.estimated for n, given in spec.sources.items() if n in ASSAY),
+        "dask": isinstance(rows, RemoteSample),
+    }
+    return rule.traits | family.traits | {name for name, holds in of_data.items() if holds}
+
+
+def _check_parts(spec: Spec, rule: Rule, family: Family, rows: Any) -> None:
+    """Refuse a model of which one part rules out another."""
+    traits = _traits(spec, rule, family, rows)
+    parts = {
+        "stages=": "stages" in traits,
+        "A random intercept": "mixed" in traits,
+        "sampling_weights=": "survey" in traits,
+        "A Dask frame": "dask" in traits,
+        "A rule other than NoisyOr": not isinstance(rule, NoisyOr),
+    }
+    for task in (*(part for part, present in parts.items() if present), *family.tasks):
+        check_task(task, traits)
+
+
 def _blocks(rows: Sample | RemoteSample, family: Family, unit: Unit) -> Any:
     if isinstance(rows, Sample):
         return LocalBlocks.split(Block.of(rows), family.n_logits, is_divisible(family, unit))
-    if not family.additive:
-        family.refuse("A Dask frame", "each bag is compared with all that are still at risk")
     return rows.blocks
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from statsmodels.tools.sm_exceptions import ConvergenceWarning, PerfectSeparationWarning
 
+from milr_stats._compatibility import refusal
 from milr_stats._support import Array, listing, warn
 from milr_stats.fitting.records import Ending
 from milr_stats.fitting.separation import empty_cells, idle_levels
@@ -57,11 +58,9 @@ def warn_of_trouble(ended: Ending) -> None:
 
 def _separation(setup: Setup, theta: Array, unbounded: tuple[int, ...]) -> str:
     names = listing(setup.param_names[at] for at in unbounded)
-    plain = setup.likelihood.is_divisible and not setup.parameters.extras
-    firth = plain and setup.parameters.n_logits == 1 and hasattr(setup.family, "weight_rate")
-    has_clusters = setup.spec.design is not None and setup.spec.design.clusters
+    firth = not refusal("firth=True", setup.traits)
     penalties = f"{'fit(firth=True), ' if firth else ''}fit_regularized() or "
-    remedy = f"{'' if has_clusters else penalties}fewer terms."
+    remedy = f"{'' if refusal('fit_regularized()', setup.traits) else penalties}fewer terms."
     causes = empty_cells(setup)
     if idle := idle_levels(setup, theta, unbounded):
         causes += [*idle, "Such a level can fall without limit, as other instances take its place."]

@@ -13,7 +13,7 @@ from milr_stats.likelihood.units.stages import has_stages, staged_unit
 
 
 def unit_of(spec: Spec, rows: Sample | Partitions, rule: Rule, family: Family) -> Unit:
-    """Build the unit for these rows, or refuse a combination that has none."""
+    """Build the unit for these rows."""
     if has_stages(spec) or any(source.estimated for source in spec.sources.values()):
-        return staged_unit(spec, rows, rule, family)
+        return staged_unit(spec, rows)
     return clustered_unit(spec, rows, rule, family) if levels_of(spec) else BAGS

@@ -24,13 +24,8 @@ def fit_likelihood(
 ) -> Fit:
     likelihood, parameters = setup.likelihood, setup.parameters
     information = _kind_of_information(setup, information)
-    if firth and (not hasattr(setup.family, "weight_rate") or parameters.n_logits > 1):
-        raise ValueError("firth=True is for two classes. For others, use fit_regularized().")
-    if firth and (parameters.extras or not likelihood.is_divisible):
-        raise ValueError(
-            "firth=True needs independent bags, and no parameters but the coefficients. Use "
-            "fit_regularized()."
-        )
+    if firth:
+        setup.check("firth=True")
     check_identified(likelihood, setup.spec.names)
     if setup.family.dispersion is not None and setup.nobs <= len(parameters):
         raise ValueError("The scale needs more bags than parameters. Use fewer terms.")
@@ -69,13 +64,9 @@ def fit_likelihood(
 
 
 def _kind_of_information(setup: Setup, asked: Any) -> str:
-    exact = setup.unit.has_expected_information
     if asked is None:
-        return "expected" if exact else "observed"
+        return "expected" if setup.unit.has_expected_information else "observed"
     check_choice("information", asked, ("expected", "observed"))
-    if asked == "expected" and not exact:
-        raise ValueError(
-            f"The expected information of a {setup.unit.noun} has no closed form. Use "
-            "information='observed'."
-        )
+    if asked == "expected":
+        setup.check("information='expected'")
     return asked

@@ -96,13 +96,13 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
     def aic(self) -> float:
         """Akaike's information criterion. In a survey each parameter counts its design effect."""
         if (effective := getattr(self._fit.details, "effective_params", None)) is None:
-            self._fit.setup.refuse_survey("The AIC of a penalised fit", "Use cross_validate().")
+            self._fit.check("A penalised fit's aic")
         return 2 * (self.df_modelwc if effective is None else effective) - 2 * self.llf
 
     @property
     def bic(self) -> float:
         """The Bayesian information criterion, which counts bags."""
-        self._fit.setup.refuse_survey("BIC", "Use aic, which allows for the design.")
+        self._fit.check("bic")
         return float(np.log(self.nobs) * self.df_modelwc - 2 * self.llf)
 
     @cached_property
@@ -114,20 +114,14 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
 
     def _flat(self, task: str | None = None) -> LikelihoodModelResults:
         """Return statsmodels' own results on flat parameters. A `task` needs their covariance."""
-        if task is not None and self._fit.predictor.cov is None:
-            self._refuse(task)
+        if task is not None:
+            self._fit.check(task)
         params = np.asarray(self.params).ravel(order="F")
         flat = LikelihoodModelResults(
             self.model, params, self.normalized_cov_params, self.scale, use_t=self.use_t
         )
         flat.df_resid = self.df_resid_inference if self.use_t or task else np.nan
         return flat
-
-    def _refuse(self, task: str) -> NoReturn:
-        raise NotImplementedError(
-            f"{task} is not available after a penalised fit: the penalty biases the estimates, so "
-            "the usual errors and p-values would be wrong. Use fit(), or stability_selection()."
-        )
 
     @cached_property
     def _evidence_on_p(self) -> EvidenceOnP | None:
@@ -158,7 +152,7 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
     def _table(self, alpha: float = 0.05, method: str | None = None, **options: Any) -> Any:
         """Return the table of all the parameters, by a `method` of inference or the fit's own."""
         if method not in (None, "wald") or options:
-            self._refuse(f"method={method!r}")
+            self._fit.check("A choice of method")
         return self._wald(alpha)
 
     @property
@@ -196,13 +190,13 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
 
     def t_test(self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None) -> Any:
         """Test each linear hypothesis, as in ``"x1 = x2"``, on its own; see statsmodels."""
-        return self._flat("t_test()").t_test(self._constraints(r_matrix), cov_p, use_t)
+        return self._flat("Wald's test").t_test(self._constraints(r_matrix), cov_p, use_t)
 
     def wald_test(
         self, r_matrix: Any, cov_p: Any = None, invcov: Any = None, *args: Any, **kwargs: Any
     ) -> Any:
         """Test linear hypotheses, as in ``"x1 = 0, x2 = 0"``, jointly; see statsmodels."""
-        flat = self._flat("wald_test()")
+        flat = self._flat("Wald's test")
         matrix, values = self._constraints(r_matrix)
         if invcov is None:
             # statsmodels judges rank in absolute terms, which mixed units would defeat.
@@ -228,7 +222,7 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
         scalar: bool = True,
     ) -> Any:
         """Test each term, across all classes; the arguments are statsmodels'."""
-        self._flat("wald_test_terms()")
+        self._flat("Wald's test")
         rows = self._term_rows()
         tests = [(name, part) for name, part in rows.items() if len(part) > 1 or not skip_single]
         for text in combine_terms or []:
@@ -302,8 +296,7 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
         DataFrame
             The columns are ``odds_ratio``, ``ci_lower``, ``ci_upper`` and ``pvalue``.
         """
-        if (family := self._fit.setup.family).ratio != "odds_ratio":
-            family.refuse("odds_ratios()", "its coefficients are not log odds")
+        self._fit.check("odds_ratios()")
         return self._ratios(alpha, options)
 
     def _ratios(self, alpha: float, options: dict[str, Any]) -> pd.DataFrame:
@@ -331,9 +324,9 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
         DataFrame
             The numeric columns of `tidy`.
         """
+        self._fit.check("contrast()")
         spec, flat = self._spec, self._flat()
-        if spec.classes is None or not self._fit.setup.family.has_logits:
-            self._fit.setup.family.refuse("contrast()", "it has no logit for each class")
+        assert spec.classes is not None
         signs = np.eye(spec.n_logits + 1)[[spec.classes.code(a, "a"), spec.classes.code(b, "b")]]
         signs = (signs[0] - signs[1])[1:]
         if not signs.any():

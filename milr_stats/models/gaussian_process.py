@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from milr_stats._compatibility import check_task
 from milr_stats._support import Seed, generator, warn
 from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.records import Smoothing
 from milr_stats.fitting.trouble import ending
 from milr_stats.fitting.tuning.length_scale import kernel_problem, tune_kernel
-from milr_stats.frames.bags.clusters import refuse_clusters
 from milr_stats.frames.bags.labels import Response
 from milr_stats.frames.bags.request import Request
 from milr_stats.likelihood.engine.blocks import Block
@@ -113,7 +113,7 @@ class MIGaussianProcess(BagModel, stored_as="MIGaussianProcess"):
             specificity=specificity,
         )
         self._enter(endog, exog, request, pooling, family_of_classes)
-        refuse_clusters(self._setup.spec, "A Gaussian process", "Use MILogit, with splines.")
+        check_task("A Gaussian process", self._setup.traits & {"mixed"})
 
     def fit(
         self,
@@ -142,12 +142,8 @@ class MIGaussianProcess(BagModel, stored_as="MIGaussianProcess"):
         """
         scale, penalty = _setting("length_scale", length_scale), _setting("alpha", alpha)
         setup = self._setup
+        setup.check("A Gaussian process")
         whole, moments = Block.of(setup.sample("A Gaussian process")), setup.moments
-        if setup.parameters.extras:
-            raise ValueError(
-                f"A Gaussian process cannot estimate {setup.parameters.extras[0].name!r}. Give it "
-                "as a number, or leave it out."
-            )
         check_inducing(n_inducing, moments.n_rows)
         width = min(n_inducing, moments.n_rows) + 1
         check_dense_size(width * setup.spec.n_logits, "Lower n_inducing.")

@@ -36,10 +36,7 @@ class _OfGLM(CoefficientResults):
         return misfits(self._fit)
 
     def _misfit(self, name: str) -> float:
-        if not self._misfits:
-            raise NotImplementedError(
-                f"{name} adds over independent bags, and this model joins them. Use llf."
-            )
+        self._fit.check("deviance")
         return self._misfits[name]
 
     @property
@@ -84,8 +81,7 @@ class _OfGLM(CoefficientResults):
         check_choice("kind", kind, ("cs", "mcf"))
         if kind == "cs":
             return float(-np.expm1(2 * (self.llnull - self.llf) / self.nobs))
-        if (family := self._fit.setup.family).dispersion is not None:
-            family.refuse("McFadden's R-squared", "it would depend on the response's units")
+        self._fit.check("McFadden's R-squared")
         return 1 - self.llf / self.llnull
 
     def rate_ratios(self, alpha: float = 0.05, **options: Any) -> pd.DataFrame:
@@ -94,14 +90,12 @@ class _OfGLM(CoefficientResults):
         The arguments and the table are those of `odds_ratios`. The first column is ``rate_ratio``
         for counts and ``mean_ratio`` for measurements.
         """
-        if (family := self._fit.setup.family).ratio not in ("rate_ratio", "mean_ratio"):
-            family.refuse("rate_ratios()", "its link is not the logarithm")
+        self._fit.check("rate_ratios()")
         return self._ratios(alpha, options)
 
     def hazard_ratios(self, alpha: float = 0.05, **options: Any) -> pd.DataFrame:
         """Return exp(params) under the cloglog link, as `odds_ratios` does under the logit."""
-        if (family := self._fit.setup.family).ratio != "hazard_ratio":
-            family.refuse("hazard_ratios()", "its link is not cloglog")
+        self._fit.check("hazard_ratios()")
         return self._ratios(alpha, options)
 
 

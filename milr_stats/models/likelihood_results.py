@@ -100,7 +100,6 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
             self._warn_if_robust("A likelihood-ratio test")
 
     def _warn_if_robust(self, what: str) -> None:
-        self._fit.setup.refuse_survey(what)
         if self.cov_type != "nonrobust":
             warn(
                 f"{what} relies on the likelihood, so it ignores cov_type={self.cov_type!r}. Wald "
@@ -201,6 +200,7 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
         )
 
     def _inverted(self, alpha: float, method: str, positions: Array, wanted: pd.Index) -> Array:
+        self._fit.check(f"method={method!r}")
         self._warn_if_robust(f"A {method} interval")
         ends = np.zeros((len(self._fit.theta), 2))
         ends[positions] = inverted_intervals(self._fit, method, alpha, positions.tolist())
@@ -267,6 +267,7 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
         -------
         ChiSquareTest
         """
+        self._fit.check("score_test()")
         self._warn_if_robust("A score test")
         constraint = constraint_on(self._fit.parameters, *self._constraints(r_matrix))
         return ratio.score_test(self._fit, constraint)
@@ -324,6 +325,7 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
         BootstrapResults
             Failed refits are counted in ``n_failed``, with a warning.
         """
+        self._fit.check("bootstrap()")
         check_count("nrep", nrep, least=2)
         check_count("n_starts", n_starts)
         kind, resampler = bootstrap.resampler_of(self._fit, kind, groups)
@@ -364,6 +366,7 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
         -------
         MarginalEffects
         """
+        self._fit.check("get_margeff()")
         check_choice("method", method, ("dydx",))
         return effects_of(self._fit, at, atexog, dummy)
 
@@ -384,6 +387,7 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
             ``prevalence``, ``se``, ``ci_lower`` and ``ci_upper``; with groups or several classes,
             by row. At an estimate of 0 or 1, ``se`` is the one that the interval implies.
         """
+        self._fit.check("prevalence()")
         check_level(alpha)
         return prevalence(self._fit, by, alpha)
 
@@ -395,7 +399,7 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
     def covjac(self) -> Array:
         """The covariance from the outer products of the bags' scores."""
         fit = self._fit
-        fit.setup.refuse_survey("covjac", "Use cov_params().")
+        fit.check("covjac")
         products = score_products(fit.likelihood, fit.theta)
         return fit.parameters.covariance(invert_information(products), fit.theta)
 

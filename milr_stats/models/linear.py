@@ -19,7 +19,7 @@ from milr_stats.fitting.reference import fit_reference
 from milr_stats.fitting.setup import Setup
 from milr_stats.fitting.solvers.maximum import Search
 from milr_stats.fitting.unpenalized import fit_likelihood
-from milr_stats.frames.bags.clusters import levels_of, refuse_clusters
+from milr_stats.frames.bags.clusters import levels_of
 from milr_stats.frames.bags.tables import NewData
 from milr_stats.inference.intervals.sharpness import DEFAULT_GRID, ProfileP, profile_p
 from milr_stats.likelihood.engine.derivatives import Level
@@ -131,10 +131,7 @@ class LinearModel(BagModel, GenericLikelihoodModel):
 
     def information(self, params: Any) -> Array:
         """Return the expected information, shape (n_params, n_params)."""
-        if not (unit := self._setup.unit).has_expected_information:
-            raise NotImplementedError(
-                f"The expected information of a {unit.noun} has no closed form; use hessian()."
-            )
+        self._setup.check("model.information()")
         point, theta = self._second_order(params, Level.EXPECTED)
         return self._setup.parameters.information(point.expected, theta)
 
@@ -156,7 +153,7 @@ class LinearModel(BagModel, GenericLikelihoodModel):
     def predict(self, params: Any, exog: Any = None, *, which: str = "mean", **data: Any) -> Any:
         """Predict for each bag at `params`. The other arguments are those of ``res.predict``."""
         setup = self._setup
-        refuse_clusters(setup.spec, "model.predict()", "Use res.predict(), which has the effects.")
+        setup.check("model.predict()")
         predictor = Predictor(
             setup.spec, setup.rule, setup.family, setup.parameters, self._theta(params)
         )
@@ -229,7 +226,6 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         search = Search(generator(rng), method, start, maxiter, n_starts, options)
         # From a copy, so that the restarts and the draws do not depend on each other.
         seed = int(deepcopy(search.rng).integers(2**31))
-        mixed.check_options(self._setup.spec, cov_type, firth)
         sandwich, kind = Sandwich.of(self._setup, cov_type, cov_kwds), self._RESULTS
         fit = fit_likelihood(self._setup, search, sandwich, information, bool(firth))
         if levels_of(self._setup.spec):
@@ -291,7 +287,7 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         -------
         PenalizedResults
         """
-        refuse_clusters(self._setup.spec, "fit_regularized()", "Use fit(), or a factor with C().")
+        self._setup.check("fit_regularized()")
         start = None if start_params is None else self._theta(start_params)
         search = Search(generator(rng), start=start, maxiter=maxiter)
         tuning = Tuning(cv_rule, n_folds, n_alphas, n_jobs, progress)
@@ -328,7 +324,7 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         ProfileP
         """
         check_level(alpha)
-        self._setup.refuse_survey("profile_p()", "Fit Aggregate(p='estimate') instead.")
+        self._setup.check("profile_p()")
         rule, likelihood = self.pooling, self._setup.likelihood
         if not isinstance(rule, Aggregate):
             raise ValueError(f"{rule!r} has no p. Make the model with pooling=Aggregate().")

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
 from milr_stats._support import Array, check_level
-from milr_stats.frames.bags.clusters import levels_of, refuse_clusters
+from milr_stats.frames.bags.clusters import levels_of
 from milr_stats.frames.bags.tables import NewData
 from milr_stats.inference.effects.population import mixed_prevalence
 from milr_stats.inference.intervals.deviations import spread_interval
-from milr_stats.likelihood.families.free_scale import FreeScale
 from milr_stats.models.glm_results import GLMResults
 from milr_stats.models.likelihood_results import LikelihoodResults
 from milr_stats.models.ordered_results import OrderedResults
 from milr_stats.prediction.instances import uses_labels
-
-_NO_SCORE = "Their expected information has no closed form; use the likelihood ratio."
 
 
 class MixedResults(LikelihoodResults, stored_as="MixedResults"):
@@ -79,8 +76,6 @@ class MixedResults(LikelihoodResults, stored_as="MixedResults"):
         return table
 
     def _table(self, alpha: float = 0.05, method: str | None = None, **options: Any) -> Any:
-        if method == "score":
-            refuse_clusters(self._spec, "A score interval", _NO_SCORE)
         table = super()._table(alpha, method, **options).copy()
         if method in (None, "widened") and self.converged:
             for at in table.index.intersection(self._spreads):
@@ -110,9 +105,7 @@ class MixedResults(LikelihoodResults, stored_as="MixedResults"):
     def _tested(self, r_matrix: Any) -> tuple[Array, Array]:
         matrix, values = self._constraints(r_matrix)
         if (matrix[:, self._spreads].any(axis=1) & (values == 0)).any():
-            refuse_clusters(
-                self._spec, "Wald's test of a standard deviation", "Use lr_test('sd(...) = 0')."
-            )
+            self._fit.check("Wald's test of a standard deviation")
         return matrix, values
 
     def t_test(self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None) -> Any:
@@ -142,12 +135,6 @@ class MixedResults(LikelihoodResults, stored_as="MixedResults"):
             return found
         return type(found)(F=found.fvalue, df_denom=df, df_num=found.df_num)
 
-    def score_test(self, r_matrix: Any) -> NoReturn:
-        """Refuse: the expected information has no closed form."""
-        raise NotImplementedError(
-            f"score_test() is not available with random intercepts. {_NO_SCORE}"
-        )
-
     def prevalence(self, alpha: float = 0.05, *, by: Any = None) -> Any:
         """Estimate the share of instances that are positive; see `LikelihoodResults.prevalence`.
 
@@ -155,6 +142,7 @@ class MixedResults(LikelihoodResults, stored_as="MixedResults"):
         the effects are integrated over, for the population's prevalence. The result's heading and
         its ``attrs["random_effects"]`` say which.
         """
+        self._fit.check("prevalence()")
         check_level(alpha)
         return mixed_prevalence(self._fit.for_errors_of("prevalences"), by, alpha)
 
@@ -171,12 +159,6 @@ class MixedGLMResults(MixedResults, GLMResults, stored_as="MixedGLMResults"):
     """The results of `MIGLM.fit` under random intercepts."""
 
     _LAZY: ClassVar[tuple[str, ...]] = (*MixedResults._LAZY, "_misfits")
-
-    def pseudo_rsquared(self, kind: str = "cs") -> float:
-        """Return a pseudo R-squared; see `GLMResults.pseudo_rsquared`."""
-        if kind == "mcf" and isinstance(family := self._fit.setup.family, FreeScale):
-            family.refuse("McFadden's R-squared", "it would depend on the response's units")
-        return super().pseudo_rsquared(kind)
 
 
 class MixedOrderedResults(MixedResults, OrderedResults, stored_as="MixedOrderedResults"):

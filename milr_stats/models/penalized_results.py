@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -18,9 +18,9 @@ from milr_stats.report.tables import Summary, Summary2
 
 
 def _refused(name: str) -> Any:
-    def method(self: PenalizedResults, *args: Any, **kwargs: Any) -> NoReturn:
+    def method(self: PenalizedResults, *args: Any, **kwargs: Any) -> None:
         """Refuse: a penalised fit has no valid standard errors or tests."""
-        self._refuse(name)
+        self._fit.check(name)
 
     return method
 
@@ -49,6 +49,12 @@ class PenalizedResults(CoefficientResults, stored_as="PenalizedResults"):
     lr_test = _refused("lr_test()")
     score_test = _refused("score_test()")
     anova = _refused("anova()")
+    permutation_test = _refused("permutation_test()")
+    size_test = _refused("size_test()")
+    get_margeff = _refused("get_margeff()")
+    get_influence = _refused("get_influence()")
+    prevalence = _refused("prevalence()")
+    maxima = property(_refused("maxima"))
     covjac = property(_refused("covjac"))
     covjhj = property(_refused("covjhj"))
 

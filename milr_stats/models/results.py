@@ -22,7 +22,7 @@ from milr_stats.frames.values import is_dask
 from milr_stats.inference.checks import calibration
 from milr_stats.inference.effects.averages import df_of_means
 from milr_stats.inference.tests.null_model import null_fit
-from milr_stats.likelihood.units.stages import has_stages, refuse_stages
+from milr_stats.likelihood.units.stages import has_stages
 from milr_stats.models.base import BagModel
 from milr_stats.prediction.instances import instances, uses_labels
 from milr_stats.prediction.intervals import Prediction
@@ -165,7 +165,7 @@ class BagResults(saving.Storable, Results):
         """
         predictor, new = self._fit.predictor, NewData(exog, **data)
         if is_dask(exog) and has_stages(self._spec):
-            raise NotImplementedError("With stages, instances() needs a pandas frame, not Dask.")
+            self._fit.check("A Dask frame")
         return self._apply(partial(instances, predictor), new, with_labels=uses_labels(predictor))
 
     @property
@@ -178,14 +178,13 @@ class BagResults(saving.Storable, Results):
 
     def _classified(self, task: str) -> tuple[Array, Array, Array, Classes]:
         """Return the fitted bags' log label probabilities, labels and weights, and the classes."""
-        refuse_stages(self._spec, task)
+        self._fit.check(task)
         sample, predictor = self._fit.setup.sample(task), self._fit.predictor
-        if (classes := self._spec.classes) is None:
-            predictor.family.refuse(task, "its outcome is not a class")
+        classes: Any = self._spec.classes
         return predictor.log_probabilities(sample), sample.labels, sample.weights, classes
 
     def _residuals(self, kind: str) -> Any:
-        refuse_stages(self._spec, "A residual")
+        self._fit.check("A residual")
         fit = self._fit
         found = fit.predictor.family.residuals(kind, *fit.fitted("A residual"))
         ids = self.model.bag_ids
@@ -236,7 +235,7 @@ class BagResults(saving.Storable, Results):
         rng : int or Generator, optional
             None is a fixed seed.
         """
-        refuse_stages(self._spec, "A residual")
+        self._fit.check("A residual")
         # A stream of its own: data simulated from the same seed would repeat these draws.
         stream = generator(rng).spawn(1)[0]
         tails = self._fit.predictor.family.log_tails(*self._fit.fitted("A residual"))
@@ -250,7 +249,6 @@ class BagResults(saving.Storable, Results):
         n_groups : int, default 10
             Groups of about equal size, by fitted probability.
         """
-        self._fit.setup.refuse_survey("calibration_test()", "See plots.calibration.")
         log_p, labels, weights, classes = self._classified("calibration_test()")
         return calibration.hosmer_lemeshow(
             log_p, labels, weights, n_groups, classes.coded, classes.ordered

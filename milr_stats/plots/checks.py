@@ -147,11 +147,7 @@ def influence(results: Any, n_named: int = 5, *, ax: Any = None) -> Any:
     Figure
     """
     check_count("n_named", n_named, least=0)
-    if (predictor := fit_of(results).predictor).cov is None or predictor.kernel is not None:
-        raise NotImplementedError(
-            "Influence is not available after a penalised fit or for a Gaussian process: it is "
-            "measured at a maximum of the likelihood. Use a regression model's fit()."
-        )
+    fit_of(results).check("get_influence()")
     found, residuals = results.get_influence(), results.resid_dev.to_numpy()
     leverage, cooks = found.hat_matrix_diag.to_numpy(), found.cooks_distance.to_numpy()
     named = np.argsort(-cooks)[:n_named]

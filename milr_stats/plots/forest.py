@@ -81,7 +81,7 @@ def coefficients(
     -------
     Figure
     """
-    fit = terms.fit_with_coefficients(results, "A plot of coefficients")
+    fit = terms.fit_with_coefficients(results)
     table = pd.DataFrame({"coef": np.asarray(results.params).ravel(order="F")})
     ends = results.conf_int(**options)
     rows = pd.Index(fit.setup.param_names).get_indexer(ends.index)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from milr_stats._compatibility import check_task
 from milr_stats._records import Record
 from milr_stats._support import Array, check_choice, listing
 from milr_stats.frames.bags.columns import ASSAY
@@ -213,10 +214,7 @@ class Predictor(Record):
             "which", which, ("mean", "linear", "instance", *(("true",) if classes else ()))
         )
         if which == "mean" and self.estimated_assay(sample):
-            raise NotImplementedError(
-                "An interval for a pool's reading would ignore the error of the estimated assay. "
-                "Ask for which='true' or which='instance', or use predict()."
-            )
+            check_task("An interval for a pool's reading", {"estimated assay"})
         linear, singly = which == "linear", which == "instance"
         several = classes is not None and (self.spec.multinomial if linear else not classes.binary)
         shown = (classes.coded[1:] if linear else classes.index) if classes and several else None

@@ -58,7 +58,7 @@ def table(
     check_level(alpha)
     if not results:
         raise ValueError("table() needs at least one fit.")
-    fits = [terms.fit_with_coefficients(one, "table()") for one in results]
+    fits = [terms.fit_with_coefficients(one) for one in results]
     if names is None:
         names = [f"({at})" if len(fits) > 1 else "" for at in range(1, len(fits) + 1)]
     if isinstance(names, str) or len(names) != len(fits):

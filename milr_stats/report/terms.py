@@ -57,13 +57,9 @@ class Estimates:
     rows: dict[Row, Estimate]
 
 
-def fit_with_coefficients(results: Any, task: str) -> Fit:
+def fit_with_coefficients(results: Any) -> Fit:
     fit = fit_of(results)
-    if fit.predictor.kernel is not None:
-        raise NotImplementedError(
-            f"{task} is not available for a Gaussian process: it has no coefficients. See "
-            "plots.effect()."
-        )
+    fit.check("A table of coefficients")
     return fit
 
 

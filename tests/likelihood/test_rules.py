@@ -14,7 +14,9 @@ from milr_stats.likelihood.engine import blocks
 from milr_stats.likelihood.pooling import Rule
 
 RULES = [Aggregate(), Aggregate(0.5, normalize=True), NoisyOr(), Mean(), Geometric(), Softmax(3)]
-CASES = [(rule, 2) for rule in RULES] + [(rule, 3) for rule in RULES if not rule.binary_only]
+CASES = [(rule, 2) for rule in RULES] + [
+    (rule, 3) for rule in RULES if not isinstance(rule, NoisyOr | Softmax)
+]
 every_case = pytest.mark.parametrize(("rule", "n_classes"), CASES, ids=repr)
 
 

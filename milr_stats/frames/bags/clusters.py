@@ -26,8 +26,3 @@ def with_clusters(request: Request, clusters: tuple[Cluster, ...]) -> Request:
 def levels_of(spec: Spec) -> tuple[Cluster, ...]:
     """Return the levels of random intercepts, in the formula's order."""
     return () if spec.design is None else spec.design.clusters
-
-
-def refuse_clusters(spec: Spec, task: str, remedy: str) -> None:
-    if levels_of(spec):
-        raise NotImplementedError(f"{task} is not available with random intercepts. {remedy}")

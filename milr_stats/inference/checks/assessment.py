@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from milr_stats._compatibility import check_task
 from milr_stats._support import Array, listing
 from milr_stats.fitting.fit import Fit, fit_of
 from milr_stats.frames.bags.rows import take_rows
@@ -18,9 +19,6 @@ from milr_stats.frames.bags.tables import NewData
 from milr_stats.frames.values import is_dask, numeric
 from milr_stats.inference.checks.calibration import even_groups
 from milr_stats.inference.checks.cross_validation import WEIGHTS, CrossValidation
-from milr_stats.likelihood.families import Cox
-
-_CENSORED = "its times may be censored. cross_validate() gives the concordance"
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,11 +75,10 @@ def assess(subject: Any, task: str, data: Any = None, **keywords: Any) -> Assess
     if isinstance(subject, CrossValidation):
         if data is not None or keywords:
             raise ValueError("Cross-validation has its own predictions; leave the new data out.")
-        return _of_folds(subject.predictions, task)
+        return _of_folds(subject.predictions)
     fit = fit_of(subject)
     predictor, spec = fit.predictor, fit.setup.spec
-    if isinstance(predictor.family, Cox):
-        predictor.family.refuse(task, _CENSORED)
+    check_task("A plot of fit", fit.traits if data is None else predictor.family.traits)
     given = {k: keywords.pop(k) for k in ("endog", *WEIGHTS) if k in keywords and data is not None}
     sample = bags_of(fit, task, data, **keywords)
     labels, columns = sample.labels, sample.columns
@@ -132,9 +129,9 @@ def _outcome_of_new(spec: Spec, sample: Sample, given: dict[str, Any]) -> tuple[
     return sample.labels, weights
 
 
-def _of_folds(table: pd.DataFrame, task: str) -> Assessment:
+def _of_folds(table: pd.DataFrame) -> Assessment:
     if "status" in table:
-        raise NotImplementedError(f"{task} is not available for a survival model: {_CENSORED}.")
+        check_task("A plot of fit", {"cox"})
     labels, pairs = table["label"], {}
     if "prob" in table:
         # The predicted label is the positive one just where that is the likelier.

@@ -101,6 +101,7 @@ def cross_validate(
     CrossValidation
     """
     setup = setup_of(model)
+    setup.check("cross_validate()")
     sample, spec = setup.sample("cross_validate()"), setup.spec
     if spec.design is not None:
         spec.design.check_usable(sample.frame)

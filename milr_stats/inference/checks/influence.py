@@ -43,13 +43,9 @@ class Influence:
 
 
 def influence(fit: Fit) -> Influence:
+    fit.check("get_influence()")
     ids = fit.setup.sample("get_influence()").grouping.ids
     likelihood, parameters, theta = fit.likelihood, fit.parameters, fit.theta
-    if likelihood.unit.codes is not None:
-        raise NotImplementedError(
-            f"get_influence() leaves one bag out at a time, but a {likelihood.unit.noun} joins "
-            "several. See model.score_obs(params) for the pull of each."
-        )
     cov = invert_information(likelihood.evaluate(theta, Level.EXPECTED).expected)
     scale = parameters.scale
     table = likelihood.per_bag(theta, partial(_deletions, cov=cov / np.outer(scale, scale)))

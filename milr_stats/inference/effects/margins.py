@@ -25,11 +25,6 @@ def marginal_effects(fit: Fit, **options: Any) -> tuple[pd.Index, Array, Spread 
     Under widened inference their distribution comes third, mean by mean.
     """
     sample, predictor = fit.setup.sample("get_margeff()"), fit.predictor
-    if predictor.estimated_assay(sample):
-        raise NotImplementedError(
-            "get_margeff() is of a pool's reading, and would ignore the error of the estimated "
-            "assay. Use odds_ratios() or prevalence(by=...), or refit with the assay as numbers."
-        )
     basis = fit.parameters.basis
     family = LogHazard() if isinstance(predictor.family, Cox) else predictor.family
 

@@ -49,8 +49,7 @@ def _with_ids(sample: Sample, fit: Fit) -> Sample:
 def mixed_prevalence(fit: Fit, by: Any, alpha: float) -> Any:
     """Use a level's own effects if every group lies in one of its clusters; else integrate."""
     predictor: Any = fit.predictor
-    if (classes := fit.setup.spec.classes) is None:
-        fit.setup.family.refuse("prevalence()", "its outcome is not a class")
+    classes: Any = fit.setup.spec.classes
     if classes.binary:
         warn_of_missing_counts(fit.setup)
     sample = fit.setup.sample("prevalence()")

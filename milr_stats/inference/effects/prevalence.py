@@ -50,9 +50,7 @@ def warn_of_missing_counts(setup: Setup) -> None:
 
 def prevalence(fit: Fit, by: Any, alpha: float) -> Any:
     """Return the table of `LikelihoodResults.prevalence`."""
-    family, classes = fit.predictor.family, fit.setup.spec.classes
-    if classes is None:
-        family.refuse("prevalence()", "its outcome is not a class")
+    classes: Any = fit.setup.spec.classes
     if classes.binary:
         warn_of_missing_counts(fit.setup)
     profiled = classes.binary and _has_one_peak(fit)

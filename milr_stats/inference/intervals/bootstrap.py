@@ -79,7 +79,7 @@ def resampler_of(fit: Fit, kind: str | None, groups: Any) -> tuple[str, Resample
     if (kind == "clusters" and clusters is None) or (kind != "clusters" and groups is not None):
         raise ValueError("kind='clusters' and groups= go together; give both or neither.")
     if kind == "parametric":
-        setup.refuse_survey("A parametric bootstrap", "Leave kind out.")
+        fit.check("A parametric bootstrap")
         return kind, of_labels(likelihood, setup.outcome("The bootstrap"), fit.theta)
     if design is not None:
         if groups is not None or kind == "bags":
@@ -116,11 +116,6 @@ def of_design(likelihood: Likelihood, weights: Array, design: SurveyDesign) -> R
 
 def of_labels(likelihood: Likelihood, outcome: Outcome, theta: Array) -> Resampler:
     family, extra = likelihood.family, likelihood.parameters.values(theta).family
-    if likelihood.unit.codes is not None:
-        raise NotImplementedError(
-            f"A parametric bootstrap draws each bag alone, but a {likelihood.unit.noun} joins "
-            "several. Resample with kind='bags'."
-        )
     logits = likelihood.bag_logits(theta)
     if (outcome.weights == 1).all():
         return lambda rng: likelihood.with_outcome(**family.draw(logits, outcome, extra, rng))

@@ -19,7 +19,6 @@ from milr_stats.inference.tests.refit import BEATEN, unit_rows, warn_of_local_op
 from milr_stats.likelihood.engine.derivatives import Level
 from milr_stats.likelihood.engine.identification import invert_information
 from milr_stats.likelihood.engine.threads import serial_blas
-from milr_stats.likelihood.units.stages import refuse_scores
 
 # Distances are in theta, whose unit moves an influential instance's logit by one.
 _FIRST_STEP, _HORIZON, _GROWTH = 2.0, 60.0, 1.5
@@ -61,8 +60,6 @@ class _OutOfStepsError(Exception):
 @serial_blas()
 def inverted_intervals(fit: Fit, method: str, alpha: float, positions: Sequence[int]) -> Array:
     """Return these parameters' ends on the linear scale, shape (n, 2); an open end is infinite."""
-    if method == "score":
-        refuse_scores(fit.setup.spec, "A score interval")
     objective = Objective(fit.likelihood, []) if method == "score" else fit.objective
     centre = newton(objective, fit.theta)
     critical = float(stats.norm.isf(alpha / 2))

@@ -14,7 +14,6 @@ from milr_stats.fitting.solvers.objective import Constraint, Objective
 from milr_stats.inference.tests.adjustments import calibrated
 from milr_stats.inference.tests.refit import BEATEN, refit, warn_of_local_optimum
 from milr_stats.likelihood.engine.identification import invert_information
-from milr_stats.likelihood.units.stages import refuse_scores
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,6 @@ def score_statistic(restricted: Estimate) -> float:
 
 
 def score_test(fit: Fit, constraint: Constraint) -> ChiSquareTest:
-    refuse_scores(fit.setup.spec, "A score test")
     restricted = refit(Objective(fit.likelihood), constraint, [fit.theta])
     if not fit.details.firth and (excess := restricted.value - fit.details.value) > BEATEN:
         warn_of_local_optimum(excess, "The score test does not depend on it.")

@@ -106,13 +106,8 @@ def _replicate(statistic: Statistic, resampler: Resampler, seed: int) -> float:
 def outcome_to_redraw(fit: Fit, task: str) -> Outcome:
     """Return the outcome of independent bags, or refuse the task."""
     setup = fit.setup
-    setup.refuse_survey(task)
+    fit.check(task)
     outcome = setup.outcome(task)
-    if setup.unit.codes is not None:
-        raise NotImplementedError(
-            f"{task} gives each bag a new label of its own, but here a {setup.unit.noun} joins "
-            "several bags. Use llr_pvalue, or lr_test() without nrep."
-        )
     if (outcome.weights % 1).any():
         raise ValueError(f"{task} needs freq_weights that are whole numbers of bags.")
     return outcome

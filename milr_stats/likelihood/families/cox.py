@@ -46,6 +46,14 @@ class Cox(Family):
     def ratio(self) -> str:
         return "hazard_ratio"
 
+    @property
+    def traits(self) -> set[str]:
+        return super().traits | {"cox"}
+
+    @property
+    def tasks(self) -> list[str]:
+        return ["A Cox model"]
+
     def fitted_to(self, response: Response) -> Self:
         if not response.class_totals[1]:
             raise ValueError(

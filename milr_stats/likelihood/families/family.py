@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple, NoReturn, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from milr_stats._compatibility import check_task
 from milr_stats._records import Record
 from milr_stats._support import Array
 from milr_stats.frames.bags.layout import Layout
@@ -120,13 +121,22 @@ class Family(Record, ABC):
         """What exp(coefficient) is called, where it means something."""
         return None
 
+    @property
+    def traits(self) -> set[str]:
+        """What the table of combinations knows of the family."""
+        ratios = {"odds_ratio": "odds", "rate_ratio": "rates", "mean_ratio": "rates"}
+        shown = None if self.ratio is None else ratios.get(self.ratio, "hazards")
+        return {f"no {kind}" for kind in ("odds", "rates", "hazards") if kind != shown}
+
+    @property
+    def tasks(self) -> list[str]:
+        """The names under which that table may refuse the family itself."""
+        return []
+
     def under(self, rule: Rule) -> Self:
         """Return the family as it works with this rule, or refuse the rule."""
         if rule.on_probabilities:
-            raise ValueError(
-                f"{rule!r} pools the instances' probabilities of being positive, and this outcome "
-                "has none. Use Aggregate, or Geometric for the mean."
-            )
+            check_task(f"{type(rule).__name__}()", self.traits)
         return self
 
     def fitted_to(self, response: Response) -> Self:
@@ -195,11 +205,11 @@ class Family(Record, ABC):
 
     def log_probabilities(self, logits: Array, outcome: Outcome | None, extra: Array) -> Array:
         """Return the log probability of each class, shape (..., n_classes, n_bags)."""
-        self.refuse("A table of classes", "its outcome is not a class")
+        raise NotImplementedError
 
+    @abstractmethod
     def residuals(self, kind: str, logits: Array, outcome: Outcome, extra: Array) -> Array:
         """Return "response" or "pearson" residuals (J, n_bags), or "deviance" ones (1, n_bags)."""
-        self.refuse(f"A {kind} residual", "it has no such residual")
 
     @abstractmethod
     def log_tails(self, logits: Array, outcome: Outcome, extra: Array) -> Array:
@@ -210,6 +220,3 @@ class Family(Record, ABC):
         self, logits: Array, outcome: Outcome, extra: Array, rng: np.random.Generator
     ) -> dict[str, Array]:
         """Draw a response for each bag, as keywords of `Outcome.changed`."""
-
-    def refuse(self, task: str, reason: str) -> NoReturn:
-        raise NotImplementedError(f"{task} is not available for a {self.title} model: {reason}.")

@@ -69,6 +69,15 @@ class Exponential(Family):
             return None
         return "rate_ratio" if self.distribution[0] in COUNTS else "mean_ratio"
 
+    @property
+    def traits(self) -> set[str]:
+        return super().traits | {"numeric", *["measured"] * (self.distribution[0] in MEASURES)}
+
+    @property
+    def tasks(self) -> list[str]:
+        unlimited = self.link[0] == "Log" or self.is_least_squares
+        return [] if unlimited else ["A link with a limited range"]
+
     def fitted_to(self, response: Response) -> Self:
         if not response.sd > 1e-14 * abs(response.mean):
             raise ValueError(

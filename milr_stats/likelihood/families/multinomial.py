@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from milr_stats._support import Array
 from milr_stats.likelihood.families.categorical import Categorical, log_of_the_rest
 from milr_stats.likelihood.families.family import Linked, Response, Terms
 from milr_stats.likelihood.families.outcome import Outcome
-from milr_stats.likelihood.pooling.rule import Rule, log_probabilities
+from milr_stats.likelihood.pooling.rule import log_probabilities
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,13 @@ class Multinomial(Categorical):
     def ratio(self) -> str:
         return "odds_ratio"
 
-    def under(self, rule: Rule) -> Self:
-        if rule.binary_only:
-            raise ValueError(
-                f"{rule!r} is for binary models only: {rule.binary_only}. Use Aggregate, Mean or "
-                "Geometric."
-            )
-        return self
+    @property
+    def traits(self) -> set[str]:
+        return super().traits | {"multinomial", *["several logits"] * (self.size > 2)}
+
+    @property
+    def tasks(self) -> list[str]:
+        return ["A multinomial model"]
 
     def start(self, response: Response) -> Array:
         totals = response.class_totals + 0.5

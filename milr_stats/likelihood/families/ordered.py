@@ -46,6 +46,10 @@ class Ordered(Categorical):
     def ratio(self) -> str | None:
         return "odds_ratio" if self.link == "logit" else None
 
+    @property
+    def traits(self) -> set[str]:
+        return super().traits | {"ordered"}
+
     def fitted_to(self, response: Response) -> Self:
         totals = response.class_totals + 0.5
         cuts = LINKS[self.link].quantile(totals.cumsum()[:-1] / totals.sum())

@@ -51,6 +51,10 @@ class Aggregate(Rule):
     def extras(self) -> tuple[Extra, ...]:
         return (FREE_P,) if isinstance(self.p, str) and self.p == "estimate" else ()
 
+    @property
+    def traits(self) -> set[str]:
+        return {"free p"} if self.extras else set()
+
     def at(self, extra: Array) -> Rule:
         return _AtEstimate(np.sinh(extra[..., None]), True) if self.extras else self
 

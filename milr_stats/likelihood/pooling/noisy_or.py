@@ -22,10 +22,6 @@ class NoisyOr(Rule):
     This is the model of pooled testing, and of R's ``milr``. It is binary only.
     """
 
-    binary_only: ClassVar[str | None] = (
-        "it cannot say which label a bag takes when its instances belong to several classes"
-    )
-
     on_probabilities: ClassVar[bool] = True
 
     def values(self, logits: Array, layout: Layout) -> Array:

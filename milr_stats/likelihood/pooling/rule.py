@@ -63,8 +63,6 @@ class Pooled(NamedTuple):
 class Rule(Record, ABC):
     """Base of the pooling rules, which are immutable values. Its methods are internal."""
 
-    #: Why the rule has no form for more than two classes, or None if it has one.
-    binary_only: ClassVar[str | None] = None
     #: Whether the bag logit is the logit of the bag's mean row.
     linear: ClassVar[bool] = False
     #: Whether the rule pools the instances' probabilities. The others commute with a shift.
@@ -74,6 +72,11 @@ class Rule(Record, ABC):
     def extras(self) -> tuple[Extra, ...]:
         """The rule's own parameter, if it is estimated."""
         return ()
+
+    @property
+    def traits(self) -> set[str]:
+        """What the table of combinations knows of the rule."""
+        return set()
 
     def at(self, extra: Array) -> Rule:
         """Return the rule at these values of its `extras`, shape (..., n_extras)."""

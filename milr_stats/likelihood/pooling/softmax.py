@@ -30,10 +30,6 @@ class Softmax(Rule):
 
     alpha: float
 
-    binary_only: ClassVar[str | None] = (
-        "it would weight the instances differently for each class, so the class probabilities "
-        "would not sum to one"
-    )
     on_probabilities: ClassVar[bool] = True
 
     def __post_init__(self) -> None:

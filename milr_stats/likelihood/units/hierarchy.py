@@ -1,4 +1,4 @@
-"""From a formula's random intercepts to their unit, with the refusal of what has none."""
+"""From a formula's random intercepts to their unit."""
 
 from __future__ import annotations
 
@@ -8,15 +8,13 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._support import Array, listing
-from milr_stats.frames.bags.clusters import cluster_column, levels_of, refuse_clusters
+from milr_stats.frames.bags.clusters import cluster_column, levels_of
 from milr_stats.frames.bags.layout import Layout
-from milr_stats.frames.bags.sample import Sample, Spec
+from milr_stats.frames.bags.sample import Spec
 from milr_stats.likelihood.families import Exponential, Family
 from milr_stats.likelihood.families.free_scale import FreeScale
 from milr_stats.likelihood.pooling import Rule
 from milr_stats.likelihood.units.clusters import Clusters, Nest
-
-_INSTEAD = "Leave them out, and fit with cov_type='cluster' and cov_kwds={'groups': ...}."
 
 
 def clustered_family(spec: Spec, family: Family) -> Family:
@@ -27,7 +25,6 @@ def clustered_family(spec: Spec, family: Family) -> Family:
 
 
 def clustered_unit(spec: Spec, rows: Any, rule: Rule, family: Family) -> Clusters:
-    _check_model(spec, rows, family)
     levels, live = levels_of(spec), np.flatnonzero(rows.weights > 0)
     names = [level.name for level in levels]
     ids = [rows.columns[cluster_column(level).name][live] for level in levels]
@@ -67,20 +64,3 @@ def _check_nested(outer: Array, inner: Array, names: list[str], inner_ids: Any) 
         )
     if inner.max() == outer.max():
         raise ValueError(f"(1 | {big}) and (1 | {small}) are the same clusters. Leave one out.")
-
-
-def _check_model(spec: Spec, rows: Any, family: Family) -> None:
-    for refused, what, remedy in (
-        (not isinstance(rows, Sample), "A Dask frame", "Fit a pandas DataFrame instead."),
-        (spec.multinomial, "A multinomial model", _INSTEAD),
-        (not family.additive, f"A {family.title} model", _INSTEAD),
-        ("sampling_weights" in spec.sources, "sampling_weights=", _INSTEAD),
-    ):
-        if refused:
-            refuse_clusters(spec, what, remedy)
-    if isinstance(family, Exponential) and family.link[0] != "Log" and not family.is_least_squares:
-        refuse_clusters(
-            spec,
-            f"The link {family.link[0]} of {family.distribution[0]}",
-            "A normal effect could take the mean out of its range; use the Log link.",
-        )

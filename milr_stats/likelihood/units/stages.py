@@ -13,13 +13,9 @@ from milr_stats._support import Array, listing
 from milr_stats.frames.bags.columns import ASSAY, Column, Source
 from milr_stats.frames.bags.sample import Sample, Spec
 from milr_stats.frames.bags.stages import stage_names
-from milr_stats.likelihood.families import Binomial, Family
-from milr_stats.likelihood.pooling import NoisyOr, Rule
 from milr_stats.likelihood.units.connected import ConnectedTests, Readings
 from milr_stats.likelihood.units.network import Network
 from milr_stats.likelihood.units.trellis import MOST_PATTERNS, MOST_PATTERNS_IN_ALL
-
-_CHECKS = "See model.loglikeobs(params) and instances(), which use all the tests."
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,23 +171,6 @@ def has_stages(spec: Spec) -> bool:
     return bool(stage_names(spec.sources))
 
 
-def refuse_stages(spec: Spec, task: str, remedy: str = _CHECKS) -> None:
-    """Refuse a task that knows of one result a bag."""
-    if has_stages(spec):
-        raise NotImplementedError(
-            f"{task} is not available with stages, since it would see the first stage's results "
-            f"alone. {remedy}"
-        )
-
-
-def refuse_scores(spec: Spec, task: str) -> None:
-    if has_stages(spec):
-        raise NotImplementedError(
-            f"{task} is not available with stages: it needs the expected information, and so the "
-            "protocol that chose the retests. Use lr_test() or conf_int(method='profile')."
-        )
-
-
 def stage_assays(spec: Spec) -> dict[str, Source]:
     """Return how the stages that have an assay of their own were given it."""
     names = (f"{stage}.{side}" for stage in stage_names(spec.sources) for side in ASSAY)
@@ -228,26 +207,10 @@ def stage_notes(spec: Spec) -> list[str]:
     return [note] if parts else []
 
 
-def staged_unit(spec: Spec, rows: Any, rule: Rule, family: Family) -> ConnectedTests:
+def staged_unit(spec: Spec, rows: Any) -> ConnectedTests:
     """Return the units of a model with stages or an estimated assay, or say why it has none."""
-    if not isinstance(family, Binomial):
-        raise ValueError("stages= are results of tests, so they need family=Binomial().")
     if not has_stages(spec):
         raise _unrepeated(next(name for name, given in spec.sources.items() if given.estimated))
-    if not isinstance(rule, NoisyOr):
-        raise ValueError(
-            f"stages= needs pooling=NoisyOr(), not {rule!r}: a pool is truly positive if any of "
-            "its people is, and only that rule gives each person a true state."
-        )
-    if not isinstance(rows, Sample):
-        raise NotImplementedError(
-            "stages= is not available on Dask data, since tests may connect the partitions. Fit a "
-            "pandas DataFrame instead."
-        )
-    if spec.design is not None and spec.design.clusters:
-        raise NotImplementedError(
-            "Random intercepts are not available with stages. Use cov_type='cluster' instead."
-        )
     if any(
         spec.sources[f"{s}.result"].columns == (spec.response,) for s in stage_names(spec.sources)
     ):
