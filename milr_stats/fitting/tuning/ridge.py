@@ -20,9 +20,14 @@ _ENOUGH_BAGS = 300
 _TURNED = 0.02
 
 
-def tuning_folds(outcome: Outcome, rng: np.random.Generator) -> list[Array]:
-    """Return a mask of held-out bags for each fold that is worth running."""
-    folds = weighted_folds(outcome.labels, outcome.weights, _N_FOLDS, rng)
+def tuning_folds(
+    outcome: Outcome, rng: np.random.Generator, clusters: Array | None = None
+) -> list[Array]:
+    """Return a mask of held-out bags for each fold that is worth running.
+
+    `clusters` has an integer code for each bag, and bags that share one share a fold.
+    """
+    folds = weighted_folds(outcome.labels, outcome.weights, _N_FOLDS, rng, clusters)
     masks = [folds == fold for fold in range(folds.max() + 1)]
     return masks[: -(-_ENOUGH_BAGS // int(masks[0].sum()))]
 
