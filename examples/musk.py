@@ -10,15 +10,18 @@ musk = datasets.load_musk1()
 components = PCA(musk.filter(like="x"), ncomp=4, normalize=False).factors
 data = musk[["bag", "label"]].join(components.set_axis(["pc1", "pc2", "pc3", "pc4"], axis=1))
 
-res = MILogit.from_formula("label ~ pc1 + pc2 + pc3 + pc4", data, bags="bag").fit()
+# Molecules have from 2 to 40 conformations. Without a term for that, the slopes would imitate it.
+formula = "label ~ pc1 + pc2 + pc3 + pc4 + np.log(bag_size())"
+res = MILogit.from_formula(formula, data, bags="bag").fit()
 print(res.summary())
-print("\nDo the last two components matter?")
-print(res.wald_test("pc3 = 0, pc4 = 0"))
-print(res.lr_test("pc3 = 0, pc4 = 0"))
+
+# Like the summary, and unlike wald_test, this allows for the search among key instances.
+print("\nDoes shape tell anything beyond the number of conformations?")
+print(res.lr_test("pc1 = 0, pc2 = 0, pc3 = 0, pc4 = 0"))
 
 print("\nThe key conformation (a row of the data) of the five likeliest musks:")
-instances = res.instances()
-print(instances[instances["key"]].nlargest(5, "logit").round(3))
+instances = res.instances().join(res.predict().rename("p_musk"), on="bag")
+print(instances[instances["key"]].nlargest(5, "p_musk")[["bag", "p_musk", "weight"]].round(3))
 
 # The penalty is chosen inside each training fold.
 wide = MILogit.from_formula("label ~ .", musk, bags="bag")
