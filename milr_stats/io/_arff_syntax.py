@@ -128,8 +128,15 @@ def read_header(lines: Iterator[tuple[int, list[str]]]) -> list[Attribute]:
 
 def _attribute(words: list[str], line: int) -> Attribute:
     _check_quotes(words, f"line {line}")
+    # Weka writes an attribute's weight after its type, or after its values.
+    if "{" in words[3:]:
+        raise ValueError(
+            f"line {line}, {excerpt(' '.join(words))}, has a weight in braces, which is not "
+            "supported. Save the file without weights, and put a name that has spaces, or a "
+            "value that has braces, in quotes."
+        )
     match words[1:]:
-        case [name, "{", *levels, "}"] if levels:
+        case [name, "{", *levels, "}"] if levels and "}" not in levels:
             return Attribute(_unquoted(name), "nominal", [*dict.fromkeys(map(_unquoted, levels))])
         case [name, kind, *_] if kind.lower() in _KINDS:
             return Attribute(_unquoted(name), _KINDS[kind.lower()])
