@@ -17,15 +17,10 @@ import pandas as pd
 from statsmodels.iolib import summary, summary2
 from statsmodels.iolib.table import SimpleTable
 
+from milr_stats.report.latex import latex
+
 _WIDTH = 78
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*(e[-+]?\d+)?|inf)")
-_LATEX = str.maketrans(
-    {sign: "\\" + sign for sign in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-    # After a row's closing \\, a bracket or a star would be read as its option.
-    | {"[": "{[}", "]": "{]}", "*": "{*}", "\n": " "}
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,10 +50,6 @@ class Content:
             table.set_axis(pd.Index([self.names[at] for at in table.index], name=heading or None))
             for heading, table in self.tables.items()
         ]
-
-
-def _latex(text: str) -> str:
-    return re.sub("-(?=-)", "-{}", text.translate(_LATEX))
 
 
 def _csv(rows: Iterable[Sequence[str]]) -> str:
@@ -154,7 +145,7 @@ class Table(SimpleTable):
         return "\n".join(['<table class="simpletable">', *lines, "</table>"])
 
     def as_latex_tabular(self, center: bool = True, **_: Any) -> str:
-        lines = [" & ".join(map(_latex, row)) + r" \\" for row in self.data]
+        lines = [" & ".join(map(latex, row)) + r" \\" for row in self.data]
         if self._header:
             lines.insert(self._header, r"\hline")
         lines = [
@@ -164,7 +155,7 @@ class Table(SimpleTable):
             r"\hline",
             r"\end{tabular}",
         ]
-        lines = [_latex(self.title), "", *lines] if self.title else lines
+        lines = [latex(self.title), "", *lines] if self.title else lines
         return "\n".join([r"\begin{center}", *lines, r"\end{center}"] if center else lines)
 
     def as_csv(self, **_: Any) -> str:
@@ -189,13 +180,13 @@ class _Exports:
         tables, notes = self._sections()
         parts = [table.as_latex_tabular() for table in tables]
         if not label:
-            return "\n\n".join([*parts, *map(_latex, notes)])
+            return "\n\n".join([*parts, *map(latex, notes)])
         if re.search(r"[\\{}%#~\n]", label):
             raise ValueError(f"label={label!r} is no LaTeX label; use one such as 'tab:fit'.")
-        title = _latex(tables[0].title)
+        title = latex(tables[0].title)
         parts[0] = parts[0].replace(f"\n{title}\n\n", "\n", 1)
         head = rf"\begin{{table}}\caption{{{title}}}\label{{{label}}}"
-        return "\n\n".join([head, *parts, *map(_latex, notes), r"\end{table}"])
+        return "\n\n".join([head, *parts, *map(latex, notes), r"\end{table}"])
 
     def as_csv(self) -> str:
         """Return CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from milr_stats import MIGaussianProcess, MILogit, MIMNLogit, datasets
+from milr_stats.report.latex import latex
 
 NAMES = ["<b>", "a_b & 5%", "=1+1", 'say "x", \\y']
 
@@ -57,3 +58,11 @@ def test_tidy_is_the_coefficient_table(multi_fit):
     assert table.loc[("x1", "dent"), "coef"] == multi_fit.params.loc["x1", "dent"]
     assert table.loc[("x2", "crack"), "std_err"] == multi_fit.bse.loc["x2", "crack"]
     np.testing.assert_allclose(table["ci_upper"] - table["coef"], 1.644853627 * table["std_err"])
+
+
+def test_signs_and_greek_letters_become_latex_commands():
+    title = "≥65, IFN-γ ≤ 5 µg/m³, CD4⁺, a\u0302ge"
+    fit = MILogit.from_formula("label ~ x1", datasets.make_bags(60), bags="bag").fit()
+    text = fit.summary(title=title, method="wald").as_latex()
+    assert r"$\geq$65, IFN-$\gamma$ $\leq$ 5 $\mu$g/m$^3$, CD4$^+$, âge" in text
+    assert latex("".join(map(chr, [*range(0x391, 0x3A2), *range(0x3B1, 0x3CA)]))).isascii()
