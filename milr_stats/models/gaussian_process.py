@@ -11,6 +11,7 @@ from milr_stats._compatibility import check_task
 from milr_stats._support import Seed, generator, warn
 from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.records import Smoothing
+from milr_stats.fitting.setup import clusters_of
 from milr_stats.fitting.trouble import ending
 from milr_stats.fitting.tuning.length_scale import kernel_problem, tune_kernel
 from milr_stats.frames.bags.labels import Response
@@ -120,6 +121,7 @@ class MIGaussianProcess(BagModel, stored_as="MIGaussianProcess"):
         length_scale: float | str = "cv",
         alpha: float | str = "cv",
         *,
+        groups: Any = None,
         n_inducing: int = 200,
         rng: Seed = None,
     ) -> GaussianProcessResults:
@@ -131,6 +133,9 @@ class MIGaussianProcess(BagModel, stored_as="MIGaussianProcess"):
             The kernel's, in standard deviations of the columns.
         alpha : float or "cv", default "cv"
             The ridge penalty. "cv" chooses by the log loss of held-out bags.
+        groups : str or array_like, optional
+            Bags that "cv" holds out together, such as a patient's images: a column name, or a
+            value for each row or bag.
         n_inducing : int, default 200
             The number of instances that serve as inducing points; at most 5,000.
         rng : int or Generator, optional
@@ -150,13 +155,15 @@ class MIGaussianProcess(BagModel, stored_as="MIGaussianProcess"):
         if not moments.sd.any():
             raise ValueError("A Gaussian process needs at least one column that varies.")
         draws, rule, family = generator(rng), setup.rule, setup.family
-        live = whole.take(np.flatnonzero(whole.outcome.weights > 0))
+        weighted = np.flatnonzero(whole.outcome.weights > 0)
+        live = whole.take(weighted)
+        clusters = None if groups is None else clusters_of(setup, groups)[weighted]
         inducing = InducingPoints.choose(
             live.rows, live.layout, moments.mean, moments.sd, n_inducing, draws
         )
         table = None
         if scale is None or penalty is None:
-            table = tune_kernel(live, rule, family, inducing, scale, penalty, draws)
+            table = tune_kernel(live, rule, family, inducing, scale, penalty, draws, clusters)
             scale = float(table["cv_loss"].idxmin())
             penalty = float(table.loc[scale, "alpha"])
         kernel = KernelMap.of(inducing, scale)

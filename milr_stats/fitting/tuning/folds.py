@@ -37,11 +37,16 @@ def _cluster_folds(labels: Array, n_folds: int, rng: np.random.Generator, cluste
 
 
 def folds_of_units(
-    likelihood: Likelihood, outcome: Outcome, n_folds: int, rng: np.random.Generator
+    likelihood: Likelihood,
+    outcome: Outcome,
+    n_folds: int,
+    rng: np.random.Generator,
+    clusters: Array | None = None,
 ) -> Array:
-    """Return `weighted_folds` that keep each of the likelihood's units whole."""
+    """Return `weighted_folds` that keep whole the `clusters`, or else the likelihood's units."""
     classes = likelihood.family.class_codes(outcome)
-    return weighted_folds(classes, outcome.weights, n_folds, rng, likelihood.unit.codes)
+    units = likelihood.unit.codes if clusters is None else clusters
+    return weighted_folds(classes, outcome.weights, n_folds, rng, units)
 
 
 def weighted_folds(
@@ -53,13 +58,14 @@ def weighted_folds(
 ) -> Array:
     """Return folds for tuning a fit. A bag of weight zero is in none, and gets −1."""
     live = weights > 0
-    if np.unique(labels[live], return_counts=True)[1].min() < 2:
+    units = None if units is None else np.unique(units[live], return_inverse=True)[1]
+    held = labels[live] if units is None else np.unique([labels[live], units], axis=1)[0]
+    if np.unique(held, return_counts=True)[1].min() < 2:
         raise ValueError(
-            "A class has only one bag, so it cannot be both learnt from and held out. Give alpha "
-            "as a number, or merge that class with another."
+            f"A class has only one {'bag' if units is None else 'group'}, so it cannot be both "
+            "learnt from and held out. Give alpha as a number, or merge that class with another."
         )
     folds = np.full(len(labels), -1)
-    units = None if units is None else np.unique(units[live], return_inverse=True)[1]
     most = live.sum() if units is None else units.max() + 1
     folds[live] = stratified_folds(labels[live], min(n_folds, int(most)), rng, units)
     return folds

@@ -35,9 +35,10 @@ def tune_kernel(
     length_scale: float | None,
     alpha: float | None,
     rng: np.random.Generator,
+    clusters: Array | None = None,
 ) -> pd.DataFrame:
     """Halve, then double, the length scale while the held-out loss falls. None is tuned."""
-    masks = tuning_folds(whole.outcome, rng)
+    masks = tuning_folds(whole.outcome, rng, clusters)
     alphas = ALPHAS if alpha is None else np.array([alpha])
 
     def losses(scale: float) -> Array:

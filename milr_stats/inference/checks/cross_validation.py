@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,9 @@ import pandas as pd
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from milr_stats._support import Array, Seed, check_count, generator, run_tasks, warn
-from milr_stats.fitting.covariance import clusters_of
+from milr_stats.fitting.covariance import Sandwich
 from milr_stats.fitting.fit import fit_of
-from milr_stats.fitting.setup import Setup, setup_of
+from milr_stats.fitting.setup import Setup, clusters_of, setup_of
 from milr_stats.fitting.tuning.folds import stratified_folds
 from milr_stats.frames.formula.patsy_internals import extrapolating
 from milr_stats.inference.checks.out_of_fold import scorer_of
@@ -85,7 +86,8 @@ def cross_validate(
         Given folds, in place of the two above: a column name, or a value for each row or bag. A
         DataFrame has a column for each repeat.
     groups : str or array_like, optional
-        Clusters, given likewise. Each stays within one fold.
+        Clusters, given likewise; by default those of ``cov_kwds``. Each stays within one fold,
+        also in the inner folds that choose alpha or a length scale.
     n_jobs : int, optional
         Processes, as in joblib.
     progress : bool, optional
@@ -105,11 +107,17 @@ def cross_validate(
     sample, spec = setup.sample("cross_validate()"), setup.spec
     if spec.design is not None:
         spec.design.check_usable(sample.frame)
-    repeats = _repeats(setup, n_folds, n_repeats, folds, groups, generator(rng))
+    clusters = None if groups is None else clusters_of(setup, groups)
+    if {"cov_type", "cov_kwds"} & set(fit_kwargs):
+        # Predictions do not depend on the errors, so only their clusters matter here.
+        errors = fit_kwargs.pop("cov_type", None), fit_kwargs.pop("cov_kwds", None)
+        sandwich = Sandwich.of(setup, *errors)
+        clusters = sandwich.clusters if clusters is None else clusters
+    repeats = _repeats(setup, n_folds, n_repeats, folds, clusters, generator(rng))
     tests = [(at, codes == fold) for at, codes in enumerate(repeats) for fold in np.unique(codes)]
     # The parts travel rather than the model, whose pickle leaves the caller's functions out.
     light = replace(sample, source=None, kept=None, owner=None)
-    task = partial(_run_fold, type(model), replace(setup, rows=light), fit_kwargs)
+    task = partial(_run_fold, type(model), replace(setup, rows=light), clusters, fit_kwargs)
     masks = [mask for _, mask in tests]
     outputs = run_tasks(task, masks, n_jobs=n_jobs, progress=progress, title="Folds")
     values = np.empty((len(repeats), len(outputs[0][0]), len(sample.labels)))
@@ -136,19 +144,32 @@ def cross_validate(
 
 
 def _repeats(
-    setup: Setup, n_folds: int, n_repeats: int, folds: Any, groups: Any, rng: np.random.Generator
+    setup: Setup,
+    n_folds: int,
+    n_repeats: int,
+    folds: Any,
+    clusters: Array | None,
+    rng: np.random.Generator,
 ) -> list[Array]:
     sample = setup.sample("cross_validate()")
     if folds is None:
         check_count("n_repeats", n_repeats)
-        clusters = setup.unit.codes if groups is None else clusters_of(setup, groups)
+        clusters = setup.unit.codes if clusters is None else clusters
         classes = setup.family.class_codes(setup.outcome("cross_validate()"))
         return [stratified_folds(classes, n_folds, rng, clusters) for _ in range(n_repeats)]
-    if groups is not None or n_repeats != 1:
-        raise ValueError("folds= fixes the folds; leave groups and n_repeats out.")
+    if n_repeats != 1:
+        raise ValueError("folds= fixes the folds; leave n_repeats out.")
     columns = [folds[name] for name in folds] if isinstance(folds, pd.DataFrame) else [folds]
     for column in columns:
-        clusters_of(setup, column, "folds")
+        codes = clusters_of(setup, column, "folds")
+        if (
+            clusters is not None
+            and np.unique([clusters, codes], axis=1).shape[1] > clusters.max() + 1
+        ):
+            raise ValueError(
+                "folds= puts bags of one group in different folds, so the scores would flatter the "
+                "model. Give folds that keep each group whole, or leave folds out."
+            )
     repeats = [sample.bag_values(column, "folds").to_numpy() for column in columns]
     if any(len(np.unique(codes)) < 2 for codes in repeats):
         raise ValueError("folds must have at least two different values.")
@@ -156,7 +177,7 @@ def _repeats(
 
 
 def _run_fold(
-    kind: Any, setup: Setup, fit_kwargs: dict[str, Any], held_out: Array
+    kind: Any, setup: Setup, clusters: Array | None, fit_kwargs: dict[str, Any], held_out: Array
 ) -> tuple[Array, bool, float]:
     spec, design, sample = setup.spec, setup.spec.design, setup.sample("cross_validate()")
     train, test = (sample.take(np.flatnonzero(side)) for side in (~held_out, held_out))
@@ -170,6 +191,10 @@ def _run_fold(
     model._warns = False
     penalised = hasattr(model, "fit_regularized") and {"alpha", "L1_wt"} & set(fit_kwargs)
     fit = partial(model.fit_regularized, progress=False) if penalised else model.fit
+    splits = "groups" in signature(fit).parameters and fit_kwargs.get("alpha") != "bic"
+    if clusters is not None and splits:
+        on_rows = train.grouping.layout.expand(clusters[~held_out])
+        fit = partial(fit, groups=on_rows)
     try:
         results = fit(**fit_kwargs)
     except ValueError as error:

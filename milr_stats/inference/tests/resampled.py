@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
@@ -34,6 +34,8 @@ _RUN = 10
 _MOST_ROWS = 10_000_000
 # Statistics this close are equal but for the solver's tolerance.
 _TIED = 1e-6
+# What a label means nothing without.
+_WITH_LABEL = ("status", "entry", "trials", "var_weights", *ASSAY)
 
 #: Takes a likelihood, and a seed for the search, to a test statistic.
 Statistic = Callable[[Likelihood, np.random.Generator], float]
@@ -130,7 +132,10 @@ def bootstrap_ratio(fit: Fit, constraint: Constraint, repeats: Repeats) -> Resam
 
 @serial_blas()
 def permutation_ratio(fit: Fit, clusters: Array | None, repeats: Repeats) -> ResampledTest:
-    """Test all slopes against labels that are permuted among like bags of the same cluster."""
+    """Test all slopes against labels that are permuted among like bags of the same cluster.
+
+    Where the label is the cluster's own, like clusters swap theirs instead.
+    """
     setup, task = fit.setup, "permutation_test()"
     outcome, df = outcome_to_redraw(fit, task), len(fit.theta) - setup.n_null_params
     if not setup.has_null_model or not df:
@@ -146,28 +151,53 @@ def permutation_ratio(fit: Fit, clusters: Array | None, repeats: Repeats) -> Res
         whole = replace(whole, outcome=whole.outcome.changed(weights=np.ones(len(copies))))
         blocks = LocalBlocks.split(whole, likelihood.n_logits, likelihood.is_divisible)
         likelihood = likelihood.on(blocks)
-    sets = exchangeable_sets(whole, clusters)
+    clusters = np.unique(clusters, return_inverse=True)[1]
+    if _own_their_labels(clusters, whole.outcome, setup.family.n_classes):
+        name, sets = "Permutation test of whole groups", exchangeable_clusters(whole, clusters)
+        resampler = partial(permuted_whole, likelihood, whole.outcome, clusters, sets)
+    else:
+        name, sets = "Permutation test", exchangeable_sets(whole, clusters)
+        resampler = partial(permuted, likelihood, whole.outcome, sets)
     if sets.max() + 1 == len(sets):
         raise ValueError(
             "Each bag is alone in its group, so no labels can swap. Give wider groups."
         )
     statistic = partial(_null_ratio, fit.details.n_starts)
     return ResampledTest(
-        "Permutation test",
+        name,
         statistic(likelihood, generator(None)),
         df,
-        repeats.run(statistic, partial(permuted, likelihood, whole.outcome, sets), "Permutations"),
+        repeats.run(statistic, resampler, "Permutations"),
     )
+
+
+def _own_their_labels(clusters: Array, outcome: Outcome, n_classes: int) -> bool:
+    """Whether each cluster has one label. If they are the classes, a swap only renames them."""
+    count = clusters.max() + 1
+    cases = _crossed(_crossed(clusters, outcome.labels), outcome.columns.get("status", clusters))
+    return bool(n_classes < count < len(clusters) and cases.max() + 1 == count)
 
 
 def exchangeable_sets(whole: Block, clusters: Array) -> Array:
     """Number the sets of bags whose labels have about the same distribution if no slope acts."""
+    sets = _crossed(clusters, whole.outcome.columns.get("strata", 0 * clusters))
+    return reduce(_in_runs, _likenesses(whole), sets)
+
+
+def exchangeable_clusters(whole: Block, clusters: Array) -> Array:
+    """Do likewise for clusters, by their bags' means and then by how many bags they have."""
+    n_bags = np.bincount(clusters)
+    strata = whole.outcome.columns.get("strata", 0 * clusters)
+    sets = _crossed(0 * n_bags, np.bincount(clusters, strata) / n_bags)
+    means = [(np.bincount(clusters, v) / n_bags).astype(np.float32) for v in _likenesses(whole)]
+    return _in_runs(reduce(_in_runs, means, sets), n_bags)
+
+
+def _likenesses(whole: Block) -> list[Array]:
+    """Return what a bag's label may depend on without any slope: assay, offset and size."""
     columns, layout = whole.outcome.columns, whole.layout
-    sets = _crossed(clusters, columns.get("strata", 0 * clusters))
     offsets = [] if whole.offset is None else list(layout.mean(whole.offset).astype(np.float32))
-    for values in (*(columns[side] for side in ASSAY if side in columns), *offsets):
-        sets = _in_runs(sets, values)
-    return _in_runs(sets, layout.instances)
+    return [*(columns[side] for side in ASSAY if side in columns), *offsets, layout.instances]
 
 
 def _crossed(codes: Array, values: Array) -> Array:
@@ -193,10 +223,28 @@ def _in_runs(sets: Array, values: Array) -> Array:
 def permuted(
     likelihood: Likelihood, outcome: Outcome, sets: Array, rng: np.random.Generator
 ) -> Likelihood:
-    """Shuffle labels within sets. A time takes its status along, and a reading its assay."""
+    """Shuffle labels within sets of bags."""
+    return _relabelled(likelihood, outcome, _shuffled(sets, rng))
+
+
+def permuted_whole(
+    likelihood: Likelihood, outcome: Outcome, clusters: Array, sets: Array, rng: np.random.Generator
+) -> Likelihood:
+    """Shuffle labels within sets of clusters. The bags of one take those of another's in turn."""
+    order, n_bags = np.argsort(clusters, kind="stable"), np.bincount(clusters)
+    starts, givers = n_bags.cumsum() - n_bags, _shuffled(sets, rng)[clusters]
+    turns = np.argsort(order) - starts[clusters]
+    return _relabelled(likelihood, outcome, order[starts[givers] + turns % n_bags[givers]])
+
+
+def _shuffled(sets: Array, rng: np.random.Generator) -> Array:
     donors = np.empty(len(sets), np.intp)
     donors[np.argsort(sets, kind="stable")] = np.lexsort((rng.random(len(sets)), sets))
-    moved = {n: outcome.columns[n][donors] for n in ("status", *ASSAY) if n in outcome.columns}
+    return donors
+
+
+def _relabelled(likelihood: Likelihood, outcome: Outcome, donors: Array) -> Likelihood:
+    moved = {n: outcome.columns[n][donors] for n in _WITH_LABEL if n in outcome.columns}
     return likelihood.with_outcome(labels=outcome.labels[donors], **moved)
 
 
