@@ -15,6 +15,7 @@ from milr_stats.frames.values import numeric
 from milr_stats.inference.checks.assessment import bags_of, per_bag_input
 from milr_stats.plots import canvas
 from milr_stats.prediction.instances import instances as instance_table
+from milr_stats.report.check_notes import why_no_keys
 
 _DEFAULT_BAGS = 12
 # Multiples of the golden ratio spread points evenly, and the same way in every run.
@@ -26,7 +27,8 @@ def instances(
 ) -> Any:
     """Plot the instances' scores in some bags, with each bag's key instance and its outcome.
 
-    Where several instances tie as the key, their number is written beside them.
+    Where several instances tie as the key, their number is written beside them. Where the interval
+    of an estimated p holds zero, none is marked, and a note says so.
 
     Parameters
     ----------
@@ -46,11 +48,14 @@ def instances(
     fit = fit_of(results)
     sample = bags_of(fit, "A plot of instances", data)
     scores, key, title = _scores(fit, sample, label)
-    codes = sample.grouping.codes
+    codes, why = sample.grouping.codes, why_no_keys(results)
     if bags is None:
-        chosen = pd.unique(codes[key][np.argsort(-scores[key], kind="stable")])[:_DEFAULT_BAGS]
+        ranked = np.isfinite(scores) if why else key
+        chosen = pd.unique(codes[ranked][np.argsort(-scores[ranked], kind="stable")])
+        chosen = chosen[:_DEFAULT_BAGS]
     else:
         chosen = _positions(sample, bags)
+    key = key & (why is None)
     names = [canvas.wrapped(_bag_name(sample, at), 20, 2) for at in chosen]
     pitch = 1.2 + 0.5 * any("\n" in name for name in names)
     ax = canvas.axes(ax, height=canvas.height_for(pitch * len(chosen) + 1))
@@ -64,9 +69,16 @@ def instances(
     how["rasterized"] = others.sum() > canvas.MOST_VECTORS
     if fit.setup.family.has_logits:
         ax.axvline(0, **canvas.GUIDE)
-    ax.scatter(scores[others], places[others] + spread, label="other instances", **how)
+    ax.scatter(
+        scores[others],
+        places[others] + spread,
+        label="instances" if why else "other instances",
+        **how,
+    )
     how = {"s": 22, "color": canvas.ACCENT, "edgecolor": "black", "lw": 0.5, "marker": "D"}
-    ax.scatter(scores[key], places[key], label="key instance", **how)
+    if not why:
+        ax.scatter(scores[key], places[key], label="key instance", **how)
+    _say_if_none_decides(ax, fit, why)
     ties = np.bincount(places[key], _counts(sample)[key], len(chosen))
     for place in np.flatnonzero(ties > 1):
         at, text = (scores[key & (places == place)][0], place), f"×{ties[place]:,.0f}"
@@ -142,7 +154,9 @@ def instance_map(
     if few:  # in grey print the ring alone is as dark as the dots around it
         halo = require("matplotlib.patheffects", "plots").withStroke(linewidth=4, foreground="w")
         ring["path_effects"] = [halo]
-    ax.scatter(across[key], up[key], rasterized=count > canvas.MOST_VECTORS, **ring)
+    if not (why := why_no_keys(results)):
+        ax.scatter(across[key], up[key], rasterized=count > canvas.MOST_VECTORS, **ring)
+    _say_if_none_decides(ax, fit, why)
     ax.set_aspect("equal", "datalim")
     names = [canvas.wrapped(v, 40) if isinstance(v, str) else k for k, v in (("x", x), ("y", y))]
     ax.set(xlabel=names[0], ylabel=names[1])
@@ -153,10 +167,18 @@ def instance_map(
     (outcome,) = _outcomes(fit, sample, np.array([position]))
     heading = f"Bag {_bag_name(sample, position)}"
     canvas.legend_above(ax, heading + f", {fit.setup.spec.response} = {outcome}" * bool(outcome))
-    ax.get_legend().legend_handles[0].set(sizes=[30], linewidth=1)
+    for handle in ax.get_legend().legend_handles:
+        handle.set(sizes=[30], linewidth=1)
     if not placed.all():
         canvas.note(ax, f"Not shown, for lack of a position: {np.sum(~placed):,}")
     return ax.figure
+
+
+def _say_if_none_decides(ax: Any, fit: Fit, why: str | None) -> None:
+    if why:
+        canvas.note(ax, why)
+    elif fit.setup.rule.linear and fit.setup.data_summary.largest_bag > 1:
+        canvas.note(ax, "No instance decides under this rule. The highest is marked.")
 
 
 def _scores(fit: Fit, sample: Sample, label: Any) -> tuple[Array, Array, str]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +12,10 @@ import pandas as pd
 
 from milr_stats._support import Array, require
 from milr_stats.fitting.fit import Fit
+from milr_stats.fitting.outline import Outline
 from milr_stats.plots import canvas
 from milr_stats.report import terms
-from milr_stats.report.terms import Estimates, Row
+from milr_stats.report.terms import Estimates, Labels, Row
 
 # A penalised fit may keep hundreds of coefficients; this many fill a page.
 _MOST_PENALISED = 40
@@ -30,7 +33,8 @@ class _Forest:
 
     scale: str
     resizable: bool
-    fits: list[tuple[Any, str, list[Estimates]]] = field(default_factory=list)
+    fits: list[tuple[Any, str, Callable[[Labels], list[Estimates]]]] = field(default_factory=list)
+    labels: dict[str, str] = field(default_factory=dict)
     artists: list[Any] = field(default_factory=list)
 
     @property
@@ -42,7 +46,7 @@ class _Forest:
         differ, found = len({method for _, method, _ in self.fits}) > 1, []
         for at, (name, method, parts) in enumerate(self.fits, 1):
             name = f"Fit {at}" if name is None and len(self.fits) > 1 else name
-            for part in parts:
+            for part in parts(self.labels or None):
                 label = ", ".join(str(text) for text in (name, part.contrast) if text)
                 found.append((f"{label} ({method})" if differ else label, part))
         return found
@@ -54,6 +58,7 @@ def coefficients(
     intercept: bool = False,
     ratios: bool = True,
     name: str | None = None,
+    labels: Labels = None,
     ax: Any = None,
     **options: Any,
 ) -> Any:
@@ -72,6 +77,9 @@ def coefficients(
         coefficients lie on a linear axis.
     name : str, optional
         The fit's name in the legend.
+    labels : dict, optional
+        What to call terms, levels or single parameters, as in `table`. They hold for all the fits
+        on the axes.
     ax : Axes, optional
         If they hold another fit's forest plot, the two share their rows.
     **options
@@ -91,9 +99,11 @@ def coefficients(
     else:
         table, method = _largest(fit, table)
     method += "" if results.converged else "; not converged"
-    parts = terms.estimates(fit, table, intercept)
+    outline = Outline.of(fit.setup)
+    parts = partial(terms.estimates, outline, table, intercept)
+    parts(labels)  # refuses unfit labels before anything is drawn
 
-    scale, given, ax = terms.scale_in_words(fit, ratios), ax is not None, canvas.axes(ax)
+    scale, given, ax = terms.scale_in_words(outline, ratios), ax is not None, canvas.axes(ax)
     forest = next((line.forest for line in ax.lines if hasattr(line, "forest")), None)
     if forest is None:
         forest = _Forest(scale, resizable=not given)
@@ -105,12 +115,14 @@ def coefficients(
             "with ratios=False, or on axes of their own."
         )
     forest.fits.append((name, method, parts))
+    forest.labels.update({} if labels is None else labels)
     _draw(ax, forest)
     return ax.figure
 
 
 def _largest(fit: Fit, table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     sizes = table["coef"].abs() * fit.parameters.each(fit.setup.moments.sd, 0)
+    table = table[table["coef"] != 0]
     if (count := np.count_nonzero(sizes)) <= _MOST_PENALISED:
         return table, "penalised, no CI"
     dropped = sizes[sizes > 0].nsmallest(count - _MOST_PENALISED).index

@@ -1,12 +1,14 @@
-"""What a summary says of a rival maximum, and of bag size."""
+"""What a summary says of a rival maximum, of bag size, and of a rule that does not suit."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from statsmodels.tools.sm_exceptions import ValueWarning
 
-from milr_stats._support import listing
+from milr_stats._support import listing, warn
 from milr_stats.fitting.fit import Fit, fit_of
 from milr_stats.fitting.records import CLOSE
 from milr_stats.inference.tests.maxima import near_rivals
@@ -45,3 +47,39 @@ def _size_notes(results: Any) -> list[str]:
         f"Bag size acts otherwise than the rule assumes (size_test(): p = {pvalue:.2g}), and the "
         "slopes may be bent to imitate it. Add the term np.log(bag_size())."
     ]
+
+
+def _means_notes(results: Any) -> list[str]:
+    if (gain := results._gain_of_means) is None:
+        return []
+    return [
+        f"The bags' means fit clearly better than this rule: their log-likelihood is {gain:.1f} "
+        "higher. Use pooling=Geometric(), or let the data choose with Aggregate(p='estimate')."
+    ]
+
+
+def why_no_keys(results: Any) -> str | None:
+    """Say why no instance is a key, where an estimated p does not tell which end decides."""
+    fit = fit_of(results)
+    if (at := fit.parameters.position("p")) is None:
+        return None
+    if fit.predictor.cov is None:
+        return None if fit.theta[at] else "No instance decides: p is held at 0, the mean."
+    lower, upper = results.tidy()[["ci_lower", "ci_upper"]].iloc[at]
+    if not lower <= 0 <= upper:
+        return None
+    return (
+        f"No instance decides, as far as the data tell: the interval of p, {lower:.2g} to "
+        f"{upper:.2g}, holds 0, the mean."
+    )
+
+
+def with_keys_if_any(results: Any, instances: pd.DataFrame) -> pd.DataFrame:
+    """Return a table of instances; if none decides, with a warning and none marked."""
+    if (why := why_no_keys(results)) is None:
+        return instances
+    warn(
+        f"{why} So key is False on every row. To rank instances, give p as a number.", ValueWarning
+    )
+    keys = [name for name in instances.columns if name.partition("[")[0] == "key"]
+    return instances.assign(**dict.fromkeys(keys, False))

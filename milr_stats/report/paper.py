@@ -3,17 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from statsmodels.iolib import summary
 
 from milr_stats._support import check_level, counted
 from milr_stats.fitting.fit import Fit
+from milr_stats.fitting.outline import Outline
 from milr_stats.report import terms
 from milr_stats.report.inference_notes import inference_notes
 from milr_stats.report.tables import Summary, Table
-from milr_stats.report.terms import Estimate, Estimates
+from milr_stats.report.terms import Estimate, Estimates, Labels, Row
+
+_NUMBERS = ["coef", "ci_lower", "ci_upper", "pvalue"]
+
+
+class _Entry(NamedTuple):
+    """One fit. `extras` are the parameters after the coefficients, but for thresholds."""
+
+    outline: Outline
+    numbers: pd.DataFrame
+    extras: dict[str, Estimate]
+    note: str
+    has_intervals: bool
 
 
 class _PaperTable(Summary):
@@ -25,6 +39,7 @@ class _PaperTable(Summary):
 def table(
     *results: Any,
     names: Sequence[str] | None = None,
+    labels: Labels = None,
     alpha: float = 0.05,
     method: str | None = None,
     intercept: bool = False,
@@ -36,13 +51,18 @@ def table(
     Parameters
     ----------
     *results
-        Of `fit` or `fit_regularized`, for any regression model. They need not share their data.
+        Of `fit`, `fit_regularized` or `fit_reference`, for any regression model. They need not
+        share their data.
     names : list of str, optional
         A heading for each fit; by default several are numbered.
+    labels : dict, optional
+        What to call terms, levels or single parameters, such as
+        ``{"I(age / 10)": "Age, per decade"}``. Terms of different fits share a row if they share
+        a label. Names that no fit has are ignored.
     alpha : float, default 0.05
         The intervals have level 1 − `alpha`.
     method : str, optional
-        As in ``conf_int``; by default each fit's own inference.
+        As in ``conf_int``; by default each fit's own inference. A reference fit keeps Wald's.
     intercept : bool, default False
         Show the intercepts too.
     ratios : bool, default True
@@ -58,21 +78,24 @@ def table(
     check_level(alpha)
     if not results:
         raise ValueError("table() needs at least one fit.")
-    fits = [terms.fit_with_coefficients(one) for one in results]
     if names is None:
-        names = [f"({at})" if len(fits) > 1 else "" for at in range(1, len(fits) + 1)]
-    if isinstance(names, str) or len(names) != len(fits):
-        raise ValueError(f"names must be a list of {counted(len(fits), 'name')}, one for each fit.")
+        names = [f"({at})" if len(results) > 1 else "" for at in range(1, len(results) + 1)]
+    if isinstance(names, str) or len(names) != len(results):
+        count = counted(len(results), "name")
+        raise ValueError(f"names must be a list of {count}, one for each fit.")
 
-    blocks: list[tuple[str, Fit, Estimates]] = []
-    extras, notes = [], []
-    for one, fit, name in zip(results, fits, map(str, names), strict=True):
-        tidy = one.tidy(alpha, None if fit.predictor.cov is None else method)
-        numbers = tidy[["coef", "ci_lower", "ci_upper", "pvalue"]]
-        found = terms.estimates(fit, numbers, intercept)
-        blocks += [(f"{name} {part.contrast}".strip(), fit, part) for part in found]
-        extras += [_extras(fit, numbers), *[Estimates("", {})] * (len(found) - 1)]
-        notes.append(f"{name}{': ' if name else ''}{_describe(one, fit, method)}")
+    blocks: list[tuple[str, _Entry, Estimates]] = []
+    extras, notes, label = [], [], terms.labeller(labels)
+    for one, name in zip(results, map(str, names), strict=True):
+        is_reference = hasattr(one, "_fingerprint")
+        entry = _of_reference(one, alpha) if is_reference else _of_fit(one, alpha, method)
+        found = terms.estimates(entry.outline, entry.numbers, intercept, labels)
+        blocks += [(f"{name} {part.contrast}".strip(), entry, part) for part in found]
+        own: dict[Row, Estimate] = {
+            (label(_extra_name(extra), extra), None): value for extra, value in entry.extras.items()
+        }
+        extras += [Estimates("", own), *[Estimates("", {})] * (len(found) - 1)]
+        notes.append(f"{name}{': ' if name else ''}{entry.note}")
 
     rows, extra_rows = (terms.merged_rows(part) for part in ([b[2] for b in blocks], extras))
     every = rows + extra_rows
@@ -81,30 +104,48 @@ def table(
     if any(level is not None for _, level in rows):
         columns.append(["", "Level", *(level or "" for _, level in every)])
     aligns = "l" * len(columns)
-    for (heading, fit, part), own in zip(blocks, extras, strict=True):
-        as_ratio = ratios and fit.setup.family.ratio is not None
+    for (heading, entry, part), shown in zip(blocks, extras, strict=True):
+        as_ratio = ratios and entry.outline.ratio is not None
         cells = [
             (heading, "", ""),
-            (terms.scale_in_words(fit, ratios), f"{terms.level_in_words(alpha)} CI", "p"),
+            (terms.scale_in_words(entry.outline, ratios), f"{terms.level_in_words(alpha)} CI", "p"),
             *(_cells(part.rows.get(row), as_ratio) for row in rows),
-            *(_cells(own.rows.get(row), False) for row in extra_rows),
+            *(_cells(shown.rows.get(row), False) for row in extra_rows),
         ]
-        columns += list(map(list, zip(*cells, strict=True)))[
-            : 1 if fit.predictor.cov is None else 3
-        ]
-    if extra_rows and ratios and any(fit.setup.family.ratio for fit in fits):
+        columns += list(map(list, zip(*cells, strict=True)))[: 3 if entry.has_intervals else 1]
+    if extra_rows and ratios and any(entry.outline.ratio for _, entry, _ in blocks):
         notes.append(f"Not ratios, but on their own scale: {', '.join(r for r, _ in extra_rows)}.")
     headed = any(heading for heading, *_ in blocks)
     lines = list(map(list, zip(*columns, strict=True)))[0 if headed else 1 :]
     return _PaperTable(Table(lines, aligns.ljust(len(columns), "r"), title, 1 + headed), notes)
 
 
-def _extras(fit: Fit, numbers: Any) -> Estimates:
-    """Return the parameters after the coefficients, but for an ordered model's thresholds."""
-    parameters, classes = fit.parameters, fit.setup.spec.classes
+def _of_fit(results: Any, alpha: float, method: str | None) -> _Entry:
+    fit = terms.fit_with_coefficients(results)
+    parameters, classes, outline = fit.parameters, fit.setup.spec.classes, Outline.of(fit.setup)
+    penalised = fit.predictor.cov is None
+    numbers = results.tidy(alpha, None if penalised else method)[_NUMBERS]
     skipped = len(parameters.of_family) if classes and classes.ordered else 0
     shown = list(enumerate(parameters.extras, parameters.n_coefficients))[skipped:]
-    return Estimates("", {(_extra_name(e.name), None): Estimate(*numbers.loc[a]) for a, e in shown})
+    extras = {extra.name: Estimate(*numbers.loc[at]) for at, extra in shown}
+    numbers = numbers[numbers["coef"] != 0] if penalised else numbers
+    return _Entry(outline, numbers, extras, _describe(results, fit, outline, method), not penalised)
+
+
+def _of_reference(results: Any, alpha: float) -> _Entry:
+    """statsmodels' models differ in the shapes of these, but all put the coefficients first."""
+    if not hasattr(results, "_outline"):
+        raise ValueError("This reference fit is of an earlier release. Call fit_reference() again.")
+    outline = Outline(*results._outline)
+    coef, pvalues = (np.ravel(values, order="F") for values in (results.params, results.pvalues))
+    ends = np.reshape(np.asarray(results.conf_int(alpha)), (-1, 2))
+    numbers = pd.DataFrame(np.column_stack([coef, ends, pvalues]), columns=_NUMBERS)
+    note = (
+        f"{type(results.model).__name__} of {outline.outcome}; the bags' mean rows; "
+        f"{outline.size}. Intervals and p-values: Wald."
+    )
+    note += "" if results.mle_retvals["converged"] else " The fit did not converge."
+    return _Entry(outline, numbers, {}, note, True)
 
 
 def _extra_name(name: str) -> str:
@@ -119,16 +160,9 @@ def _cells(estimate: Estimate | None, as_ratio: bool) -> tuple[str, str, str]:
     return *estimate.texts(as_ratio), "" if np.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
-def _describe(results: Any, fit: Fit, method: str | None) -> str:
-    setup, classes = fit.setup, fit.setup.spec.classes
-    outcome = setup.spec.response + (
-        f" = {classes.others[0]}" if classes and classes.binary else ""
-    )
-    n_bags = setup.moments.n_bags
-    size = f"{n_bags:,} bags of {setup.moments.n_instances:,} instances"
-    if "freq_weights" in setup.spec.sources:
-        size += f", standing for {setup.moments.nobs:,.10g} bags"
-    parts = [f"{type(results.model).__name__} of {outcome}; {setup.rule!r}; {size}."]
+def _describe(results: Any, fit: Fit, outline: Outline, method: str | None) -> str:
+    model = type(results.model).__name__
+    parts = [f"{model} of {outline.outcome}; {fit.setup.rule!r}; {outline.size}."]
     if fit.predictor.cov is None:
         slopes = fit.theta[fit.parameters.is_slope]
         parts.append(

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from milr_stats._support import Array
 from milr_stats.fitting.fit import Fit, fit_of
+from milr_stats.fitting.outline import Line, Outline, lines
 from milr_stats.frames.bags.sample import Spec
-from milr_stats.frames.formula.design import Design, Term
-from milr_stats.frames.formula.factors import Factor
 
 #: A term, and its level if it is a factor.
 Row = tuple[str, str | None]
+#: The caller's names for terms, levels and parameters.
+Labels = Mapping[str, str] | None
 _METHODS = {"wald": "Wald", "profile": "profile likelihood", "bootstrap": "percentile bootstrap"}
 
 
@@ -78,32 +77,29 @@ def level_in_words(alpha: float) -> str:
     return f"{100 * (1 - alpha):.10g}%"
 
 
-def scale_in_words(fit: Fit, ratios: bool = True) -> str:
-    ratio = fit.setup.family.ratio if ratios else None
+def scale_in_words(outline: Outline, ratios: bool = True) -> str:
+    ratio = outline.ratio if ratios else None
     return (ratio or "coefficient").replace("_", " ").capitalize()
 
 
-def estimates(fit: Fit, table: pd.DataFrame, intercept: bool) -> list[Estimates]:
+def estimates(
+    outline: Outline, table: pd.DataFrame, intercept: bool, labels: Labels = None
+) -> list[Estimates]:
     """Arrange the columns of `Estimate`, which are indexed by position among the parameters.
 
-    What `table` lacks is left out, as is whatever a penalty set to zero.
+    What `table` lacks is left out.
     """
-    spec, found = fit.setup.spec, []
-    if fit.predictor.cov is None:
-        table = table[table["coef"] != 0]
     known = {at: Estimate(*values) for at, *values in table.itertuples()}
-    layout = list(_rows(spec))
-    hidden = None if intercept else fit.parameters.basis.intercept
-    for logit in range(spec.n_logits):
-        start = logit * len(spec.names)
+    layout, found = _rows(outline.lines, outline.names, labels), []
+    hidden = None if intercept else outline.intercept
+    for logit, contrast in enumerate(outline.contrasts):
+        start = logit * len(outline.names)
         rows = {
             row: Estimate(0.0, reference=True) if at is None else known[start + at]
-            for row, at in layout
+            for row, at in layout.items()
             if at is None or (at != hidden and start + at in known)
         }
         estimated = {term for (term, _), one in rows.items() if not one.reference}
-        classes = spec.classes if spec.multinomial else None
-        contrast = f"{classes.others[logit]} vs {classes.baseline}" if classes else ""
         found.append(Estimates(contrast, {r: e for r, e in rows.items() if r[0] in estimated}))
     return found
 
@@ -119,64 +115,42 @@ def merged_rows(several: Iterable[Estimates]) -> list[Row]:
 
 def column_labels(spec: Spec) -> list[str]:
     """Name each coefficient on its own, in the order of the parameters."""
-    labels = {
-        at: term if level is None else f"{term} ({level})" for (term, level), at in _rows(spec)
-    }
+    rows = _rows(lines(spec), spec.names, None).items()
+    labels = {at: term if level is None else f"{term} ({level})" for (term, level), at in rows}
     classes = (
         [f" [{c}]" for c in spec.classes.others] if spec.classes and spec.multinomial else [""]
     )
     return [labels[at] + suffix for suffix in classes for at in range(len(spec.names))]
 
 
-def _rows(spec: Spec) -> Iterator[tuple[Row, int | None]]:
-    """Yield each row with its column of the design; a reference level has none."""
-    design = spec.design
-    if design is None:
-        yield from (((str(name), None), at) for at, name in enumerate(spec.names))
-        return
-    plain = [_plain_name(factor) for factor in design.factors]
-    # x and C(x) in one formula must stay apart.
-    names = [
-        name if plain.count(name) == 1 else factor.code
-        for name, factor in zip(plain, design.factors, strict=True)
-    ]
-    for term in design.terms:
-        (position, coding), *others = term.pieces[0] or [(0, None)]
-        if coding is not None and _is_dummies(coding) and not others and len(term.pieces) == 1:
-            for level, code in zip(design.factors[position].levels or (), coding, strict=True):
-                column = term.start + int(code.argmax()) if code.any() else None
-                yield (names[position], str(level)), column
+def labeller(labels: Labels) -> Callable[..., str]:
+    """Return a function of some names: the label of any, however spaced, or else the first."""
+    if labels is not None and not isinstance(labels, Mapping | pd.Series):
+        raise TypeError("labels must map names to labels, as in {'age': 'Age, years'}.")
+    pairs = () if labels is None else labels.items()
+    known = {"".join(str(name).split()): str(label) for name, label in pairs}
+
+    def label(*names: str) -> str:
+        keys = ("".join(name.split()) for name in names)
+        return next((known[key] for key in keys if key in known), names[0])
+
+    return label
+
+
+def _rows(lines: Iterable[Line], names: list[str], labels: Labels) -> dict[Row, int | None]:
+    """Return each row's column of the design; a reference level has none."""
+    rows: dict[Row, int | None] = {}
+    label = labeller(labels)
+    for parts, level, at in lines:
+        term = " × ".join(label(name, code) + end for name, code, end in parts)
+        column = () if at is None else (str(names[at]),)
+        if level is None:
+            row: Row = label(term, *column), None
         else:
-            for at in range(term.start, term.stop):
-                yield (_product_name(design, term, at, names), None), at
-
-
-def _is_dummies(coding: Array) -> bool:
-    counts = coding.sum(axis=0)
-    return bool(np.isin(coding, (0, 1)).all() and (counts == 1).all() and coding.sum(1).max() == 1)
-
-
-def _plain_name(factor: Factor) -> str:
-    """Return the column's own name for C(column, ...) and Q("column"), and else the code."""
-    for column in map(str, factor.columns):
-        bare = rf"(Q\(['\"]{re.escape(column)}['\"]\)|{re.escape(column)})"
-        if re.fullmatch(rf"{bare}|C\({bare}(,.*)?\)", factor.code):
-            return column
-    return factor.code
-
-
-def _product_name(design: Design, term: Term, column: int, names: list[str]) -> str:
-    """Turn C(g)[T.b]:x into "g (b) × x". Contrasts other than dummies keep patsy's suffix."""
-    name = design.names[column]
-    for piece in filter(None, term.pieces):
-        codes = (re.escape(design.factors[position].code) for position, _ in piece)
-        if not (match := re.fullmatch(":".join(rf"{c}(\[.*\]|\.\w+|\^\d+)?" for c in codes), name)):
-            continue
-        parts = []
-        for (position, coding), suffix in zip(piece, match.groups(""), strict=True):
-            if coding is not None and _is_dummies(coding):
-                level = suffix[1:-1]
-                suffix = f" ({level if coding.any(axis=1).all() else level.removeprefix('T.')})"
-            parts.append(names[position] + suffix)
-        return " × ".join(parts)
-    return name
+            row = term, label(level, *column)
+        if labels is not None and row in rows:
+            raise ValueError(
+                f"labels gives two rows the name {row[1] or row[0]!r}; keep them apart."
+            )
+        rows[row] = at
+    return rows
