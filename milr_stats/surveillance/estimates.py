@@ -27,11 +27,22 @@ _SIDES = (-1, 1)
 
 def estimate(tallies: Tallies, estimator: str, method: str, alpha: float) -> Array:
     """Return each stratum's prevalence and the ends of its interval, shape (n_strata, 3)."""
+    return _prevalences(
+        tallies, partial(_positions, estimator=estimator, method=method, alpha=alpha)
+    )
+
+
+def maximum_likelihood(tallies: Tallies) -> Array:
+    """Return each stratum's likeliest prevalence."""
+    return _prevalences(tallies, _maximum)
+
+
+def _prevalences(tallies: Tallies, positions: Callable[[Tallies], Array]) -> Array:
     batch = tallies.strata.bounds[:-1] // _CELLS
     batches = np.split(np.arange(len(batch)), np.flatnonzero(np.diff(batch)) + 1)
     with np.errstate(all="ignore"):
-        found = [_positions(tallies.take(strata), estimator, method, alpha) for strata in batches]
-        return -np.expm1(-np.exp(np.vstack(found)))
+        found = np.concatenate([positions(tallies.take(strata)) for strata in batches])
+        return -np.expm1(-np.exp(found))
 
 
 def _positions(tallies: Tallies, estimator: str, method: str, alpha: float) -> Array:

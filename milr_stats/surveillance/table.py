@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from statsmodels.tools.sm_exceptions import ValueWarning
 
 from milr_stats._support import Array, check_choice, check_level, counted, listing, warn
@@ -20,9 +21,12 @@ from milr_stats.frames.values import (
     to_pandas,
     warn_of_lookalikes,
 )
+from milr_stats.surveillance.clustered import Clusters
 from milr_stats.surveillance.estimates import estimate
 from milr_stats.surveillance.tallies import Tallies
 
+ESTIMATES = ["prevalence", "ci_lower", "ci_upper"]
+OVER_CLUSTERS = "mean over clusters"
 _KIND = ["size", "sensitivity", "specificity"]
 # Beyond this a count is surely an id or a date, and the totals would leave 64 bits.
 _LARGEST_COUNT = 10**9
@@ -35,6 +39,7 @@ def pooled_prevalence(
     *,
     n_pools: Any = None,
     by: Any = None,
+    cluster: Any = None,
     positive: Any = None,
     sensitivity: Any = 1,
     specificity: Any = 1,
@@ -57,6 +62,9 @@ def pooled_prevalence(
         The number of pools that a row stands for.
     by : str, Series or list of these, optional
         What defines the strata. Rows that lack a value form a stratum of their own.
+    cluster : str, Series or list of these, optional
+        The trap, village or herd of each pool, where those differ in risk. The estimate is then
+        the mean prevalence over clusters, and the interval allows for having sampled only some.
     positive : optional
         The result that means positive, unless results are 0 and 1, or booleans.
     sensitivity, specificity : float or str, default 1
@@ -72,13 +80,17 @@ def pooled_prevalence(
     -------
     DataFrame
         A row for each stratum that has results: ``pools``, ``individuals``, ``positives``,
-        ``prevalence``, ``ci_lower`` and ``ci_upper``.
+        ``prevalence``, ``ci_lower`` and ``ci_upper``. With `cluster`, also the number of
+        ``clusters``, and ``width_ratio``: the interval's width over that of the plain one.
 
     Notes
     -----
     With no positive pool, or no negative one, the bound is the prevalence at which that result has
     probability `alpha` / 2. Where the likelihood is highest at 0 or 1, the interval is at least the
     likelihood ratio's, so it has width even if the assay's errors explain every result.
+
+    With `cluster`, the likelihood is integrated over log-normal and gamma risks, whose spread the
+    strata estimate together. Its interval is extended to hold the plain one, by `method`.
 
     Examples
     --------
@@ -95,15 +107,7 @@ def pooled_prevalence(
     pools = pools.assign(**_kinds(frame, pools.index, size, sensitivity, specificity))
     stratum, index = _strata(frame, by, pools.index)
 
-    kinds = pools.groupby(_KIND)
-    cells = pools[["positives", "pools"]].groupby([stratum, kinds.ngroup().to_numpy()]).sum()
-    tallies = Tallies(
-        Layout(np.bincount(cells.index.get_level_values(0))),
-        cells["positives"].to_numpy(),
-        (cells["pools"] - cells["positives"]).to_numpy(),
-        cells.index.get_level_values(1).to_numpy(),
-        kinds.size().index.to_frame().to_numpy().T,
-    )
+    tallies = _tallies(pools, stratum)
     if method == "exact" and (mixed := tallies.strata.sizes > 1).any():
         raise ValueError(
             f"method='exact' needs pools of one size and assay, but they differ within stratum "
@@ -111,10 +115,54 @@ def pooled_prevalence(
         )
     pools["individuals"] = pools["pools"] * pools["size"]
     table = pools[["pools", "individuals", "positives"]].groupby(stratum).sum().astype(np.int64)
-    table[["prevalence", "ci_lower", "ci_upper"]] = estimate(tallies, estimator, method, alpha)
-    table = table.set_axis(index)
     table.attrs |= {"alpha": alpha, "method": method}
-    return table
+    if cluster is None:
+        table[ESTIMATES] = estimate(tallies, estimator, method, alpha)
+    else:
+        clusters = _clusters(tallies, pools, stratum, _cluster_ids(frame, cluster, pools.index))
+        found, independent = clusters.estimate(estimator, method, alpha)
+        table[ESTIMATES] = found
+        table["clusters"] = clusters.members.sum(axis=1)
+        table["width_ratio"] = np.diff(found)[:, 1] / np.diff(independent)[:, 1]
+        table.attrs["method"] = OVER_CLUSTERS
+    return table.set_axis(index)
+
+
+def _tallies(pools: pd.DataFrame, stratum: Array) -> Tallies:
+    kind = pools.groupby(_KIND).ngroup().to_numpy()
+    kinds = np.empty((len(_KIND), n_kinds := kind.max() + 1))
+    kinds[:, kind] = [pools[name] for name in _KIND]
+    cells, cell = np.unique(stratum * n_kinds + kind, return_inverse=True)
+    positives, tested = (np.bincount(cell, pools[name]) for name in ("positives", "pools"))
+    strata = Layout(np.bincount(cells // n_kinds))
+    return Tallies(strata, positives, tested - positives, cells % n_kinds, kinds)
+
+
+def _cluster_ids(frame: pd.DataFrame, cluster: Any, rows: pd.Index) -> Array:
+    """Number the clusters of these rows."""
+    keys = list(cluster) if isinstance(cluster, list | tuple) and cluster else [cluster]
+    columns = [_values(frame, key, "cluster").iloc[rows] for key in keys]
+    for values in columns:
+        what, remedy = f"cluster (column {values.name!r})", "Fill it in, or drop the row."
+        blank = values.isna().to_numpy()
+        _refuse(blank, np.full(len(rows), np.nan), frame.index[rows], what, remedy)
+        warn_of_lookalikes(values.unique(), f"ids in {values.name or 'cluster'!r}", ids=True)
+    return columns[0].groupby(columns, observed=True).ngroup().to_numpy()
+
+
+def _clusters(whole: Tallies, pools: pd.DataFrame, stratum: Array, ids: Array) -> Clusters:
+    n_clusters = ids.max() + 1
+    pairs, part = np.unique(stratum * n_clusters + ids, return_inverse=True)
+    if len(pairs) == whole.strata.n_bags:
+        raise ValueError(
+            "No stratum has pools from more than one cluster, so nothing shows how clusters "
+            "differ. Leave the cluster out of by=, or for each one's own prevalence, cluster=."
+        )
+    members = sparse.csr_array((np.ones(len(pairs), int), (pairs // n_clusters, range(len(pairs)))))
+    # A cluster that is bad week after week is evidence of a spread once, not every week.
+    positive = pools["positives"].to_numpy() > 0
+    sharing = len(np.unique(ids[positive])) / max(len(np.unique(part[positive])), 1)
+    return Clusters(whole, _tallies(pools, part), members, n_clusters, sharing)
 
 
 def _values(frame: pd.DataFrame, given: Any, role: str) -> pd.Series:

@@ -57,7 +57,10 @@ class Tallies:
 
     @cached_property
     def on_grid(self) -> Curves:
-        """Every stratum at every point of `GRID`. Like pools are evaluated once for all strata."""
+        return self.over(GRID)
+
+    def over(self, grid: Array) -> Curves:
+        """Every stratum at every position. Like pools are evaluated once for all strata."""
         places, shape = (self.kind, self.strata.bounds), (self.strata.n_bags, self.kinds.shape[1])
         positives = sparse.csr_array((self.positives, *places), shape)
         negatives = sparse.csr_array((self.negatives, *places), shape)
@@ -65,7 +68,7 @@ class Tallies:
         def total(if_positive: Array, if_negative: Array) -> Array:
             return positives @ if_positive + negatives @ if_negative
 
-        return Curves(self.kinds[:, :, None], np.exp(GRID), total)
+        return Curves(self.kinds[:, :, None], np.exp(grid), total)
 
 
 class Curves:
