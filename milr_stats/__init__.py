@@ -11,14 +11,16 @@ from milr_stats.models.ordered import MIOrderedModel
 from milr_stats.models.survival import MIPHReg
 from milr_stats.report.comparison import compare
 from milr_stats.report.paper import table
+from milr_stats.saving import objects as _objects
 from milr_stats.saving import old_names as _old_names
 from milr_stats.saving.files import _rebuild as _rebuild
 from milr_stats.saving.files import load
 from milr_stats.surveillance.table import pooled_prevalence
 
+_objects.install()
 _old_names.install()
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "MIGLM",

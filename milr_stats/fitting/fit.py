@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import stats
 from statsmodels.tools.sm_exceptions import PerfectSeparationWarning
 
 from milr_stats._compatibility import check_task
@@ -16,10 +16,8 @@ from milr_stats.fitting.records import Ending, Shrinkage, Smoothing
 from milr_stats.fitting.setup import Setup
 from milr_stats.fitting.solvers.objective import Objective
 from milr_stats.fitting.trouble import without_errors
-from milr_stats.frames.bags.sample import Sample
-from milr_stats.inference.widening.draws import Draws
-from milr_stats.inference.widening.integrated import draw, is_quick
-from milr_stats.inference.widening.roughness import is_rough
+from milr_stats.likelihood.engine.derivatives import Level
+from milr_stats.likelihood.engine.identification import invert_information
 from milr_stats.likelihood.engine.likelihood import Likelihood
 from milr_stats.likelihood.engine.parameters import Parameters
 from milr_stats.likelihood.families import Outcome
@@ -29,12 +27,21 @@ from milr_stats.prediction.predictor import Predictor
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """`details` is one of the records `Inference`, `Shrinkage` and `Smoothing`."""
+    """`details` is one of the records `Inference`, `Shrinkage` and `Smoothing`.
+
+    `memo` holds what inference has worked out from the rows, and is saved with the fit.
+    """
 
     setup: Setup
     predictor: Predictor
     ending: Ending
     details: Any
+    memo: dict[Hashable, Any] = field(default_factory=dict)
+
+    def remembered(self, key: Hashable, compute: Callable[[], Any]) -> Any:
+        if key not in self.memo:
+            self.memo[key] = compute()
+        return self.memo[key]
 
     @property
     def theta(self) -> Array:
@@ -71,6 +78,13 @@ class Fit:
         return np.abs(self.theta) >= self.parameters.bounds
 
     @property
+    def with_an_edge(self) -> Array:
+        """Marks the extras that may be zero and no less."""
+        parameters = self.parameters
+        own = [extra.profiled or extra.transform == "magnitude" for extra in parameters.extras]
+        return parameters.each(np.zeros(len(parameters.basis.scale), bool), own)
+
+    @property
     def df_resid_inference(self) -> float:
         """The degrees of freedom of t and F: clusters less strata, or else bags less parameters."""
         n_clusters = getattr(self.details, "n_clusters", None)
@@ -88,44 +102,47 @@ class Fit:
         """The method in force: "wald", or "widened" by the `draws`."""
         return getattr(self.details, "method", "wald")
 
-    def under_inference(self, asked: str, seed: int) -> Fit:
-        """Return an unpenalised fit with "auto", "wald" or "widened" inference in force."""
-        cov = self.predictor.cov
-        clustered = self.details.cov_type != "nonrobust" and self.details.n_clusters is not None
-        if clustered and cov is not None:
-            # Few clusters can make a sandwich small by chance, so judge by its upper 95% limit.
-            cov = cov * self.df_resid_inference / stats.chi2.ppf(0.05, self.df_resid_inference)
-        rough = is_rough(self.likelihood, self.theta, cov, self.ending.decisive)
-        method = asked if asked != "auto" else "widened" if rough else "wald"
-        return self.with_details(method=method, rough=rough, seed=seed)
-
     def with_details(self, **changes: Any) -> Fit:
-        """Return an unpenalised fit with other `details`, and with any draws already made."""
-        changes.setdefault("draws", vars(self).get("draws", self.details.draws))
+        """Return an unpenalised fit with other `details`. It shares the `memo`."""
         return replace(self, details=replace(self.details, **changes))
 
-    @cached_property
-    def draws(self) -> Draws:
-        """An unpenalised fit's draws from the integrated likelihood."""
-        if self.details.draws is not None:
-            return self.details.draws
-        if self.setup.rows is None:
-            self.setup.sample("Widening")
-        sandwich = None if self.details.cov_type == "nonrobust" else self.predictor.cov
-        rng = np.random.default_rng(self.details.seed)
-        maxima = [self.theta, *map(np.array, self.ending.rivals[:3])]
-        return draw(self.likelihood, maxima, sandwich, rng, self._weighting_effect)
+    def inside_bounds(self) -> Fit:
+        """Return the fit with a rule's parameter at its bound, and not in the wall behind it."""
+        theta = self.parameters.inside(self.theta)
+        if (theta == self.theta).all():
+            return self
+        return replace(self, predictor=replace(self.predictor, theta=theta))
 
     @property
-    def _weighting_effect(self) -> float:
-        """Kish's design effect of unequal sampling weights, which a sandwich may well miss."""
-        rows = self.setup.rows
-        if not (self.setup.is_survey and isinstance(rows, Sample)):
+    def is_robust(self) -> bool:
+        """Whether the covariance is a sandwich."""
+        return getattr(self.details, "cov_type", "nonrobust") != "nonrobust"
+
+    @property
+    def profiled_rate(self) -> float:
+        """The slope of `Likelihood.profiled` at the fit: Pearson's scale over the deviance's."""
+        likelihood, scale = self.likelihood, self.likelihood.family.dispersion
+        if scale is None or likelihood.unit.codes is not None:
             return 1.0
-        weights, copies = rows.columns["sampling_weights"], rows.columns.get("freq_weights")
-        return float(
-            np.average((weights / np.average(weights, weights=copies)) ** 2, weights=copies)
+        return (
+            likelihood.moments.nobs * scale / max(likelihood.deviance(self.details.value), 1e-300)
         )
+
+    @cached_property
+    def model_cov(self) -> Array:
+        """The covariance of `theta` that the likelihood ratio implies, whatever the `cov_type`."""
+        point = self.likelihood.evaluate(self.parameters.inside(self.theta), Level.EXPECTED)
+        return invert_information(self.profiled_rate * point.expected)
+
+    def design_effects(self, gradients: Array) -> Array:
+        """Return the factor, one or more, by which a sandwich inflates each quantity's variance."""
+        if not self.is_robust:
+            return np.ones(len(gradients))
+        robust, plain = (
+            np.einsum("ik,ik->i", gradients @ cov, gradients)
+            for cov in (self.predictor.cov, self.model_cov)
+        )
+        return np.fmax(robust / np.maximum(plain, 1e-300), 1)
 
     def for_errors_of(self, what: str) -> Fit:
         """Return the fit from which `what` take their errors. If it separated, those are NaN."""
@@ -134,13 +151,6 @@ class Fit:
         warn(without_errors(what), PerfectSeparationWarning)
         unknown = replace(self.predictor, cov=np.full((len(self.theta),) * 2, np.nan))
         return replace(self.with_details(method="wald"), predictor=unknown)
-
-    def lasting_draws(self, with_rows: bool) -> Draws | None:
-        """Return the draws to store. If the rows are to go, quick ones are made while they can."""
-        last_chance = not with_rows and isinstance(self.setup.rows, Sample)
-        if self.inference == "widened" or (last_chance and is_quick(self.likelihood)):
-            return self.draws
-        return self.details.draws
 
     def fitted(self, task: str) -> tuple[Array, Outcome, Array]:
         """Return the fitted bags' logits, their outcome, and the family's extras."""

@@ -1,4 +1,4 @@
-"""What a fit with random intercepts adds to a plain one: effects, and strata."""
+"""What a fit with random intercepts adds to a plain one: effects, and the errors' parts."""
 
 from __future__ import annotations
 
@@ -29,8 +29,8 @@ def with_random_effects(fit: Fit) -> Fit:
         levels = posterior_effects(state, fit.parameters, fit.theta, ids)
     plain = {field.name: getattr(fit.predictor, field.name) for field in fields(Predictor)}
     blank = ErrorParts(*[np.empty(0)] * 3)
-    predictor = MixedPredictor(**plain, levels=levels, strata=blank)
-    predictor, ending = replace(predictor, strata=_strata(fit, predictor)), fit.ending
+    predictor = MixedPredictor(**plain, levels=levels, error_parts=blank)
+    predictor, ending = replace(predictor, error_parts=_error_parts(fit, predictor)), fit.ending
     if state.doubt > _UNSETTLED and not ending.unbounded:
         trouble = (
             f"The quadrature did not settle: a cluster's log-likelihood is in doubt by "
@@ -41,7 +41,7 @@ def with_random_effects(fit: Fit) -> Fit:
     return replace(fit, predictor=predictor, ending=ending).with_details(use_t=True)
 
 
-def _strata(fit: Fit, predictor: MixedPredictor) -> ErrorParts:
+def _error_parts(fit: Fit, predictor: MixedPredictor) -> ErrorParts:
     """Split the information of the linear model that approximates the fit, at its effects."""
     unit: Any = fit.setup.unit
     parameters, nest = fit.parameters, unit.nest

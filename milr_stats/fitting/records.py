@@ -9,7 +9,6 @@ import pandas as pd
 from milr_stats._records import Record
 from milr_stats._support import Array
 from milr_stats.fitting.survey import SurveyDesign
-from milr_stats.inference.widening.draws import Draws
 
 # A maximum this much lower lies about at the edge of a 95% profile interval.
 CLOSE = 2.0
@@ -63,11 +62,12 @@ class Inference(Record):
     #: "wald" or "widened", and whether Wald's is in doubt; release 0.1.0 did not ask.
     method: str = "wald"
     rough: bool | None = None
-    #: What seeds the draws, and the draws themselves once the fit has been stored.
+    #: What seeds the draws.
     seed: int = 0
-    draws: Draws | None = None
     #: The caller's, so that a resampling test can search as hard as the fit did.
     n_starts: int | None = None
+    #: Whether it was saved in format 1 or 2, and so keeps the p-values and intervals that it had.
+    legacy: bool = False
 
 
 @dataclass(frozen=True, eq=False)

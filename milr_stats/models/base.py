@@ -111,7 +111,7 @@ class BagModel(Storable, Model):
     def _results(self, kind: Callable[..., Any], fit: Fit) -> Any:
         if self._warns:
             warn_of_trouble(fit.ending)
-        return kind(self, fit)
+        return kind(self, fit.inside_bounds())
 
     @property
     def pooling(self) -> Rule:

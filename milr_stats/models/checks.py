@@ -1,4 +1,4 @@
-"""The methods that check a maximum-likelihood fit: maxima, separation, bag size, permutations."""
+"""The methods that check a maximum-likelihood fit: maxima, bag size, permutations."""
 
 from __future__ import annotations
 
@@ -7,12 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from milr_stats._support import Array, Seed
+from milr_stats._support import Seed
 from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.setup import clusters_of
 from milr_stats.inference.checks.bag_size import size_score
-from milr_stats.inference.intervals.assay import near_perfect, profile_ends
-from milr_stats.inference.intervals.one_sided import one_sided_rows
 from milr_stats.inference.tests.maxima import maxima_table
 from milr_stats.inference.tests.ratio import ChiSquareTest
 from milr_stats.inference.tests.resampled import (
@@ -39,38 +37,6 @@ class FitChecks:
     @cached_property
     def _size_score(self) -> tuple[float, int, float] | str:
         return size_score(self._fit)
-
-    @cached_property
-    def _one_sided(self) -> dict[float, Array]:
-        """What is known of the runaways, by alpha. A saved fit holds the usual one at least."""
-        fit = self._fit
-        wanted = fit.ending.separated and fit.inference == "widened"
-        return {0.05: one_sided_rows(fit, 0.05)} if wanted else {}
-
-    def _with_runaways(self, wald: pd.DataFrame, alpha: float) -> pd.DataFrame:
-        """Put the likelihood's tests and intervals in place of Wald's, where those mean nothing."""
-        if not self._fit.ending.separated:
-            return wald
-        if alpha not in self._one_sided:
-            self._one_sided[alpha] = one_sided_rows(self._fit, alpha)
-        rows, table = list(self._fit.ending.unbounded), wald.copy()
-        table.loc[rows, ["pvalue", "ci_lower", "ci_upper"]] = self._one_sided[alpha]
-        table.loc[rows, "z"] = float("nan")
-        return table
-
-    @cached_property
-    def _assay_ends(self) -> dict[float, Array]:
-        """The intervals of an assay that is near perfect, by alpha; kept as the runaways' are."""
-        return {0.05: profile_ends(self._fit, 0.05)} if len(near_perfect(self._fit)) else {}
-
-    def _with_assay_ends(self, wald: pd.DataFrame, alpha: float) -> pd.DataFrame:
-        if not len(rows := near_perfect(self._fit)):
-            return wald
-        if alpha not in self._assay_ends:
-            self._assay_ends[alpha] = profile_ends(self._fit, alpha)
-        table = wald.copy()
-        table.loc[rows, ["ci_lower", "ci_upper"]] = self._assay_ends[alpha]
-        return table
 
     def size_test(self) -> ChiSquareTest:
         """Test log bag size as a further covariate, by its score at this fit.

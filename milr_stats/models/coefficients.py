@@ -13,8 +13,11 @@ from statsmodels.stats.contrast import MultiCompResult, t_test_multi
 from milr_stats._support import Array, check_level, listing
 from milr_stats.fitting.trouble import warn_of_trouble
 from milr_stats.frames.formula.hypotheses import linear_hypotheses
-from milr_stats.inference.intervals.evidence_on_p import EvidenceOnP, evidence_on_p
-from milr_stats.inference.tests.adjustments import widened_contrasts
+from milr_stats.inference.intervals.coefficients import (
+    contrast_table,
+    parameter_table,
+    standard_errors,
+)
 from milr_stats.inference.tests.refit import unit_rows
 from milr_stats.models.results import BagResults
 
@@ -24,6 +27,9 @@ class _StackedIntervals(pd.DataFrame):
 
     It stacks those tables into three dimensions and calls ``np.hstack`` on them and this frame.
     """
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return pd.DataFrame, (pd.DataFrame(self),)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         def plain(value: Any) -> Any:
@@ -123,49 +129,39 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
         flat.df_resid = self.df_resid_inference if self.use_t or task else np.nan
         return flat
 
-    @cached_property
-    def _evidence_on_p(self) -> EvidenceOnP | None:
-        return evidence_on_p(self._fit)
-
-    def _wald(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return the Wald table, in which an estimated p may have its profile's row instead."""
-        table, fit = self._plain_wald(alpha), self._fit
-        if (evidence := self._evidence_on_p) is not None:
-            table.iloc[fit.parameters.position("p"), -4:] = evidence.row(alpha, fit.df_of_t)
-        return table
-
-    def _plain_wald(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return the Wald table. An extra's test and interval are formed where it is unbounded."""
-        fit, flat = self._fit, self._flat()
-        parameters = fit.parameters
-        if not parameters.extras or fit.predictor.cov is None:
-            return _wald_table(flat, alpha)
-        reported = {"coef": flat.params, "std_err": np.sqrt(np.diag(flat.cov_params()))}
-        flat.params = parameters.to_linear(fit.theta)
-        flat.normalized_cov_params = parameters.linear_covariance(fit.predictor.cov) / self.scale
-        table = _wald_table(flat, alpha).assign(**reported)
-        table.iloc[:, -2:] = parameters.reported_ends(table.iloc[:, -2:].to_numpy())
-        table.loc[~parameters.can_be_zero, ["z", "pvalue"]] = np.nan
-        table.loc[fit.at_bound, "std_err":] = np.nan
-        return table
-
-    def _table(self, alpha: float = 0.05, method: str | None = None, **options: Any) -> Any:
-        """Return the table of all the parameters, by a `method` of inference or the fit's own."""
+    def _table(
+        self, alpha: float = 0.05, method: str | None = None, cols: Any = None, **options: Any
+    ) -> pd.DataFrame:
+        """Return the table by position, under a `method` of inference or the fit's own."""
         if method not in (None, "wald") or options:
             self._fit.check("A choice of method")
-        return self._wald(alpha)
+        check_level(alpha)
+        return parameter_table(self._fit, alpha, method, self._positions(cols))
+
+    def _positions(self, cols: Any) -> Array:
+        names = pd.Index(self._fit.setup.param_names)
+        if cols is None:
+            return np.arange(len(names))
+        wanted = pd.Index([cols] if isinstance(cols, str) else cols)
+        if ((positions := names.get_indexer(wanted)) < 0).any():
+            raise ValueError(
+                f"cols has {listing(wanted[positions < 0])}; use {listing(names, 20)}."
+            )
+        return positions
 
     @property
     def bse(self) -> Any:
-        return self._labelled(self._plain_wald()["std_err"].to_numpy())
+        return self._labelled(standard_errors(self._fit))
 
     @property
     def tvalues(self) -> Any:
-        return self._labelled(self._wald()["z"].to_numpy())
+        return self._labelled(self._table(method="wald")["z"].to_numpy())
 
     @property
     def pvalues(self) -> Any:
-        return self._labelled(self._table()["pvalue"].to_numpy())
+        return self._labelled(
+            parameter_table(self._fit, 0.05, tests_only=True)["pvalue"].to_numpy()
+        )
 
     def cov_params(self, *args: Any, **kwargs: Any) -> Any:
         """Return the covariance, shape (n_params, n_params). The arguments are statsmodels'."""
@@ -181,7 +177,7 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return Wald intervals of level 1 − `alpha`, shape (n_params, 2); NaN if penalised."""
         return self._intervals(
-            self._wald(alpha).iloc[:, -2:].to_numpy(), self._fit.setup.param_names
+            self._table(alpha).iloc[:, -2:].to_numpy(), self._fit.setup.param_names
         )
 
     def _constraints(self, hypotheses: Any) -> tuple[Array, Array]:
@@ -301,7 +297,9 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
 
     def _ratios(self, alpha: float, options: dict[str, Any]) -> pd.DataFrame:
         """Return exp(coefficient) under the family's name for it, with intervals."""
-        table, setup = self._table(alpha, **options), self._fit.setup
+        setup = self._fit.setup
+        coefficients = setup.param_names[: setup.parameters.n_coefficients]
+        table = self._table(alpha, **{"cols": coefficients} | options)
         if self._fit.ending.separated:
             warn_of_trouble(self._fit.ending)
         table = table[table.index < setup.parameters.n_coefficients]
@@ -325,28 +323,16 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
             The numeric columns of `tidy`.
         """
         self._fit.check("contrast()")
-        spec, flat = self._spec, self._flat()
+        spec = self._spec
         assert spec.classes is not None
         signs = np.eye(spec.n_logits + 1)[[spec.classes.code(a, "a"), spec.classes.code(b, "b")]]
         signs = (signs[0] - signs[1])[1:]
         if not signs.any():
             raise ValueError(f"Both classes are {a!r}; give two different ones.")
         end = self._fit.parameters.n_coefficients
-        flat.params = signs @ flat.params[:end].reshape(spec.n_logits, -1)
         matrix = np.kron(signs, np.eye(len(spec.names))) @ np.eye(end, len(self._fit.theta))
-        if flat.normalized_cov_params is not None:
-            flat.normalized_cov_params = flat.cov_params(matrix)
-        table = _wald_table(flat, alpha).set_axis(spec.names)
-        widened = self._fit.inference == "widened"
-        return widened_contrasts(self._fit, table, matrix, alpha) if widened else table
+        return contrast_table(self._fit, matrix, alpha).set_axis(spec.names)
 
     def get_nlfun(self, fun: Any) -> NoReturn:
         """Refuse, as statsmodels does."""
         raise NotImplementedError("Apply the function to the replicates of bootstrap() instead.")
-
-
-def _wald_table(flat: LikelihoodModelResults, alpha: float) -> pd.DataFrame:
-    check_level(alpha)
-    values = [flat.params, flat.bse, flat.tvalues, flat.pvalues, *flat.conf_int(alpha).T]
-    names = ["coef", "std_err", "z", "pvalue", "ci_lower", "ci_upper"]
-    return pd.DataFrame(dict(zip(names, values, strict=True)))

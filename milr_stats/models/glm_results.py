@@ -10,12 +10,11 @@ import pandas as pd
 
 from milr_stats._support import check_choice
 from milr_stats.inference.checks.deviance import misfits
+from milr_stats.inference.intervals.predictions import ObservationPrediction, Prediction
 from milr_stats.likelihood.families import Exponential
 from milr_stats.models.coefficients import CoefficientResults
 from milr_stats.models.likelihood_results import LikelihoodResults
 from milr_stats.models.penalized_results import PenalizedResults
-from milr_stats.prediction.intervals import Prediction
-from milr_stats.prediction.observations import ObservationPrediction
 
 
 class _OfGLM(CoefficientResults):

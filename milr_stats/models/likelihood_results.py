@@ -23,14 +23,17 @@ from milr_stats._support import (
 from milr_stats.fitting.covariance import score_products
 from milr_stats.fitting.fit import fit_of
 from milr_stats.fitting.solvers.objective import Constraint
-from milr_stats.frames.bags.clusters import levels_of
 from milr_stats.inference.checks.influence import Influence, influence
 from milr_stats.inference.effects.prevalence import prevalence
 from milr_stats.inference.intervals import bootstrap
-from milr_stats.inference.intervals.profile import inverted_intervals
-from milr_stats.inference.intervals.tables import METHODS, inverted_pvalues, percentile_pvalues
+from milr_stats.inference.intervals.coefficients import (
+    METHODS,
+    inverted_intervals,
+    inverted_pvalues,
+    keep_usual_tables,
+    percentile_pvalues,
+)
 from milr_stats.inference.tests import ratio
-from milr_stats.inference.tests.adjustments import calibrated, no_slopes, widened_parameters
 from milr_stats.inference.tests.maxima import for_ratio_tests
 from milr_stats.inference.tests.nesting import embedding, nested_test, nesting_constraint
 from milr_stats.inference.tests.null_model import null_fit
@@ -63,18 +66,12 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
         "llr",
         "llr_pvalue",
         "_size_score",
-        "_one_sided",
-        "_assay_ends",
-        "_evidence_on_p",
     )
 
     def _parts(self, with_rows: bool = True) -> dict[str, Any]:
-        details = (
-            self._fit.details
-            if with_rows
-            else replace(self._fit.details, clusters=None, design=None)
-        )
-        details = replace(details, draws=self._fit.lasting_draws(with_rows))
+        keep_usual_tables(self._fit, with_rows)
+        details = self._fit.details
+        details = details if with_rows else replace(details, clusters=None, design=None)
         return super()._parts(with_rows) | {"details": details}
 
     @property
@@ -93,7 +90,12 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
 
     @use_t.setter
     def use_t(self, value: bool) -> None:
-        self._fit = self._fit.with_details(use_t=bool(value))
+        fit = self._fit = self._fit.with_details(use_t=bool(value))
+        # Forget the p-values that followed the other choice. A survey's need its rows.
+        if fit.setup.rows is not None:
+            self._fit = replace(fit, memo={k: v for k, v in fit.memo.items() if k[0] != "ratios"})
+        if fit.setup.rows is not None or not fit.setup.is_survey:
+            vars(self).pop("llr_pvalue", None)
 
     def _check_ratio_test(self) -> None:
         if not self._fit.setup.is_survey:
@@ -127,9 +129,9 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
     def llr_pvalue(self) -> float:
         """The p-value of `llr`."""
         test = ChiSquareTest("Likelihood-ratio test", self.llr, int(self.df_model))
-        adjusted = self.inference == "widened" or self._fit.setup.is_survey or levels_of(self._spec)
+        adjusted = self.inference == "widened" or self._fit.traits & {"survey", "mixed"}
         if adjusted and self.llr > 0:
-            test = calibrated(self._fit, test, no_slopes(self._fit))
+            test = ratio.calibrated(self._fit, test, ratio.no_slopes(self._fit))
         return test.pvalue
 
     def conf_int(
@@ -162,56 +164,32 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
         self,
         alpha: float = 0.05,
         method: str | None = None,
-        *,
         cols: Any = None,
+        *,
         tested: bool = True,
         **options: Any,
     ) -> pd.DataFrame:
         """Unless `tested`, p-values that would take further fits are left out."""
-        as_fitted, fit = method is None, self._fit
-        method = self.inference if method is None else method
-        check_level(alpha)
-        check_choice("method", method, METHODS)
+        check_choice("method", method or self.inference, METHODS)
         if options and method != "bootstrap":
-            raise TypeError(f"conf_int(method={method!r}) does not take {listing(options)}.")
-        names = pd.Index(fit.setup.param_names)
-        wanted = names if cols is None else pd.Index([cols] if isinstance(cols, str) else cols)
-        positions = names.get_indexer(wanted)
-        if (positions < 0).any():
-            raise ValueError(
-                f"cols has {listing(wanted[positions < 0])}; use {listing(names, 20)}."
+            raise TypeError(
+                f"conf_int(method={method or self.inference!r}) does not take {listing(options)}."
             )
-        table = self._with_assay_ends(self._wald(alpha), alpha) if as_fitted else self._wald(alpha)
-        if method == "wald":
-            return table.iloc[positions]
-        if method == "widened":
-            return widened_parameters(fit, self._with_runaways(table, alpha), alpha).iloc[positions]
+        if method in (None, "wald", "widened"):
+            return super()._table(alpha, method, cols)
+        fit, table = self._fit, super()._table(alpha, "wald", cols)
+        positions, pvalues = table.index.to_numpy(), np.full(len(table), np.nan)
         if method == "bootstrap":
             found = self.bootstrap(**options)
             ends = found.conf_int(alpha).to_numpy()[positions]
             pvalues = percentile_pvalues(found.params)
             pvalues = np.where(fit.parameters.can_be_zero, pvalues, np.nan)[positions]
         else:
-            ends = self._inverted(alpha, method, positions, wanted)
-            untested = np.full(len(positions), np.nan)
-            pvalues = inverted_pvalues(fit, method, positions) if tested else untested
-        return table.iloc[positions].assign(
-            pvalue=pvalues, ci_lower=ends[:, 0], ci_upper=ends[:, 1]
-        )
-
-    def _inverted(self, alpha: float, method: str, positions: Array, wanted: pd.Index) -> Array:
-        self._fit.check(f"method={method!r}")
-        self._warn_if_robust(f"A {method} interval")
-        ends = np.zeros((len(self._fit.theta), 2))
-        ends[positions] = inverted_intervals(self._fit, method, alpha, positions.tolist())
-        ends = self._fit.parameters.reported_ends(ends)[positions]
-        if (unbounded := np.isinf(ends).any(axis=1)).any():
-            warn(
-                f"The {method} interval of {listing(wanted[unbounded])} is unbounded: the data "
-                "do not rule out arbitrarily large effects.",
-                ConvergenceWarning,
-            )
-        return ends
+            fit.check(f"method={method!r}")
+            self._warn_if_robust(f"A {method} interval")
+            ends = inverted_intervals(fit, method, alpha, positions)
+            pvalues = inverted_pvalues(fit, method, positions) if tested else pvalues
+        return table.assign(pvalue=pvalues, ci_lower=ends[:, 0], ci_upper=ends[:, 1])
 
     def lr_test(
         self,
@@ -379,7 +357,9 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
             The interval has level 1 − `alpha`, given the covariates. It is formed on the logit, or
             from the profile likelihood where positive pools are few.
         by : str, array_like or list of these, optional
-            Give a row for each group of instances: the model's mean risk among them.
+            Give a row for each group of instances: the model's mean risk among them. Under random
+            intercepts, groups that each lie within one cluster get its own effect; otherwise the
+            effects are integrated over. The heading and ``attrs["random_effects"]`` say which.
 
         Returns
         -------

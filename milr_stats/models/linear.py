@@ -22,6 +22,7 @@ from milr_stats.fitting.unpenalized import fit_likelihood
 from milr_stats.frames.bags.clusters import levels_of
 from milr_stats.frames.bags.tables import NewData
 from milr_stats.inference.intervals.sharpness import DEFAULT_GRID, ProfileP, profile_p
+from milr_stats.inference.intervals.widened import under_inference
 from milr_stats.likelihood.engine.derivatives import Level
 from milr_stats.likelihood.engine.identification import (
     check_dense_size,
@@ -231,7 +232,7 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         if levels_of(self._setup.spec):
             fit, kind = mixed.with_random_effects(fit), MIXED[kind]
         fit = fit if use_t is None else fit.with_details(use_t=bool(use_t))
-        results = self._results(kind, fit.under_inference(inference, seed))
+        results = self._results(kind, under_inference(fit, inference, seed))
         if disp:
             print(f"Converged: {results.converged}. Log-likelihood: {results.llf:.6f}.")
         return results

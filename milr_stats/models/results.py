@@ -20,12 +20,11 @@ from milr_stats.frames.bags.sample import Sample
 from milr_stats.frames.bags.tables import NewData
 from milr_stats.frames.values import is_dask
 from milr_stats.inference.checks import calibration
-from milr_stats.inference.effects.averages import df_of_means
+from milr_stats.inference.intervals.predictions import Prediction, predict
 from milr_stats.inference.tests.null_model import null_fit
 from milr_stats.likelihood.units.stages import has_stages
 from milr_stats.models.base import BagModel
 from milr_stats.prediction.instances import instances, uses_labels
-from milr_stats.prediction.intervals import Prediction
 from milr_stats.prediction.predictor import Predictor
 from milr_stats.saving import files as saving
 
@@ -46,15 +45,21 @@ class BagResults(saving.Storable, Results):
     _LAZY: ClassVar[tuple[str, ...]] = ("llnull",)
 
     def __init__(self, model: BagModel, fit: Fit) -> None:
-        self._set_parts(model, fit.predictor, fit.ending, fit.details, {})
+        self._set_parts(model, fit.predictor, fit.ending, fit.details, {}, fit.memo)
         if not isinstance(fit.setup.rows, Sample):
             # A Dask cluster may have closed by the time that these are asked for.
             self._parts()
 
     def _set_parts(
-        self, model: BagModel, predictor: Predictor, ending: Ending, details: Any, known: Any
+        self,
+        model: BagModel,
+        predictor: Predictor,
+        ending: Ending,
+        details: Any,
+        known: Any,
+        memo: Any,
     ) -> None:
-        self._fit = Fit(setup_of(model), predictor, ending, details)
+        self._fit = Fit(setup_of(model), predictor, ending, details, dict(memo))
         self._spec = predictor.spec
         Results.__init__(
             self, model, self._labelled(predictor.parameters.to_params(predictor.theta))
@@ -70,6 +75,7 @@ class BagResults(saving.Storable, Results):
             "ending": fit.ending,
             "details": fit.details,
             "known": {name: getattr(self, name) for name in self._LAZY},
+            "memo": fit.memo,
         }
 
     def _labelled(self, flat: Array) -> Any:
@@ -140,9 +146,7 @@ class BagResults(saving.Storable, Results):
         """
         new = NewData(exog, **data, singly=which == "instance")
         fit = self._fit.for_errors_of("predictions")
-        draws = fit.draws.halved() if fit.inference == "widened" else None
-        task = partial(fit.predictor.prediction, which=which, draws=draws, df=df_of_means(fit))
-        return self._apply(task, new, lazy=False)
+        return self._apply(partial(predict, fit, which=which), new, lazy=False)
 
     def instances(self, exog: Any = None, **data: Any) -> pd.DataFrame:
         """Show which instances are responsible for their bags.

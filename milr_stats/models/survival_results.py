@@ -13,10 +13,10 @@ from milr_stats._support import Array, check_choice, listing
 from milr_stats.fitting.tuning.concordance import concordance
 from milr_stats.frames.bags.sample import Sample
 from milr_stats.frames.bags.tables import NewData
+from milr_stats.inference.intervals.predictions import Prediction
 from milr_stats.models.coefficients import CoefficientResults
 from milr_stats.models.likelihood_results import LikelihoodResults
 from milr_stats.models.penalized_results import PenalizedResults
-from milr_stats.prediction.intervals import Prediction
 from milr_stats.prediction.survival import Baseline, checked_times
 
 # What `PHReg` calls the kinds of prediction.

@@ -1,4 +1,4 @@
-"""Predictions at each of a fit's draws."""
+"""Predictions at a batch of parameters, such as a fit's draws."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def pieces(block: Block) -> list[Block]:
     return [block.take(bags) for bags in runs]
 
 
-def logits_at(block: Block, rule: Rule, family: Family, values: Values) -> Array:
+def logits_at(rule: Rule, family: Family, values: Values, block: Block) -> Array:
     """Return the bag logits (M, K, n_bags), in batches that fit in memory however large a bag."""
     count = len(values.coefficients)
     step = max(1, count * _ROWS // max(block.layout.n_rows, 1))

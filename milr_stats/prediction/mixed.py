@@ -10,19 +10,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import stats
-from scipy.special import logit
 
-from milr_stats._support import Array, check_choice, check_level, counted
+from milr_stats._support import Array, counted, listing
 from milr_stats.frames.bags.clusters import cluster_column, levels_of
 from milr_stats.frames.bags.sample import Sample
 from milr_stats.likelihood.engine.blocks import LocalBlocks
 from milr_stats.likelihood.engine.derivatives import BlockState
 from milr_stats.likelihood.engine.products import dense
-from milr_stats.likelihood.families import Binomial, Exponential
 from milr_stats.likelihood.units.effects import Effects
 from milr_stats.likelihood.units.few_clusters import ErrorParts
 from milr_stats.prediction.instances import instances
-from milr_stats.prediction.intervals import Prediction, by_class
 from milr_stats.prediction.predictor import Predictor
 
 # The trapezoid rule on a normal effect, with steps of at most 0.7 deviations and half a logit, is
@@ -37,7 +34,7 @@ class MixedPredictor(Predictor):
     """`levels` go from the outside in. `logits` are at zero for any effect that is not known."""
 
     levels: tuple[Effects, ...]
-    strata: ErrorParts
+    error_parts: ErrorParts
 
     @cached_property
     def fixed(self) -> Predictor:
@@ -53,6 +50,7 @@ class MixedPredictor(Predictor):
         found = np.full((len(self.levels), len(sample.labels)), -1)
         for row, level, name in zip(found, self.levels, self.columns, strict=True):
             if (ids := sample.columns.get(name)) is not None:
+                _check_like_the_fits(level.ids, ids.categories, name)
                 row[:] = np.append(level.ids.get_indexer(ids.categories), -1)[ids.codes]
         homes = np.append(self.levels[-1].parent, -1)[found[-1]]
         if self.columns[0] in sample.columns:
@@ -166,43 +164,13 @@ class MixedPredictor(Predictor):
         total[..., 1] *= self._known(positions, "total_sd")[:, None]
         return total
 
-    def errors(self, gradients: Array, own: Any, use_t: bool) -> tuple[Array, Array]:
-        """Return the errors and degrees of freedom of what also has independent `own` errors."""
-        factor, df = self.strata.of_each(gradients) if use_t else (1.0, np.inf)
-        shared = factor * np.maximum(((gradients @ self.cov) * gradients).sum(axis=-1), 1e-300)
+    def variances(self, gradients: Array, own_errors: Any, df: float | None) -> tuple[Array, Any]:
+        """Unless `df` is None, these allow for the number of clusters."""
+        factor, freedom = (1.0, None) if df is None else self.error_parts.of_each(gradients)
+        shared = factor * np.maximum(super().variances(gradients, 0.0, df)[0], 1e-300)
         with np.errstate(over="ignore"):
-            return np.sqrt(shared + own**2), df * (1 + own**2 / shared) ** 2
-
-    def prediction(
-        self, sample: Sample, which: str, draws: Any = None, df: float | None = None
-    ) -> Prediction:
-        """Predict with intervals, which allow for few clusters unless `df` is None."""
-        classes, family, grouping = self.spec.classes, self.family, sample.grouping
-        check_choice(
-            "which", which, ("mean", "linear", "instance", *(("true",) if classes else ()))
-        )
-        linear, singly = which == "linear", which == "instance"
-        found, words = self.estimates(sample, singly, linear), self.treatments(sample)
-        if singly:
-            found, words = grouping.ungrouped(found), words[grouping.codes]
-        index = sample.index if singly else grouping.ids
-        if classes and found.shape[1] > 1:
-            found, words = found[:, classes.shown], words.repeat(found.shape[1])
-            index = by_class(index, classes.index)
-        centre, unlink = found[..., 0].ravel(), family.linear
-        errors, freedom = self.errors(found[..., 2:], found[..., 1], df is not None)
-        errors = errors.ravel()
-        if not linear:
-            # An integrated probability has no link of its own, so its interval is on the logit.
-            scale: Any = family if isinstance(family, Exponential) else Binomial()
-            if isinstance(family, Exponential):
-                centre = family.glm.link(centre) / family.size_of_logit
-            else:
-                centre = logit(np.clip(centre, 1e-300, 1 - 1e-16))
-            with np.errstate(invalid="ignore"):
-                errors = errors / scale.unlinked(centre, None)[1]
-            unlink = partial(scale.unlinked, outcome=self.outcome(sample, which))
-        return MixedPrediction(centre, errors, index, unlink).described(freedom.ravel(), words)
+            freedom = None if freedom is None else freedom * (1 + own_errors**2 / shared) ** 2
+        return shared + own_errors**2, freedom
 
 
 def _with_slopes(linear: bool, state: BlockState) -> Array:
@@ -218,25 +186,17 @@ def _with_slopes(linear: bool, state: BlockState) -> Array:
     return np.dstack([values.T, shifts.T, gradients])
 
 
-class MixedPrediction(Prediction):
-    """Predictions under random intercepts. `se` includes the error of a known cluster's effect.
+def _check_like_the_fits(fitted: pd.Index, new: pd.Index, name: str) -> None:
+    """Refuse ids that differ from the fit's in their type alone, and so would count as new."""
 
-    Attributes
-    ----------
-    random_effects : Series
-        Whether each row has its cluster's own effect, or is integrated over a new one's.
-    """
+    def texts(ids: pd.Index) -> pd.Index:
+        parts = ids.map(lambda one: one if isinstance(one, tuple) else (one,)).to_flat_index()
+        return pd.Index([" ".join(str(p).removesuffix(".0") for p in one) for one in parts])
 
-    def described(self, df: Array, words: Array) -> MixedPrediction:
-        self._freedom, self.random_effects = df, pd.Series(words, self._index)
-        return self
-
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return intervals of level 1 − `alpha`, in the columns 0 and 1."""
-        check_level(alpha)
-        spread = self._spread * stats.t.isf(alpha / 2, self._freedom) / stats.norm.isf(alpha / 2)
-        return Prediction(self._centre, spread, self._index, self._unlink).conf_int(alpha)
-
-    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return ``predicted``, ``se``, ``ci_lower``, ``ci_upper`` and ``random_effects``."""
-        return super().summary_frame(alpha).assign(random_effects=self.random_effects.to_numpy())
+    unknown = new[fitted.get_indexer(new) < 0]
+    if len(unknown) and (alike := texts(unknown).isin(texts(fitted))).any():
+        twin = fitted[texts(fitted) == texts(unknown)[alike][0]]
+        raise ValueError(
+            f"The {name} hold {listing(unknown[alike][:1])} where the fit had {listing(twin[:1])}, "
+            "so they would count as new clusters. Give the ids the fit's type, with astype()."
+        )

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from milr_stats._compatibility import check_task
 from milr_stats._records import Record
 from milr_stats._support import Array, check_choice, listing
 from milr_stats.frames.bags.columns import ASSAY
@@ -18,15 +16,12 @@ from milr_stats.frames.bags.partitions import Partitions, predict_lazily
 from milr_stats.frames.bags.sample import Sample, Spec
 from milr_stats.frames.bags.tables import NewData
 from milr_stats.frames.values import is_dask
-from milr_stats.inference.widening.draws import Draws, Spread
 from milr_stats.likelihood.engine.blocks import Block, LocalBlocks
 from milr_stats.likelihood.engine.derivatives import BlockState
 from milr_stats.likelihood.engine.kernel import KernelMap, unexplained_variance
 from milr_stats.likelihood.engine.parameters import Parameters, Values
 from milr_stats.likelihood.families import Family, Outcome
 from milr_stats.likelihood.pooling import Rule
-from milr_stats.prediction.batches import class_logits, logits_at, pieces
-from milr_stats.prediction.intervals import Prediction, by_class
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +123,12 @@ class Predictor(Record):
         shape = (self.spec.n_logits,)
         return self.per_bag(sample, lambda state: state.pooled.logits.T, shape, singly, centred).T
 
-    def _covariances(self, state: BlockState) -> Array:
+    def variances(self, gradients: Array, own_errors: Any, df: float | None) -> tuple[Array, Any]:
+        """Return the variances of what has these gradients in `theta`, and the df of their t."""
+        return np.einsum("ik,ik->i", gradients @ self.cov, gradients) + own_errors**2, df
+
+    def covariances(self, state: BlockState) -> Array:
+        """Return the covariance of each bag's predictors."""
         scale = self.parameters.scale
         covariances = state.covariances(self.cov / np.outer(scale, scale))
         if self.kernel is not None:
@@ -195,59 +195,9 @@ class Predictor(Record):
         with np.errstate(invalid="ignore"):
             return self.labelled(family.means(logits, outcome, self.values.family), ids)
 
-    def _quantiles(self, draws: Draws, blocks: LocalBlocks, of_classes: bool) -> Array:
-        """Return the quantiles of the bags' logits, or of their classes', as (n_bags, J, ...)."""
-        values, found = self.parameters.values(draws.thetas), []
-        for piece in (piece for block in blocks.blocks for piece in pieces(block)):
-            logits = logits_at(piece, self.rule, self.family, values)
-            logits = class_logits(self.family, logits, values.family) if of_classes else logits
-            quantiles = draws.spread(logits.reshape(len(logits), -1)).quantiles
-            found.append(quantiles.reshape(-1, *logits.shape[1:]).T)
-        return np.concatenate(found)
 
-    def prediction(
-        self, sample: Sample, which: str, draws: Draws | None = None, df: float | None = None
-    ) -> Prediction:
-        """Predict with intervals, which any `draws` widen; `df` refers those to t."""
-        classes, family, grouping = self.spec.classes, self.family, sample.grouping
-        check_choice(
-            "which", which, ("mean", "linear", "instance", *(("true",) if classes else ()))
-        )
-        if which == "mean" and self.estimated_assay(sample):
-            check_task("An interval for a pool's reading", {"estimated assay"})
-        linear, singly = which == "linear", which == "instance"
-        several = classes is not None and (self.spec.multinomial if linear else not classes.binary)
-        shown = (classes.coded[1:] if linear else classes.index) if classes and several else None
-
-        def centre_and_spread(state: BlockState) -> Array:
-            logits, cov = state.pooled.logits, self._covariances(state)
-            if linear:
-                centre, variances = logits.T, np.einsum("icc->ic", cov)[:, : len(logits)]
-            else:
-                values, slopes = family.linked(logits, state.extra)
-                order = classes.shown if classes and several else slice(None)
-                centre = values.T[:, order]
-                variances = np.einsum("jci,icd,jdi->ij", slopes, cov, slopes, optimize=True)[
-                    :, order
-                ]
-            return np.stack([centre, np.sqrt(np.maximum(variances, 0))], axis=1)
-
-        shape, centred = (2, 1 if shown is None else len(shown)), self.centres_means and not linear
-        found = self.per_bag(sample, centre_and_spread, shape, singly, centred)
-        found, index = (
-            (grouping.ungrouped(found), sample.index) if singly else (found, grouping.ids)
-        )
-        unlink = (
-            family.linear
-            if linear
-            else partial(family.unlinked, outcome=self.outcome(sample, which))
-        )
-        index = index if shown is None else by_class(index, shown)
-        drawn = None
-        if draws is not None and len(found):
-            of_classes = several and not linear
-            quantiles = self._quantiles(draws, self.blocks(sample, singly, centred), of_classes)
-            quantiles = quantiles[:, classes.shown] if classes and of_classes else quantiles
-            quantiles = grouping.ungrouped(quantiles) if singly else quantiles
-            drawn = Spread(quantiles.reshape(len(index), -1).T, df)
-        return Prediction(found[:, 0].ravel(), found[:, 1].ravel(), index, unlink, drawn, df)
+def by_class(index: pd.Index, classes: pd.Index) -> pd.MultiIndex:
+    """Return the index with each entry repeated for each class."""
+    levels = [index.get_level_values(at).repeat(len(classes)) for at in range(index.nlevels)]
+    tiled = classes[np.tile(np.arange(len(classes)), len(index))]
+    return pd.MultiIndex.from_arrays([*levels, tiled], names=[*index.names, "class"])

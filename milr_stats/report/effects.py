@@ -6,16 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
-from milr_stats._support import check_level
 from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.trouble import without_errors
-from milr_stats.inference.effects.averages import delta_errors
 from milr_stats.inference.effects.margins import marginal_effects
-from milr_stats.inference.effects.population import population_effects
-from milr_stats.inference.widening.draws import Spread
-from milr_stats.prediction.mixed import MixedPredictor
+from milr_stats.inference.intervals.estimand import Estimates
 from milr_stats.report.tables import Content, Summary
 
 
@@ -30,50 +25,30 @@ class MarginalEffects:
         By variable or level; with several classes, a column for each.
     """
 
-    # What the pickles of 0.1.0 lack.
-    _at, _note = "overall", ""
-    _df: float | None = None
-    _drawn: Spread | None = None
-
     def __init__(
-        self,
-        effects: Any,
-        errors: Any,
-        response: str,
-        at: str = "overall",
-        *,
-        df: float | None = None,
-        drawn: Spread | None = None,
-        note: str = "",
+        self, estimates: Estimates, effects: Any, response: str, at: str, note: str
     ) -> None:
-        self._at, self._note, self._df, self._drawn = at, note, df, drawn
-        self.margeff, self.margeff_se, self._response = effects, errors, response
-        self.tvalues = effects / errors
-        self.pvalues = 0 * effects + 2 * self._reference.sf(np.abs(self.tvalues))
-        if drawn is not None:
-            widened = drawn.pvalues().reshape(effects.shape, order="F")
-            self.pvalues = np.maximum(self.pvalues, widened)
+        """The `estimates` run down each column of the `effects` in turn."""
+        self._estimates, self._response, self._at, self._note = estimates, response, at, note
+        self.margeff = effects
+        self.margeff_se = self._labelled(estimates.errors)
+        table = estimates.table(0.05)
+        self.tvalues, self.pvalues = self._labelled(table["z"]), self._labelled(table["pvalue"])
 
-    @property
-    def _reference(self) -> Any:
-        return stats.norm if self._df is None else stats.t(self._df)
+    def _labelled(self, values: Any) -> Any:
+        return 0 * self.margeff + np.reshape(np.asarray(values), self.margeff.shape, order="F")
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return a row for each effect (and class), with intervals of level 1 − `alpha`."""
-        check_level(alpha)
-        reach = self._reference.isf(alpha / 2) * self.margeff_se
+        table = self._estimates.table(alpha)
         columns = {
             "dy/dx": self.margeff,
             "Std. Err.": self.margeff_se,
             "z": self.tvalues,
             "Pr(>|z|)": self.pvalues,
-            "ci_lower": self.margeff - reach,
-            "ci_upper": self.margeff + reach,
+            **{end: self._labelled(table[end]) for end in ("ci_lower", "ci_upper")},
         }
-        frame = pd.DataFrame({k: v if v.ndim == 1 else v.unstack() for k, v in columns.items()})
-        if self._drawn is not None:
-            frame.iloc[:, -2:] = self._drawn.widen(frame.iloc[:, -2:].to_numpy(), alpha)
-        return frame
+        return pd.DataFrame({k: v if v.ndim == 1 else v.unstack() for k, v in columns.items()})
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the intervals of `summary_frame`, in the columns 0 and 1."""
@@ -81,7 +56,7 @@ class MarginalEffects:
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return the effects as a table for text, HTML, LaTeX or CSV."""
-        test = ["z", "P>|z|"] if self._df is None else ["t", "P>|t|"]
+        test = ["z", "P>|z|"] if self._estimates.df is None else ["t", "P>|t|"]
         names = ["dy/dx", "std err", *test, f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
         frame = self.summary_frame(alpha).set_axis(names, axis=1)
         parts = {"": frame}
@@ -89,7 +64,7 @@ class MarginalEffects:
             parts = {f"{self._response}={label}": frame.loc[label] for label in self.margeff}
         tables = {heading: part.reset_index(drop=True) for heading, part in parts.items()}
         facts = {"Dep. Variable": self._response}, {"At": self._at}
-        facts[1]["Inference"] = "Wald" if self._drawn is None else "widened"
+        facts[1]["Inference"] = "Wald" if self._estimates.drawn is None else "widened"
         notes = [self._note] if self._note else []
         return Summary(Content("Marginal Effects", *facts, notes, list(self.margeff.index), tables))
 
@@ -97,18 +72,10 @@ class MarginalEffects:
 def effects_of(fit: Fit, at: str, atexog: Any, dummy: bool) -> MarginalEffects:
     fit = fit.for_errors_of("effects")
     note = without_errors("effects") if fit.ending.separated else ""
-    mixed = fit.predictor if isinstance(fit.predictor, MixedPredictor) else None
-    find = population_effects if mixed else marginal_effects
-    names, table, drawn = find(fit, at=at, atexog=atexog, dummy=dummy)
-    parts, df = (table[..., 0], delta_errors(table[..., 1:], fit.predictor.cov)), fit.df_of_t
-    if mixed:
-        errors, freedom = mixed.errors(table[..., 1:], 0, df is not None)
-        parts, df = (parts[0], errors), df and mixed.labelled(freedom, names).to_numpy()
-        note += " Effects are averaged over the population of clusters."
-    effects, errors = (fit.predictor.labelled(part, names) for part in parts)
+    note += " Effects are averaged over the population of clusters." * ("mixed" in fit.traits)
+    names, found = marginal_effects(fit, at=at, atexog=atexog, dummy=dummy)
+    places = fit.predictor.labelled(np.arange(len(found.values)).reshape(-1, len(names)), names)
+    effects = fit.predictor.labelled(found.values.reshape(-1, len(names)), names)
+    found = found.take(places.to_numpy().ravel(order="F"))
     where = at if atexog is None else f"{at}, with atexog"
-    if drawn is not None:
-        places = fit.predictor.labelled(np.arange(parts[0].size).reshape(parts[0].shape), names)
-        drawn = drawn._replace(quantiles=drawn.quantiles[:, places.to_numpy().ravel(order="F")])
-    response = fit.setup.spec.response
-    return MarginalEffects(effects, errors, response, where, df=df, drawn=drawn, note=note.strip())
+    return MarginalEffects(found, effects, fit.setup.spec.response, where, note.strip())

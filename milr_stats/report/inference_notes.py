@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from milr_stats._compatibility import refusal
+from milr_stats._support import listing
 from milr_stats.fitting.fit import Fit
+from milr_stats.inference.intervals.widened import draws_of
+from milr_stats.inference.tests.ratio import either_sign
 
 # Past this share of the variance between chains, each has given hardly more than one draw.
 _STUCK = 0.5
@@ -17,6 +21,11 @@ def inference_notes(fit: Fit, method: str) -> list[str]:
     if rough is None:
         pools = moments.n_instances > moments.n_bags and not fit.setup.rule.linear
         rough = pools and fit.setup.nobs < _ENOUGH_BAGS
+    if _was_wrong(fit, method):
+        return [
+            "This fit was saved by release 0.2.0 and keeps its p-values and intervals, which that "
+            "release could make far too wide for a fit of this kind. Fit the model again."
+        ]
     if method == "score" and rough:
         return ["Score tests of this fit have almost no power; report method='widened'."]
     if method != "widened":
@@ -29,7 +38,7 @@ def inference_notes(fit: Fit, method: str) -> list[str]:
         "P-values and intervals are widened to allow for the search among key instances, so they "
         "do not follow from std err alone."
     ]
-    draws, doubts = fit.draws, []
+    draws, doubts = draws_of(fit), []
     if not draws.stickiness < _STUCK:
         doubts.append("the draws behind them mixed poorly")
     if draws.n_rough > _MOST_SLOPES:
@@ -38,7 +47,27 @@ def inference_notes(fit: Fit, method: str) -> list[str]:
         doubts.append(f"bags hold {moments.mean_size:.0f} instances on average")
     if doubts:
         notes.append(
-            f"Even so they may not hold their level, since {' and '.join(doubts)}. Confirm a "
-            "finding with permutation_test() or lr_test(nrep=)."
+            f"Even so they may not hold their level, since {' and '.join(doubts)}. {_remedy(fit)}"
+        )
+    if names := either_sign(fit):
+        notes.append(
+            f"The data fit {listing(names)} with either sign, so the table cannot say which way it "
+            "acts. That it acts at all is plain: see anova()."
         )
     return notes
+
+
+def _remedy(fit: Fit) -> str:
+    """Name a test of one term. A permutation test would confirm any term, if another matters."""
+    if refusal("lr_test(nrep=)", fit.traits) or fit.is_robust:
+        return "Treat a p-value near the level with caution."
+    name = fit.setup.param_names[int(fit.parameters.is_slope.argmax())]
+    return (
+        f"Confirm a finding with that term's own test, as in lr_test({f'{name} = 0'!r}, nrep=999)."
+    )
+
+
+def _was_wrong(fit: Fit, method: str) -> bool:
+    if not fit.details.legacy or "free p" not in fit.traits:
+        return False
+    return "mixed" in fit.traits or (method == "widened" and fit.is_robust and fit.at_bound.any())

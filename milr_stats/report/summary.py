@@ -10,7 +10,7 @@ import pandas as pd
 from milr_stats._support import counted
 from milr_stats.fitting.fit import Fit, fit_of
 from milr_stats.frames.bags.columns import ASSAY
-from milr_stats.inference.intervals.assay import near_perfect
+from milr_stats.inference.intervals.irregular import near_perfect
 from milr_stats.likelihood.pooling import Aggregate
 from milr_stats.likelihood.units.stages import assay_in_words, has_stages, stage_notes
 from milr_stats.report import outcome_facts
@@ -70,11 +70,6 @@ def _describe(results: Any, method: str) -> tuple[dict[str, str], dict[str, str]
             "Another baseline= is a different model."
         )
     notes += stage_notes(spec)
-    if names := [fit.setup.param_names[at] for at in near_perfect(fit)]:
-        notes.append(
-            f"The {' and '.join(names)} may well be 1, so std err means little there, and the "
-            "interval is from the profile likelihood."
-        )
     if data.dropped_rows:
         notes.append(
             f"Missing values: {counted(data.dropped_rows, 'row')} dropped, and with them "
@@ -110,6 +105,16 @@ def of_likelihood(results: Any, alpha: float, inference: str | None = None) -> C
     left, right, notes = _describe(
         results, estimator if method == "newton" else f"{estimator} ({method})"
     )
+    if names := [fit.setup.param_names[at] for at in near_perfect(fit)]:
+        profiled = inference in (None, "widened", "profile")
+        notes.append(
+            f"The {' and '.join(names)} may well be 1, so std err means little there"
+            + (
+                ", and the interval is from the profile likelihood."
+                if profiled
+                else ". Leave method out for an interval from the profile likelihood."
+            )
+        )
     table, inference = results.tidy(alpha, inference), inference or fit.inference
     left |= {"Covariance Type": details.cov_type, "Information": details.information}
     if details.n_clusters is not None:

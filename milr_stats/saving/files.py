@@ -21,7 +21,7 @@ from milr_stats.frames.formula.namespace import Unavailable
 from milr_stats.saving import plain_data
 from milr_stats.saving.upgrades import TAG, upgraded
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # Under protocol 5, NumPy 1.26 cannot read the arrays that NumPy 2 writes.
 _PROTOCOL = 4
 
@@ -125,7 +125,7 @@ def _rebuild(version: int, digest: bytes, payload: bytes) -> Any:
     if saved[TAG].startswith("sklearn."):
         # An optional extra, whose classes register only when it is imported.
         importlib.import_module("milr_stats.sklearn")
-    return plain_data.decode(upgraded(saved) if version == 1 else saved)
+    return plain_data.decode(upgraded(saved, version, FORMAT_VERSION))
 
 
 _rebuild.__module__ = "milr_stats"
@@ -153,7 +153,7 @@ def save(stored: Storable, target: Any) -> None:
 
 
 def load(path: Any, eval_env: Mapping[str, Any] | None = None) -> Any:
-    """Read results written by their ``save`` method, or pickled results or estimators.
+    """Read results written by their ``save`` method, or any of the library's pickled objects.
 
     The file is a pickle, and loading a pickle can run any code. Load only files that you trust.
 
@@ -178,7 +178,10 @@ def load(path: Any, eval_env: Mapping[str, Any] | None = None) -> Any:
             f"Cannot load {path}. It is damaged, cut off or not a saved fit ({error!r})."
         ) from error
     # What fit_reference() returns is statsmodels' own, and so is its format.
-    if isinstance(stored, ResultsWrapper | PHRegResults | Estimator):
+    if (
+        isinstance(stored, ResultsWrapper | PHRegResults | Estimator)
+        or type(stored) in plain_data.OBJECTS
+    ):
         return stored
     if not isinstance(stored, Storable):
         raise ValueError(

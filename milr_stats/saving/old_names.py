@@ -11,9 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from milr_stats.likelihood.families import Binomial, Outcome
+from milr_stats.frames.bags.columns import ASSAY
+from milr_stats.inference.intervals.estimand import Estimates
+from milr_stats.inference.intervals.predictions import Unlink
+from milr_stats.likelihood.families import Binomial
 
 _BLEND_PART = "sklearn.released.Part"
+_PREDICTIONS = "inference.intervals.predictions"
 _FOLDS = "inference.checks.cross_validation.CrossValidation"
 
 #: The present home of each class that has moved, whether or not its old module is still there.
@@ -22,7 +26,10 @@ OLD_NAMES: dict[str, str] = {
     "estimation.kernel.KernelMap": _BLEND_PART,
     "models.margins.MarginalEffects": "report.effects.MarginalEffects",
     "models.validation.CrossValidation": _FOLDS,
-    "models.prediction.Prediction": "prediction.intervals.Prediction",
+    "models.prediction.Prediction": f"{_PREDICTIONS}.Prediction",
+    "prediction.intervals.Prediction": f"{_PREDICTIONS}.Prediction",
+    "prediction.mixed.MixedPrediction": f"{_PREDICTIONS}.MixedPrediction",
+    "prediction.observations.ObservationPrediction": f"{_PREDICTIONS}.ObservationPrediction",
     "models.report.Summary": "report.tables.Summary",
     "models.report.Summary2": "report.tables.Summary2",
     "models.report.Table": "report.tables.Table",
@@ -37,7 +44,7 @@ OLD_NAMES: dict[str, str] = {
     "inference.influence.Influence": "inference.checks.influence.Influence",
     "inference.resampled_tests.ResampledTest": "inference.tests.resampled.ResampledTest",
     "inference.sharpness.ProfileP": "inference.intervals.sharpness.ProfileP",
-    "widening.draws.Spread": "inference.widening.draws.Spread",
+    "widening.draws.Spread": "inference.widening.draws.Quantiles",
 } | {
     name: f"likelihood.{name}"
     for name in (
@@ -59,17 +66,40 @@ OLD_NAMES: dict[str, str] = {
 
 
 def _prediction(state: dict[str, Any]) -> None:
+    if "_estimates" in state:
+        return
     if "_unlink" not in state:
         floor, span = state.pop("_floor"), state.pop("_span")
         assay = {"sensitivity": floor + span, "specificity": 1 - floor}
-        probability = partial(Binomial().unlinked, outcome=Outcome(np.empty(0), np.empty(0), assay))
-        state["_unlink"] = Binomial().linear if state.pop("_linear") else probability
+        state["_unlink"] = Unlink(Binomial(), state.pop("_linear"), assay)
+    elif isinstance(unlink := state["_unlink"], partial):
+        columns = getattr(unlink.keywords["outcome"], "columns", {})
+        assay = {side: columns[side] for side in ASSAY if side in columns}
+        state["_unlink"] = Unlink(unlink.func.__self__, False, assay)  # type: ignore[attr-defined]
+    else:
+        state["_unlink"] = Unlink(unlink.__self__, linear=True)
+    df = state.pop("_freedom", state.pop("_df_of_t", None))
+    state["_estimates"] = _estimates(state, state.pop("_centre"), state.pop("_spread"), df)
+
+
+def _effects(state: dict[str, Any]) -> None:
+    if "_estimates" not in state:
+        effects, errors = (np.ravel(state[name], order="F") for name in ("margeff", "margeff_se"))
+        df = state.pop("_df", None)
+        df = np.ravel(df, order="F") if np.ndim(df) else df
+        state["_estimates"] = _estimates(state, effects, errors, df)
+        state.update({"_at": "overall", "_note": ""} | state)
+
+
+def _estimates(state: dict[str, Any], values: Any, errors: Any, df: Any) -> Estimates:
+    return Estimates(values, errors, df, *state.pop("_drawn", None) or ())
 
 
 #: By present name, the classes whose attributes have changed, each with a function that edits an
-#: unpickled ``__dict__`` in place. It meets new pickles too, and must leave those alone.
+#: unpickled ``__dict__`` in place. It meets a subclass's new pickles too, and must leave those.
 CONVERSIONS: dict[str, Callable[[dict[str, Any]], None]] = {
-    "prediction.intervals.Prediction": _prediction
+    f"{_PREDICTIONS}.Prediction": _prediction,
+    "report.effects.MarginalEffects": _effects,
 }
 
 

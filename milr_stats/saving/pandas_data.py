@@ -13,9 +13,10 @@ from pandas.api.types import pandas_dtype
 def taken_apart(value: Any) -> tuple[str, dict[str, Any]] | None:
     """Return the tag and fields of a pandas object, or None for any other value."""
     if isinstance(value, pd.DataFrame):
-        return "frame", {"columns": {k: _values(v) for k, v in value.items()}, "index": value.index}
+        columns = {at: _values(column) for at, (_, column) in enumerate(value.items())}
+        return "frame", {"columns": columns, "index": value.index, "names": value.columns}
     if isinstance(value, pd.Series):
-        return "series", {"values": _values(value), "index": value.index}
+        return "series", {"values": _values(value), "index": value.index, "name": value.name}
     if isinstance(value, pd.RangeIndex):
         return "range", {name: getattr(value, name) for name in ("start", "stop", "step", "name")}
     if isinstance(value, pd.MultiIndex):
@@ -67,6 +68,12 @@ def _from_arrow(stream: bytes) -> Any:
     return pd.arrays.ArrowExtensionArray(pa.ipc.open_stream(stream).read_all()["values"])
 
 
+def _frame(columns: dict[Any, Any], index: pd.Index, names: pd.Index | None = None) -> pd.DataFrame:
+    """Before format 3, the keys of the `columns` were their names."""
+    frame = pd.DataFrame(columns, range(len(index))).set_axis(index)
+    return frame if names is None else frame.set_axis(names, axis=1)
+
+
 BUILDERS: dict[str, Callable[..., Any]] = {
     "arrow": _from_arrow,
     "zoned": lambda utc, zone: pd.DatetimeIndex(utc, tz="UTC").tz_convert(zone).array,
@@ -75,6 +82,6 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "range": pd.RangeIndex,
     "index": lambda values, name: pd.Index(values, values.dtype, name=name, tupleize_cols=False),
     "multi_index": pd.MultiIndex.from_arrays,
-    "series": lambda values, index: pd.Series(values, index, values.dtype),
-    "frame": lambda columns, index: pd.DataFrame(columns, range(len(index))).set_axis(index),
+    "series": lambda values, index, name=None: pd.Series(values, index, values.dtype, name),
+    "frame": _frame,
 }

@@ -43,6 +43,9 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     **pandas_data.BUILDERS,
 }
 
+#: The tag of each class that is no Record, and what takes one of its objects to fields.
+OBJECTS: dict[type, tuple[str, Callable[[Any], dict[str, Any]]]] = {}
+
 
 def _tagged(tag: str, /, **fields: Any) -> dict[str, Any]:
     return {TAG: tag, **{name: encode(value) for name, value in fields.items()}}
@@ -51,6 +54,9 @@ def _tagged(tag: str, /, **fields: Any) -> dict[str, Any]:
 def encode(value: Any) -> Any:
     if hasattr(value, "_stored_as"):
         return _tagged(value._stored_as, **value._parts())
+    if type(value) in OBJECTS:
+        tag, fields = OBJECTS[type(value)]
+        return _tagged(tag, **fields(value))
     if isinstance(value, Record):
         return _record(value)
     if type(value) in (list, tuple):

@@ -24,6 +24,7 @@ from milr_stats import (
 from milr_stats.datasets import make_bags
 from milr_stats.fitting.fit import fit_of
 from milr_stats.fitting.setup import setup_of
+from milr_stats.inference.intervals.widened import draws_of
 from milr_stats.inference.widening.draws import Draws
 from milr_stats.inference.widening.mixture import Mixture
 from milr_stats.inference.widening.sampler import run_chains
@@ -100,7 +101,7 @@ def test_intervals_are_those_of_quadrature(rough):
     mass = np.exp(loglike).sum(axis=-1) * np.exp(-(slopes**2).sum(axis=-1) / 32)
     cauchy = 1 / (1 + (axis / (1.6 / np.sqrt(80 * y.var()))) ** 2)
     fit = fit_of(rough)
-    found = fit.draws.spread(fit.parameters.to_linear(fit.draws.thetas)).ends(0.1)[1:]
+    found = draws_of(fit).quantiles(fit.parameters.to_linear(draws_of(fit).thetas)).ends(0.1)[1:]
     for ends, marginal in zip(found, (mass @ cauchy, cauchy @ mass), strict=True):
         shares = (marginal.cumsum() - marginal / 2) / marginal.sum()
         assert_allclose(np.interp(ends, axis, shares), [0.05, 0.95], atol=0.02)
@@ -110,8 +111,10 @@ def test_normal_draws_give_normal_tails_far_beyond_their_number():
     values = stats.norm.ppf((np.arange(2000) + 0.5) / 2000)[:, None]
     draws = Draws(np.zeros(1), values, np.full(1, np.inf), 1, 0)
     shifts = np.array([0.3, -2, 8])
-    assert_allclose(stats.norm.isf(draws.spread(values + shifts).pvalues() / 2), abs(shifts), 0.01)
-    assert_allclose(draws.spread(values, df=5).ends(0.01), [stats.t.interval(0.99, 5)], 0.01)
+    assert_allclose(
+        stats.norm.isf(draws.quantiles(values + shifts).pvalues() / 2), abs(shifts), 0.01
+    )
+    assert_allclose(draws.quantiles(values, df=5).ends(0.01), [stats.t.interval(0.99, 5)], 0.01)
 
 
 def test_noise_is_seldom_called_significant():
@@ -138,7 +141,7 @@ def test_auto_decides_from_the_fit(rough):
     for fit in kept:
         assert fit.inference == "wald"
         assert "widened" not in words(fit.summary())
-        assert "draws" not in vars(fit_of(fit))
+        assert "draws" not in fit_of(fit).memo
     assert rough.inference == fitted(of_bags).inference == "widened"
     assert fitted(make_bags(3000, [-0.6, 0, 0]), n_starts=1).inference == "widened"
     assert_allclose(kept[0].conf_int(method="widened"), kept[0].conf_int(), atol=0.05)
@@ -217,7 +220,7 @@ def test_draws_follow_a_sandwich_that_is_wide_in_one_direction():
     data = make_bags(600, [0, 0.5, 0], bag_size=1).assign(site=lambda d: d["bag"] % 30)
     data["x2"], data["label"] = data["site"] % 3, data["label"] | (data["site"] % 4 == 0)
     fit = fit_of(fitted(data, cov_type="cluster", cov_kwds={"groups": "site"}))
-    ratios = fit.draws.thetas.std(axis=0) / np.sqrt(np.diag(fit.predictor.cov))
+    ratios = draws_of(fit).thetas.std(axis=0) / np.sqrt(np.diag(fit.predictor.cov))
     assert_allclose(ratios[[0, 2]], 1, atol=0.1)
 
 

@@ -1,5 +1,6 @@
 """Records, and the upgrades from one format to the next."""
 
+import io
 import pickle
 import sys
 from dataclasses import dataclass
@@ -56,9 +57,19 @@ def test_upgrades_run_from_the_inside_out(monkeypatch):
     def lifted(fields):
         fields["first"] = fields.pop("parts")[0]["new"]
 
-    monkeypatch.setattr(upgrades, "_all_steps", lambda: {"Inner": [renamed], "Outer": [lifted]})
+    monkeypatch.setattr(
+        upgrades, "_all_steps", lambda: {(1, "Inner"): [renamed], (1, "Outer"): [lifted]}
+    )
     saved = record("Outer", parts=[record("Inner", old=7)])
-    assert upgrades.upgraded(saved) == record("Outer", first=7)
+    assert upgrades.upgraded(saved, 1, 2) == record("Outer", first=7)
+
+
+def by_name(value):
+    """Pickle as the earlier releases did."""
+    pickler = pickle.Pickler(file := io.BytesIO(), 0)
+    pickler.dispatch_table = {}
+    pickler.dump(value)
+    return file.getvalue()
 
 
 @pytest.fixture
@@ -73,7 +84,7 @@ def table(monkeypatch):
 
 @pytest.mark.parametrize("module", ["likelihood.pooling.mean", "gone.altogether"])
 def test_a_class_that_moved_and_changed_is_unpickled(table, module):
-    old = pickle.dumps(Aggregate(3), 0).replace(b"likelihood.pooling.aggregate", module.encode())
+    old = by_name(Aggregate(3)).replace(b"likelihood.pooling.aggregate", module.encode())
     old = old.replace(b"Vp\n", b"Vpower\n")
     table.OLD_NAMES[f"{module}.Aggregate"] = "likelihood.pooling.aggregate.Aggregate"
     table.CONVERSIONS["likelihood.pooling.aggregate.Aggregate"] = lambda s: s.update(

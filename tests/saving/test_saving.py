@@ -66,7 +66,7 @@ def test_a_file_names_only_the_stable_function_and_numpy(fits):
 
     for fit in fits.values():
         rebuild, (version, _, payload) = fit.__reduce__()
-        assert (rebuild, version) == (milr_stats._rebuild, 2)
+        assert (rebuild, version) == (milr_stats._rebuild, saving.FORMAT_VERSION)
         assert Strict(io.BytesIO(payload)).load()["@"].endswith("Results")
         assert b"milr_stats." not in pickle.dumps(fit)
 
@@ -133,9 +133,9 @@ def test_damage_is_refused(fit, tmp_path):
 
 def test_a_newer_version_is_refused(fit, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(saving, "FORMAT_VERSION", 3)
+        patch.setattr(saving, "FORMAT_VERSION", 99)
         fit.save(tmp_path / "fit")
-    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
+    with pytest.raises(ValueError, match=r"version 99.*Upgrade"):
         load(tmp_path / "fit")
 
 

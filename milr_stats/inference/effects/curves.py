@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
 
 from milr_stats._support import Array, listing, with_progress
 from milr_stats.fitting.fit import Fit
@@ -17,17 +15,11 @@ from milr_stats.frames.bags.columns import ASSAY
 from milr_stats.frames.bags.sample import Sample, Spec
 from milr_stats.frames.formula.expressions import BAG_SIZE
 from milr_stats.frames.values import plain
-from milr_stats.inference.effects.averages import delta_errors
+from milr_stats.inference.effects.averages import Average, as_estimand, of_any_cluster
 from milr_stats.inference.effects.changes import design_at
-from milr_stats.inference.effects.population import population_mean, population_mean_at
-from milr_stats.inference.tests.adjustments import spread_of
-from milr_stats.likelihood.engine.blocks import Block
-from milr_stats.likelihood.engine.derivatives import BlockState
+from milr_stats.inference.intervals.estimand import POSITIVE, PROBABILITY, REAL, Estimand, infer
 from milr_stats.likelihood.engine.products import dense
 from milr_stats.likelihood.families import Cox
-from milr_stats.prediction.batches import logits_at, pieces
-from milr_stats.prediction.mixed import MixedPredictor
-from milr_stats.prediction.predictor import Predictor
 
 # A number with no more values than this is shown at each of them.
 _FEW = 6
@@ -47,8 +39,10 @@ class Curves(NamedTuple):
     reference: Any = None
 
 
-def effect_curves(fit: Fit, name: Any, by: Any, n_points: int, alpha: float) -> Curves:
-    """Average over the fitted bags, with `name` and `by` held on all their instances."""
+def effect_curves(
+    fit: Fit, name: Any, by: Any, n_points: int, alpha: float, singly: bool = False
+) -> Curves:
+    """Average over the fitted bags or, `singly`, instances, with `name` and `by` held on all."""
     spec, family = fit.setup.spec, fit.predictor.family
     sample = fit.setup.sample("A plot of an effect")
     if by == name:
@@ -73,7 +67,9 @@ def effect_curves(fit: Fit, name: Any, by: Any, n_points: int, alpha: float) -> 
     # Without the assay, the mean is the probability of being truly positive.
     columns = {key: values for key, values in sample.columns.items() if key not in ASSAY}
     fit = fit.for_errors_of("effects")
-    values = _with_intervals(fit, replace(sample, columns=columns), settings, alpha)
+    values = _with_intervals(
+        fit, of_any_cluster(fit, replace(sample, columns=columns)), settings, alpha, singly
+    )
     shape = len(groups), len(points), -1, 3
     return Curves(points, is_factor, groups, values.reshape(shape), reference)
 
@@ -101,76 +97,36 @@ def _variable(sample: Sample, spec: Spec, name: Any) -> tuple[pd.Series, list[An
     return column, distinct if is_factor or len(distinct) <= _FEW else [], is_factor
 
 
-def _with_intervals(fit: Fit, sample: Sample, settings: list[dict], alpha: float) -> Array:
-    """Return estimates and ends, a row for each setting and mean, formed on an unbounded scale."""
-    predictor, family = fit.predictor, fit.predictor.family
+def _with_intervals(
+    fit: Fit, sample: Sample, settings: list[dict], alpha: float, singly: bool
+) -> Array:
+    """Return estimates and ends, a row for each setting and mean."""
+    family = fit.predictor.family
 
-    def at(setting: dict[Any, Any]) -> Sample:
-        return replace(sample, exog=design_at(sample, fit.setup.spec, setting))
+    def at(setting: dict[Any, Any]) -> Average:
+        changed = replace(sample, exog=design_at(sample, fit.setup.spec, setting))
+        return Average.of(fit, changed, singly=singly)
 
-    mixed = predictor if isinstance(predictor, MixedPredictor) else None
-    average = partial(population_mean, fit) if mixed else partial(_average, predictor)
-    average_at = partial(population_mean_at, fit) if mixed else partial(_average_at, predictor)
-    found = np.concatenate([average(at(setting)) for setting in settings])
-    means, gradients = found[:, 0], found[:, 1:]
-    link: Any
-    if family.categorical:
-        means = np.clip(means, 1e-300, 1 - 1e-16)
-        link, unlink, rates = special.logit, special.expit, means * (1 - means)
-    elif family.ratio is not None:
-        link, unlink, rates = np.log, np.exp, means
-    else:
-        link, unlink, rates = np.positive, np.positive, np.ones(len(means))
-
-    def relative(values: Array) -> Array:
-        """Take the last setting from the others, where only ratios have a meaning."""
-        return values[..., :-1] - values[..., -1:] if isinstance(family, Cox) else values
-
-    def at_draws(thetas: Array) -> Array:
+    def at_draws(thetas: Array) -> list[Array]:
         each = with_progress(settings, "Band", len(settings), None)
-        drawn = np.hstack([average_at(at(setting), thetas) for setting in each])
-        return relative(link(np.clip(drawn, 1e-300, 1 - 1e-16) if family.categorical else drawn))
+        return [np.hstack([at(setting).at_draws(thetas) for setting in each])]
 
-    centre = relative(link(means))
-    ends = np.full((len(centre), 2), np.nan)
-    if predictor.cov is not None:
-        errors = delta_errors(relative(gradients.T / rates).T, predictor.cov)
-        df: Any = fit.df_of_t
-        if mixed and df is not None:
-            errors, df = mixed.errors(gradients / rates[:, None], 0, True)
-        reach = (stats.norm if df is None else stats.t(df)).isf(alpha / 2)
-        ends = centre[:, None] + np.outer(reach * errors, [-1, 1])
-        if (spread := spread_of(fit, at_draws)) is not None:
-            ends = spread.widen(ends, alpha)
+    span = PROBABILITY if family.categorical else REAL if family.ratio is None else POSITIVE
+    rows = np.concatenate([at(setting).at(fit.theta) for setting in settings])
+    estimand = as_estimand(rows, at_draws=at_draws).linked(span)
+    if isinstance(family, Cox):
+        estimand = _relative(estimand)
+    ends = infer(fit, estimand).table(alpha)[["ci_lower", "ci_upper"]]
     with np.errstate(over="ignore"):
-        return unlink(np.column_stack([centre, ends]))
+        return span.unlink(np.column_stack([estimand.values, ends]))
 
 
-def _average(predictor: Predictor, sample: Sample) -> Array:
-    """Return a row for each mean: the average of `predict`, then its gradient in `theta`."""
-    family, kernel, scale = predictor.family, predictor.kernel, predictor.parameters.scale
-
-    def totals(block: Block) -> Array:
-        block = block if kernel is None else replace(block, rows=kernel.features(block.rows))
-        with np.errstate(all="ignore"):
-            state = BlockState(block, predictor.rule, family, predictor.values)
-            values, slopes = family.linked(state.pooled.logits, state.extra)
-            (means, rates), weights = family.unlinked(values, block.outcome), block.outcome.weights
-            gradients = np.array(
-                [state.gradient(row) for row in (weights * rates)[:, None] * slopes]
-            )
-        # A unit's parameters come last, and move no prediction.
-        gradients = np.pad(gradients, ((0, 0), (0, len(scale) - gradients.shape[1])))
-        return np.column_stack([means @ weights, gradients / scale])
-
-    return np.sum(list(predictor.blocks(sample).map(totals)), axis=0) / sample.weights.sum()
-
-
-def _average_at(predictor: Predictor, sample: Sample, thetas: Array) -> Array:
-    """Return the averages alone, shape (M, n_means), at each row of `thetas`."""
-    family, values = predictor.family, predictor.parameters.values(thetas)
-    totals: Any = 0.0
-    for piece in (piece for block in predictor.blocks(sample).blocks for piece in pieces(block)):
-        logits = logits_at(piece, predictor.rule, family, values)
-        totals += piece.outcome.total(family.means(logits, piece.outcome, values.family))
-    return totals / sample.weights.sum()
+def _relative(logs: Estimand) -> Estimand:
+    """Take the last setting from the others, where only ratios have a meaning."""
+    at_draws: Any = logs.at_draws
+    gradients = np.asarray(logs.gradients)
+    return Estimand(
+        logs.values[:-1] - logs.values[-1],
+        gradients[:-1] - gradients[-1],
+        at_draws=lambda thetas: [drawn[:, :-1] - drawn[:, -1:] for drawn in at_draws(thetas)],
+    )

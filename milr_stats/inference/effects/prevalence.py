@@ -2,40 +2,48 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from milr_stats._support import Array, listing
 from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.setup import Setup
+from milr_stats.fitting.solvers.newton import LOOSE, newton
+from milr_stats.fitting.solvers.objective import Objective
+from milr_stats.frames.bags.clusters import cluster_column, levels_of
 from milr_stats.frames.bags.rows import Rows, take_rows
 from milr_stats.frames.bags.sample import Sample
 from milr_stats.frames.values import doubt, plain
-from milr_stats.inference.effects.averages import delta_errors, df_of_means
-from milr_stats.inference.intervals.region import Region
-from milr_stats.inference.tests.adjustments import spread_of
-from milr_stats.likelihood.engine.blocks import Block, LocalBlocks
-from milr_stats.likelihood.engine.derivatives import BlockState
-from milr_stats.likelihood.engine.likelihood import Likelihood
-from milr_stats.likelihood.engine.parameters import Values
-from milr_stats.likelihood.engine.products import dense
-from milr_stats.likelihood.families import Family, Outcome
-from milr_stats.likelihood.pooling import Geometric, NoisyOr
+from milr_stats.inference.effects.averages import Average, as_estimand
+from milr_stats.inference.intervals.estimand import (
+    PROBABILITY,
+    Estimand,
+    Estimates,
+    Profiled,
+    critical_value,
+    infer,
+)
+from milr_stats.inference.intervals.profile import COSTLY, SMOOTH, Profile
+from milr_stats.likelihood.engine.threads import serial_blas
+from milr_stats.likelihood.engine.unit import BAGS
+from milr_stats.likelihood.penalties.term import Ridge
+from milr_stats.likelihood.pooling import NoisyOr
 from milr_stats.likelihood.units.stages import has_stages
-from milr_stats.prediction.batches import logits_at, pieces
-from milr_stats.prediction.intervals import by_class, critical_value
+from milr_stats.prediction.mixed import MixedPredictor
+from milr_stats.prediction.predictor import by_class
 from milr_stats.surveillance.table import strata_of
 
 _COLUMNS = ["prevalence", "se", "ci_lower", "ci_upper"]
 # Errors of the logit. Past the first, as with 16 positives, the likelihood is too skewed for Wald's
 # interval. Past the second, the estimate is on its way to 0 or 1.
 _SKEWED, _AT_EDGE = 0.25, 100
+# Logits past which an end counts as 0 or 1.
+_LIMITS = (-30.0, 20.0)
 
 
 def warn_of_missing_counts(setup: Setup) -> None:
@@ -48,91 +56,100 @@ def warn_of_missing_counts(setup: Setup) -> None:
         )
 
 
+def _warn_of_the_rule(setup: Setup) -> None:
+    """Warn where the data are tests of pools, of which only one rule gives the prevalence."""
+    pooled = setup.moments.n_instances > setup.moments.n_bags
+    given = [name for name in ("counts", "sensitivity") if name in setup.spec.sources]
+    if pooled and given and not isinstance(setup.rule, NoisyOr):
+        doubt(
+            f"The model has {given[0]}=, as tests of pools do, but under {setup.rule!r} a bag is "
+            "not positive just when one of its members is, so this is not their prevalence. Fit "
+            "pooling=NoisyOr()."
+        )
+
+
 def prevalence(fit: Fit, by: Any, alpha: float) -> Any:
     """Return the table of `LikelihoodResults.prevalence`."""
     classes: Any = fit.setup.spec.classes
     if classes.binary:
         warn_of_missing_counts(fit.setup)
-    profiled = classes.binary and _has_one_peak(fit)
-    fit = fit if profiled else fit.for_errors_of("prevalences")
-    people = _People.of(fit, by)
-    shares, gradients = people.shares(fit.theta)
-    errors = delta_errors(gradients, fit.predictor.cov)
-    with np.errstate(all="ignore"):
-        spread = np.where(shares * (1 - shares) > 0, errors / (shares * (1 - shares)), np.inf)
-        reach = critical_value(alpha, df_of_means(fit)) * spread[..., None] * [-1, 1]
-        table = np.dstack([shares, errors, expit(logit(shares)[..., None] + reach)])
-    method = "Wald"
-    if profiled:
-        region = Region(fit)
-        skewed = ~(spread[:, 0] <= _SKEWED) | fit.ending.separated
-        for group in np.flatnonzero(skewed & np.isfinite(shares[:, 0])).tolist():
-            table[group, 0] = _profiled(region, people, group, table[group, 0], alpha)
-            method = "profile likelihood" if skewed.all() else "Wald or profile likelihood"
-
-    if np.isfinite(errors).any() and (drawn := spread_of(fit, people.logits_at)) is not None:
-        ends = drawn.widen(logit(table[..., 2:]).reshape(-1, 2), alpha)
-        table[..., 2:] = expit(ends).reshape(*shares.shape, 2)
-        method = "widened"
-
+        _warn_of_the_rule(fit.setup)
+    # With one peak, a profile can start from the estimate, even from one that ran away.
+    one_peak = classes.binary and (isinstance(fit.setup.rule, NoisyOr) or fit.likelihood.is_linear)
+    fit = fit if one_peak else fit.for_errors_of("prevalences")
+    people, index, words = _people(fit, by)
+    shares = as_estimand(people.at(fit.theta), means=True)
+    if words is None and np.isfinite(fit.predictor.cov).all():
+        shares = replace(shares, at_draws=lambda thetas: [people.at_draws(thetas)])
+    logits = infer(fit, shares.linked(PROBABILITY))
+    values, errors = shares.values.copy(), logits.errors * PROBABILITY.rate(shares.values)
+    skewed, at_edge = _skewed(fit, shares, logits) if one_peak else (np.zeros(0, np.intp),) * 2
+    z = critical_value(alpha, logits.drawn_df if words is None else None)
+    ends = np.reshape([_profile(people, at, z, alpha, at_edge) for at in skewed], (-1, 2))
+    # The delta method's error vanishes as the estimates run away.
+    for at, (lower, upper) in zip(skewed, ends, strict=True):
+        if at in at_edge:
+            errors[at] = (upper - lower) / z
+            values[at] = values[at] if (lower == 0) == (upper == 1) else float(upper == 1)
+        elif fit.ending.separated:
+            errors[at] = np.fmax(errors[at], (upper - lower) / (2 * z))
+    profiled = Profiled(skewed, lambda _: {"ci_lower": ends[:, 0], "ci_upper": ends[:, 1]})
+    table = replace(logits, profiled=[profiled]).table(alpha, expit)
+    found = table.assign(prevalence=values, se=errors)[_COLUMNS]
     if classes.binary:
-        found = pd.DataFrame(table[:, 0], people.index, _COLUMNS)
-        found = found.iloc[0].rename(None) if by is None else found
+        found = found.set_axis(index)
     else:
-        index = classes.index if by is None else by_class(people.index, classes.index)
-        found = pd.DataFrame(table[:, classes.shown].reshape(-1, 4), index, _COLUMNS)
-    found.attrs |= {"alpha": alpha, "method": method}
+        order = (np.arange(len(index))[:, None] * len(classes.shown) + classes.shown).ravel()
+        index = classes.index if by is None else by_class(index, classes.index)
+        found = found.iloc[order].set_axis(index)
+    alone = classes.binary and by is None
+    found = found.iloc[0].rename(words) if alone else found.rename_axis(columns=words)
+    found.attrs |= {"alpha": alpha, "method": _method(logits, len(skewed))}
+    found.attrs |= {} if words is None else {"random_effects": words}
     return found
 
 
-def _has_one_peak(fit: Fit) -> bool:
-    """Whether the likelihood is smooth enough for a profile that starts at the estimate."""
-    return isinstance(fit.setup.rule, NoisyOr) or fit.likelihood.is_linear
+def _method(logits: Estimates, n_profiled: int) -> str:
+    if logits.drawn is not None:
+        return "widened"
+    if n_profiled == len(logits.values):
+        return "profile likelihood"
+    return "Wald or profile likelihood" if n_profiled else "Wald"
 
 
-@dataclass(frozen=True, eq=False)
-class _People:
-    """Each row `alone` in a bag, weighted by its count and its bag's weight.
+def _people(fit: Fit, by: Any) -> tuple[Average, pd.Index, str | None]:
+    """Return the average over instances, the groups' labels, and how clusters' effects enter.
 
-    `groups` numbers the sample's rows by their places in `index`; None puts them all in one.
+    A level's own effects are used if every group lies in one of its clusters.
     """
+    predictor, groups, index = fit.predictor, None, pd.Index(["all"])
+    mixed = isinstance(predictor, MixedPredictor)
+    if by is None and not mixed:
+        return Average(fit, singly=True), index, None
+    sample, words = fit.setup.sample("prevalence(by=...)"), None
+    if by is not None:
+        groups, index = groups_of(_with_ids(sample, fit) if mixed else sample, by)
+    if isinstance(predictor, MixedPredictor):
+        clusters = pd.DataFrame(sample.grouping.layout.expand(predictor.positions(sample)).T)
+        spanned = clusters.groupby(0 * clusters.index if by is None else groups).nunique().max() > 1
+        unknown = np.array(predictor.columns)[spanned].tolist()
+        columns = {name: given for name, given in sample.columns.items() if name not in unknown}
+        sample = replace(sample, columns=columns)
+        words = predictor.treatments(sample)[sample.weights > 0][0]
+    return Average.of(fit, sample, singly=True, groups=groups, n_groups=len(index)), index, words
 
-    alone: Likelihood
-    index: pd.Index
-    groups: Array | None = None
 
-    @classmethod
-    def of(cls, fit: Fit, by: Any) -> _People:
-        if by is None:
-            return cls(fit.likelihood.of_instances(), pd.Index(["all"]))
-        sample = fit.setup.sample("prevalence(by=...)")
-        (groups, index), whole = groups_of(sample, by), Block.of(sample).singly()
-        whole = replace(whole, outcome=whole.outcome.changed(group=groups))
-        return cls(
-            fit.likelihood.on(LocalBlocks.split(whole, fit.setup.spec.n_logits)), index, groups
-        )
-
-    def only(self, group: int) -> _People:
-        if self.groups is None:
-            return self
-        parts = self.alone.blocks.map(partial(_of_group, group))
-        blocks = LocalBlocks([part for part in parts if part.layout.n_rows], self.alone.n_logits)
-        return _People(replace(self.alone, blocks=blocks), self.index[[group]])
-
-    def shares(self, theta: Array) -> tuple[Array, Array]:
-        """Return the mean chances (n_groups, J), and their gradients in `theta` on a third axis."""
-        totals, gradients, mass = self.alone.sum(theta, partial(_totals, len(self.index)))
-        with np.errstate(invalid="ignore"):
-            return totals / mass[:, None], gradients / mass[:, None, None] / self.alone.scale
-
-    def logits_at(self, thetas: Array) -> Array:
-        """Return the logits of the flattened `shares` at each row of `thetas`."""
-        task = partial(
-            _totals_at, len(self.index), self.alone.family, self.alone.parameters.values(thetas)
-        )
-        totals, mass = self.alone.blocks.sum(task)
-        shares = (totals / mass[:, None, None]).reshape(-1, len(thetas)).T
-        return logit(np.clip(shares, 1e-300, 1 - 1e-15))
+def _with_ids(sample: Sample, fit: Fit) -> Sample:
+    """Put the clusters' columns in the frame, which is all of the data that a loaded fit has."""
+    frame: Any = sample.frame
+    frame = frame.copy(deep=False)
+    for level in levels_of(fit.setup.spec):
+        ids = sample.columns[cluster_column(level).name]
+        several = len(level.columns) > 1
+        parts = pd.MultiIndex.from_tuples(ids.categories) if several else ids.categories
+        for at, name in enumerate(level.columns):
+            frame[name] = parts.get_level_values(at)[ids.codes[sample.grouping.codes]]
+    return replace(sample, frame=frame)
 
 
 def groups_of(sample: Sample, by: Any) -> tuple[Array, pd.Index]:
@@ -158,65 +175,77 @@ def _on_rows(sample: Sample, key: Any) -> pd.Series:
     return plain(rows.match(key, "by"))
 
 
-def _of_group(group: int, block: Block) -> Block:
-    own = block.take(np.flatnonzero(block.outcome.columns["group"] == group))
-    return replace(own, outcome=replace(own.outcome, columns={}))
+def _skewed(fit: Fit, shares: Estimand, logits: Estimates) -> tuple[Array, Array]:
+    """Return the groups that need a profile, and those of them whose estimates are at 0 or 1."""
+    known, errors = np.isfinite(shares.values), logits.errors
+    if fit.is_robust:
+        # A sandwich vanishes where an estimate runs away, so the model's own error must tell.
+        gradients = np.asarray(shares.linked(PROBABILITY).gradients)
+        errors = np.fmax(errors, np.sqrt(np.abs((gradients @ fit.model_cov * gradients).sum(1))))
+    at_edge = known & ~((errors < _AT_EDGE) & (shares.values * (1 - shares.values) > 0))
+    # Under random intercepts a profile is costly, and Wald's interval allows for few clusters.
+    skewed = (
+        at_edge if "mixed" in fit.traits else at_edge | (errors > _SKEWED) | fit.ending.separated
+    )
+    return np.flatnonzero(skewed & known), np.flatnonzero(at_edge)
 
 
-def _sums(n_groups: int, outcome: Outcome) -> sparse.csr_array:
-    """Return the matrix that takes values of the rows to their weighted sums by group."""
-    rows = np.arange(len(outcome.weights))
-    places = outcome.columns.get("group", 0 * rows), rows
-    return sparse.csr_array((outcome.weights, places), (n_groups, len(rows)))
-
-
-def _totals_at(n_groups: int, family: Family, values: Values, block: Block) -> tuple[Array, Array]:
-    """Add up the chances (n_groups, J, M) at a batch of M values, and the weights."""
-    totals: Any = 0.0
-    for piece in pieces(block):
-        chances = family.means(logits_at(piece, Geometric(), family, values), None, values.family).T
-        sums = _sums(n_groups, piece.outcome) @ chances.reshape(len(chances), -1)
-        totals += sums.reshape(n_groups, *chances.shape[1:])
-    return totals, _sums(n_groups, block.outcome).sum(axis=1)
-
-
-def _totals(n_groups: int, state: BlockState) -> tuple[Array, Array, Array]:
-    """Add up the rows' chances, their gradients and their weights, by group."""
-    sums = _sums(n_groups, state.outcome)
-    values, slopes = state.family.linked(state.pooled.logits, state.extra)
-    chances, rates = state.family.unlinked(values, None)
-    gradients = [dense(sums @ state.combined(row)) for row in rates[:, None] * slopes]
-    return sums @ chances.T, np.stack(gradients, axis=1), sums.sum(axis=1)
-
-
-def _profiled(region: Region, people: _People, group: int, wald: Array, alpha: float) -> Array:
-    """Return a group's row, with the ends that its share reaches in the likelihood's region."""
-    own, (share, error) = people.only(group), wald[:2]
-    z = critical_value(alpha, df_of_means(region.fit))
-
-    def on_logit(theta: Array) -> tuple[float, Array]:
-        shares, gradients = own.shares(theta)
-        share = np.clip(shares.item(), 1e-300, 1 - 1e-15)
-        return logit(share), gradients.ravel() / (share * (1 - share))
-
-    drop, at_edge = z**2 / 2, not error < _AT_EDGE * share * (1 - share)
-    if at_edge:
+@serial_blas()
+def _profile(people: Average, group: int, z: float, alpha: float, at_edge: Array) -> Array:
+    """Return the ends that a group's share reaches while the likelihood stays near its maximum."""
+    fit, own = people.fit, people.only(group)
+    critical, effect = z, fit.design_effects(_logit(own, fit.theta)[1][None]).item()
+    if group in at_edge:
         # As in a table: go on until the group's own results have probability α/2, if that is later.
-        drop = max(drop, _own_loglike(region.fit, people, group) - np.log(alpha / 2))
-    ends = expit(region.extremes(on_logit, drop))
-    if at_edge and (open_end := ends == [0, 1]).sum() == 1:
-        share = ends[open_end].item()
-    if region.fit.ending.separated:
-        # The delta method's error vanishes as the estimates run away.
-        error = np.fmax(error, np.ptp(ends) / (2 * z))
-    return np.array([share, np.ptp(ends) / z if at_edge else error, *ends])
+        critical = max(z, np.sqrt(max(2 * (_own_loglike(people, group) - np.log(alpha / 2)), 0)))
+        # Such a group says nothing of its own design effect, so it takes the others'.
+        if fit.is_robust and people.n_groups > len(at_edge):
+            gradients = np.delete(people.at(fit.theta)[:, 2:], at_edge, axis=0)
+            effect = float(np.nanmean(fit.design_effects(gradients)))
+    ends = _ends(fit.objective, fit.theta, fit.details.value, own, critical * np.sqrt(effect))
+    if "mixed" in fit.traits:
+        # Clusters that differ never say more than independent pools would.
+        plain = Objective(replace(fit.likelihood, unit=BAGS))
+        top = newton(plain, fit.theta[: plain.likelihood.n_params], tol=SMOOTH.tol)
+        fixed: Any = fit.predictor
+        fixed = replace(fixed.fixed, parameters=plain.likelihood.parameters, theta=top.theta)
+        alone = Average(
+            replace(fit, predictor=fixed), people.sample, True, people.groups, people.n_groups
+        )
+        vars(alone.fit)["likelihood"] = plain.likelihood
+        other = _ends(plain, top.theta, top.value, alone.only(group), critical)
+        ends = np.array([min(ends[0], other[0]), max(ends[1], other[1])])
+    return ends
 
 
-def _own_loglike(fit: Fit, people: _People, group: int) -> float:
-    """Return the log-likelihood of the units that hold any of a group's rows."""
+def _logit(average: Average, theta: Array) -> tuple[float, Array]:
+    linked = as_estimand(average.at(theta)).linked(PROBABILITY)
+    return float(linked.values[0]), np.asarray(linked.gradients)[0]
+
+
+def _ends(objective: Objective, theta: Array, top: float, own: Average, critical: float) -> Array:
+    likelihood, starts, quantity = objective.likelihood, [theta], partial(_logit, own)
+    if own.fit.ending.separated and likelihood.is_slope.any():
+        # No climb gets back from slopes that ran away, so a second branch starts from tame ones.
+        steadied = Objective(likelihood, [Ridge(np.where(likelihood.is_slope, 1.0, 0.01))])
+        starts.append(newton(steadied, likelihood.null_start(), tol=LOOSE).theta)
+    profile = Profile.of(objective, starts, top, quantity)
+    profile.limits = _LIMITS
+    if likelihood.unit.sketch() is not None:
+        profile.effort = COSTLY._replace(maxiter=25)
+    return expit(profile.ends(critical))
+
+
+def _own_loglike(people: Average, group: int) -> float:
+    """Return the log-likelihood of the bags, or tests, that hold any of a group's rows."""
+    fit = people.fit
     if people.groups is None:
         return fit.ending.llf
-    sample, unit = fit.setup.sample("prevalence(by=...)"), fit.setup.unit
+    sample, likelihood = fit.setup.sample("prevalence(by=...)"), fit.likelihood
     bags = np.flatnonzero(sample.grouping.layout.max(people.groups == group) & (sample.weights > 0))
+    if "mixed" in fit.traits:
+        loglikes = fit.predictor.log_probabilities(sample)[sample.labels[bags], bags]
+        return float(sample.weights[bags] @ loglikes)
+    unit = likelihood.unit
     units = bags if unit.codes is None else np.unique(unit.codes[bags])
-    return float(unit.weights(sample.weights)[units] @ fit.likelihood.loglikes(fit.theta)[units])
+    return float(unit.weights(sample.weights)[units] @ likelihood.loglikes(fit.theta)[units])

@@ -1,230 +1,287 @@
-"""Intervals that invert the likelihood-ratio test or the score test."""
+"""The profile likelihood of any quantity: the highest maximum with that quantity held in place."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from scipy import optimize, stats
+from scipy import linalg
 
 from milr_stats._support import Array, generator
-from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.solvers.newton import MAXITER, Estimate, newton
 from milr_stats.fitting.solvers.objective import Constraint, Objective
 from milr_stats.fitting.solvers.search import find_maximum
-from milr_stats.inference.tests.maxima import near_rivals
-from milr_stats.inference.tests.ratio import score_statistic
-from milr_stats.inference.tests.refit import BEATEN, unit_rows, warn_of_local_optimum
-from milr_stats.likelihood.engine.derivatives import Level
-from milr_stats.likelihood.engine.identification import invert_information
-from milr_stats.likelihood.engine.threads import serial_blas
+from milr_stats.inference.tests.refit import BEATEN, score_statistic
+from milr_stats.likelihood.engine.likelihood import Likelihood, Point
+from milr_stats.likelihood.penalties.term import Term
+
+#: Takes `theta` to a smooth quantity and its gradient.
+Quantity: TypeAlias = Callable[[Array], tuple[float, Array]]
 
 # Distances are in theta, whose unit moves an influential instance's logit by one.
-_FIRST_STEP, _HORIZON, _GROWTH = 2.0, 60.0, 1.5
-_MOST_BRANCHES = 4
+_FIRST_STEP, _HORIZON = 2.0, 60.0
+_MOST_BRANCHES, _MOST_PLACES = 4, 100
 # A secant over less than this is mostly the solver's error.
 _SHORTEST_SECANT = 0.1
 # The score test is tried at up to this many places between the estimate and zero, and out to this
 # many standard errors past the estimate and its mirror image.
 _SCANNED, _SCANNED_ERRORS = 12, 6
-_TOL = 1e-13
-# A hurried trace has this many of Newton's steps, a third of them for each search. Climbs to
-# infinity use every iteration that they are given, and gain next to nothing in the later ones.
-_HURRIED_STEPS, _HURRIED_MAXITER, _HURRIED_TOL = 600, 25, 1e-6
+# Of the pull on a quantity that is not linear. It need not hold it exactly: wherever the climb
+# ends is a point of the profile.
+_PULL = 100.0
 
 
-@serial_blas()
-def closed_end(fit: Fit, alpha: float, position: int) -> Array:
-    """Return a runaway's profile interval on the linear scale, shape (2,), with little work.
+class Effort(NamedTuple):
+    """How hard to work: each climb's `maxiter` and `tol`, and how `close` a root must come.
 
-    The side to which it ran is open. So is the other, unless a few climbs settle it.
+    With `searches`, each end is checked for a higher maximum. Past `most_steps` of Newton's, of
+    which a search takes a third, an end counts as open.
     """
-    row = fit.parameters.gradient_in_theta(unit_rows([position], len(fit.theta)))[0]
-    side, length = -1 if row @ fit.theta > 0 else 1, np.linalg.norm(row)
-    centre = Estimate(fit.theta, fit.objective.evaluate(fit.theta, Level.EXPECTED), False, 0)
-    trace = _Trace(fit.objective, centre, side * row / length, "profile", hurried=True)
-    critical = float(stats.norm.isf(alpha / 2))
-    trace.visit(near_rivals(fit, critical**2 / 2))
-    try:
-        end = trace.end(critical)
-    except _OutOfStepsError:
-        end = np.inf
-    return np.sort([-side * np.inf, side * length * end])
+
+    maxiter: int
+    tol: float
+    close: float
+    searches: bool = False
+    growth: float = 1.5
+    most_steps: float = np.inf
+
+
+EXACT = Effort(MAXITER, 1e-13, 1e-8, searches=True)
+#: For a likelihood with one peak.
+SMOOTH = Effort(MAXITER, 1e-11, 1e-6)
+#: Climbs to infinity use every iteration that they are given, and gain nothing in the later ones.
+HURRIED = Effort(25, 1e-6, 1e-5, searches=True, most_steps=600)
+#: For quadrature. One more secant step follows the last root, which about squares its error.
+COSTLY = Effort(6, 2e-5, 3e-3, growth=3)
 
 
 class _OutOfStepsError(Exception):
-    """A hurried trace has taken all its steps."""
+    """A hurried profile has taken all its steps."""
 
 
-@serial_blas()
-def inverted_intervals(fit: Fit, method: str, alpha: float, positions: Sequence[int]) -> Array:
-    """Return these parameters' ends on the linear scale, shape (n, 2); an open end is infinite."""
-    objective = Objective(fit.likelihood, []) if method == "score" else fit.objective
-    centre = newton(objective, fit.theta)
-    critical = float(stats.norm.isf(alpha / 2))
-    rows = fit.parameters.gradient_in_theta(unit_rows(positions, len(fit.theta)))
-    ends, highest = [], -np.inf
-    for row in rows:
-        length = np.linalg.norm(row)
-        traces = [_Trace(objective, centre, side * row / length, method) for side in (-1, 1)]
-        for trace in traces if method == "profile" else ():
-            trace.visit(near_rivals(fit, critical**2 / 2))
-        ends.append([-length * traces[0].end(critical), length * traces[1].end(critical)])
-        highest = max(highest, *(trace.highest for trace in traces))
-    if highest > centre.value + BEATEN and objective.terms == fit.objective.terms:
-        warn_of_local_optimum(highest - centre.value, "These intervals surround the lower maximum.")
-    return np.array(ends)
+@dataclass(frozen=True, eq=False)
+class _Pull(Term):
+    """−½ `_PULL` (quantity − place)², with Gauss and Newton's curvature."""
+
+    quantity: Quantity
+    place: float
+
+    def added_to(self, point: Point, likelihood: Likelihood, theta: Array) -> Point:
+        value, gradient = self.quantity(theta)
+        gap, bend = value - self.place, _PULL * np.outer(gradient, gradient)
+        return Point(
+            point.value - _PULL * gap**2 / 2,
+            None if point.score is None else point.score - _PULL * gap * gradient,
+            *(None if matrix is None else matrix + bend for matrix in point[2:]),
+        )
 
 
-class _Trace:
-    """Restricted fits as `direction` @ theta rises from the estimate.
+@dataclass(eq=False)
+class Profile:
+    """Fits with a quantity `held` at one place after another, away from its `origin`.
 
-    The restricted likelihood can have several maxima. Each one that is met is followed as a
-    branch, and the highest counts.
+    Such a fit can have several maxima. Each one that is met is followed as a branch, which maps
+    places to `theta`, and the highest counts. `top` is the fit's own maximum, `error` about the
+    quantity's, and `drift` how `theta` moves with it. An end at one of the `limits` is open.
     """
 
-    def __init__(
-        self,
-        objective: Objective,
-        centre: Estimate,
-        direction: Array,
-        method: str,
-        hurried: bool = False,
-    ) -> None:
-        self.steps_left = _HURRIED_STEPS if hurried else np.inf
-        self.maxiter, self.tol = (_HURRIED_MAXITER, _HURRIED_TOL) if hurried else (MAXITER, _TOL)
-        self.objective, self.centre, self.method = objective, centre, method
-        self.constraint = Constraint.of(direction[None], np.zeros(1))
-        self.sign = float(self.constraint.fixed[0] @ direction)
-        self.origin = float(direction @ centre.theta)
-        spread = invert_information(centre.point.expected) @ direction
-        self.se = float(np.sqrt(direction @ spread))
-        regular = centre.converged and np.abs(spread).max() < 100 * self.se**2
-        self.drift = spread / self.se**2 if regular else direction
-        self.branches = [{self.origin: centre.theta}]
-        self.landmarks: list[float] = []
-        self.highest = -np.inf
+    held: Callable[[float], Objective]
+    origin: float
+    top: float
+    branches: list[dict[float, Array]]
+    effort: Effort = EXACT
+    error: float = 1.0
+    drift: Array | float = 0.0
+    limits: tuple[float, float] = (-np.inf, np.inf)
+    by_score: bool = False
+    #: If `held` only pulls a quantity towards a place, that quantity.
+    pulled: Quantity | None = None
+    highest: float = field(default=-np.inf, init=False)
+    _steps: float = field(default=0, init=False)
 
-    def visit(self, maxima: Array) -> None:
-        """Follow the branches through these other maxima too, if they lie ahead."""
-        for theta in maxima:
-            if (place := self.sign * float(self.constraint.fixed[0] @ theta)) > self.origin:
-                self.branches.append({place: theta})
-                self.landmarks.append(place)
+    @classmethod
+    def along(
+        cls, objective: Objective, theta: Array, top: float, direction: Array, cov: Array | None
+    ) -> Profile:
+        """Profile `direction` @ theta, a unit vector. `cov` guides the first steps, if it can."""
+        constraint = Constraint.of(direction[None], np.zeros(1))
+        sign, origin = float(constraint.fixed[0] @ direction), float(direction @ theta)
 
-    def _at(self, place: float) -> Objective:
-        constraint = replace(self.constraint, values=np.array([self.sign * place]))
-        return replace(self.objective, constraint=constraint)
+        def held(place: float) -> Objective:
+            return replace(
+                objective, constraint=replace(constraint, values=np.array([sign * place]))
+            )
 
-    def _start(self, branch: dict[float, Array], place: float) -> Array:
-        """Extend a branch from the inner side, where it is known not to have been lost.
+        profile = cls(held, origin, top, [{origin: theta}], drift=direction)
+        if cov is not None and (variance := direction @ cov @ direction) > 0:
+            profile.error = float(np.sqrt(variance))
+            if np.abs(cov @ direction).max() < 100 * variance:
+                profile.drift = cov @ direction / variance
+        return profile
 
-        The information's drift serves near the estimate. On a ridge that runs to infinity only the
-        branch's own secant does, and a start off the ridge can end on a lower plateau.
-        """
-        inner = [known for known in branch if known <= place] or list(branch)
-        nearest = min(inner, key=lambda known: abs(known - place))
-        start = branch[nearest] + (place - nearest) * self.drift
-        if not (earlier := [known for known in inner if known < nearest - _SHORTEST_SECANT]):
-            return start
-        secant = (branch[nearest] - branch[max(earlier)]) / (nearest - max(earlier))
-        starts = [start, branch[nearest] + (place - nearest) * secant]
-        return starts[self.objective.likelihood.values(np.array(starts)).argmax()]
+    @classmethod
+    def of(
+        cls, objective: Objective, starts: list[Array], top: float, quantity: Quantity
+    ) -> Profile:
+        """Profile any quantity, from the estimate and any other `starts`."""
 
-    def _fit(self, place: float) -> Estimate:
-        fits = []
+        def held(place: float) -> Objective:
+            return replace(objective, terms=[*objective.terms, _Pull(quantity, place)])
+
+        (origin, gradient), likelihood = quantity(starts[0]), objective.likelihood
+        # The change that moves the quantity's own rows, and the others least.
+        inverse = [linalg.pinvh(likelihood.gram)] * likelihood.n_logits
+        extras = np.zeros((len(likelihood.parameters.extras),) * 2)
+        drift = linalg.block_diag(*inverse, extras) @ gradient
+        drift = drift / max(drift @ gradient, 1e-300)
+        branches = [{quantity(start)[0]: start} for start in starts]
+        return cls(held, origin, top, branches, SMOOTH, drift=drift, pulled=quantity)
+
+    def visit(self, places: Iterable[float], maxima: Iterable[Array]) -> None:
+        """Follow the branches through these other maxima too."""
+        self.branches += [{float(at): theta} for at, theta in zip(places, maxima, strict=True)]
+
+    def fit(self, place: float) -> Estimate:
+        """Return the highest maximum that the branches lead to at a place."""
+        objective, fits, ahead = self.held(place), [], place - self.origin
         for branch in self.branches:
-            if self.steps_left < 0:
+            # Another maximum says nothing of the places on the estimate's other side.
+            if fits and self.pulled is None and (next(iter(branch)) - self.origin) * ahead < 0:
+                continue
+            if self._steps > self.effort.most_steps:
                 raise _OutOfStepsError
-            fits.append(newton(self._at(place), self._start(branch, place), self.maxiter, self.tol))
-            self.steps_left -= 1 + fits[-1].iterations
+            start = self._start(objective, branch, place)
+            fits.append(newton(objective, start, self.effort.maxiter, self.effort.tol))
+            self._steps += 1 + fits[-1].iterations
             if np.isfinite(fits[-1].value):
                 branch[place] = fits[-1].theta
-        return max(fits, key=lambda fit: fit.value)
+        return max(fits, key=lambda found: np.nan_to_num(found.value, nan=-np.inf))
 
-    def _branched(self, place: float) -> bool:
-        """Search for a higher maximum at a place, and follow it too if there is one."""
-        followed = self._fit(place)
-        rival = find_maximum(
-            self._at(place), generator(None), starts=[followed.theta], maxiter=self.maxiter
-        )
-        self.steps_left -= _HURRIED_STEPS / 3
-        if higher := rival.value > followed.value + max(BEATEN, 100 * self.tol):
-            self.branches.append({place: rival.theta})
-        return higher
+    def _start(self, objective: Objective, branch: dict[float, Array], place: float) -> Array:
+        """Extend a branch from the side of its first place, where it has not been lost.
 
-    def _root_statistic(self, place: float) -> float:
-        if place == self.origin:
-            return 0.0
-        fit = self._fit(place)
-        self.highest = max(self.highest, fit.value)
-        if self.method == "score":
-            return float(np.sqrt(score_statistic(fit)))
-        top, here = self.objective.likelihood.profiled(np.array([self.centre.value, fit.value]))
-        return float(np.sqrt(np.clip(2 * (top - here), 0, 1e12)))
-
-    def _crossing(self, critical: float, start: float) -> float:
-        """Return the first place past `start`, which is accepted, at which the test rejects."""
-        wald = critical * self.se
-        horizon = _HORIZON + 2 * abs(self.origin) + (10 * wald if self.centre.converged else 0)
-        step = min(wald, _FIRST_STEP) if start == self.origin else self._stride
-        inside, distance = start, step
-        if self._root_statistic(start) > critical:
+        The drift serves near the estimate. On a ridge that runs to infinity only the branch's own
+        secant does, and a start off the ridge can end on a lower plateau.
+        """
+        first = next(iter(branch))
+        behind = [known for known in branch if min(first, place) <= known <= max(first, place)]
+        nearest, *others = sorted(behind, key=lambda known: abs(known - place))
+        start = branch[nearest] + (place - nearest) * self.drift
+        earlier = next((at for at in others if abs(at - nearest) > _SHORTEST_SECANT), None)
+        if earlier is None:
             return start
-        while distance < horizon:
-            place = start + distance
-            if self._root_statistic(place) > critical:
-                return self._root(critical, inside, place)
-            inside, distance = place, _GROWTH * distance
-        return np.inf
+        secant = (branch[nearest] - branch[earlier]) / (nearest - earlier)
+        starts = [start, branch[nearest] + (place - nearest) * secant]
+        return starts[objective.likelihood.values(np.array(starts)).argmax()]
 
-    def _root(self, critical: float, inside: float, outside: float) -> float:
-        # The ends' signs are known. A second fit there might land on another maximum.
-        known = {inside: -critical, outside: critical}
-        return optimize.brentq(
-            lambda at: known.get(at) or self._root_statistic(at) - critical,
-            inside,
-            outside,
-            xtol=max(1e-8, 10 * self.tol) * min(self.se, 1),
-        )
+    def _root(self, place: float) -> tuple[float, float]:
+        """Return the root of the test statistic at a place, and how far the quantity is off it."""
+        if place == self.origin:
+            return 0.0, 0.0
+        found = self.fit(place)
+        if self.by_score:
+            return float(np.sqrt(score_statistic(found))), 0.0
+        gap = 0.0 if self.pulled is None else self.pulled(found.theta)[0] - place
+        value = found.value + _PULL * gap**2 / 2
+        self.highest = max(self.highest, value)
+        top, here = self.held(place).likelihood.profiled(np.array([self.top, value]))
+        return float(np.sqrt(np.clip(np.nan_to_num(2 * (top - here), nan=1e12), 0, 1e12))), gap
 
-    def _end_of_piece(self, critical: float, start: float) -> float:
-        for _ in range(_MOST_BRANCHES):
-            place = self._crossing(critical, start)
-            if np.isinf(place) or not self._branched(place):
-                break
-        return place
+    def crossing(self, critical: float, inside: float, first: float, limit: float) -> float:
+        """Return where the test begins to reject, past `inside`; infinite if not by `limit`.
 
-    @property
-    def _stride(self) -> float:
-        return max(min(self.se, _FIRST_STEP) / 2, abs(self.origin) / _SCANNED)
+        The search tries `first`, and then takes secant steps that neither leap nor leave what it
+        has bracketed.
+        """
+        side, start, outside = np.sign(limit - inside), inside, None
+        last, width = (inside, self._root(inside)[0]), np.inf
+        if last[1] > critical:
+            return inside
+        place = side * min(side * first, side * limit)
+        for turn in range(_MOST_PLACES):
+            root, gap = self._root(place)
+            if root <= critical and place == limit:
+                return side * np.inf
+            inside, outside = (place, outside) if root <= critical else (inside, place)
+            rise = (root - last[1]) / (place - last[0])
+            guess = place + (critical - root) / rise if side * rise > 0 else np.nan
+            far = start + self.effort.growth * (place - start) if outside is None else outside
+            far = side * min(side * far, side * limit)
+            between = side * inside <= side * guess <= side * far
+            if abs(root - critical) < self.effort.close or abs(far - inside) < 1e-9 * self.error:
+                return float((guess if between else place) + gap)
+            if outside is not None and turn % 3 == 0:
+                # Secant steps crawl where the profile bends sharply, or jumps.
+                between, width = between and abs(far - inside) < width / 2, abs(far - inside)
+            last = place, root
+            place = guess if between else far if outside is None else (inside + far) / 2
+        return float(last[0])
 
-    def end(self, critical: float) -> float:
-        """Return the last place that the test accepts.
+    def ends(self, critical: float) -> Array:
+        """Return the least and the greatest place that the test accepts."""
+        return np.array([self.end(critical, side) for side in (-1, 1)])
+
+    def end(self, critical: float, side: int) -> float:
+        """Return the last place on one side that the test accepts.
 
         Where the likelihood is not concave, those places may lie in several pieces. The score test
         has so little power that it mostly has one around zero, and the likelihood ratio has one
         around each maximum that comes close to the highest.
         """
-        place = self._end_of_piece(critical, self.origin)
-        if np.isinf(place) or self.objective.likelihood.is_concave:
-            return place
-        for further in self._further_places(place, critical):
-            if further > place and self._accepts(further, critical):
-                return self._end_of_piece(critical, further)
+        try:
+            place = self._end_of_piece(critical, side, self.origin)
+            if np.isinf(place) or not self._may_branch:
+                return place
+            for further in self._further_places(critical, side, place):
+                if side * further > side * place:
+                    self._branched(further)
+                    if self._root(further)[0] <= critical:
+                        return self._end_of_piece(critical, side, further)
+        except _OutOfStepsError:
+            return side * np.inf
         return place
 
-    def _further_places(self, place: float, critical: float) -> list[float]:
-        """Return where another piece may lie, from the outside in."""
-        if self.method != "score":
-            return sorted(self.landmarks, reverse=True)
-        # As far as the estimate's mirror image, on a grid that holds zero.
-        last = abs(self.origin) + _SCANNED_ERRORS * min(self.se, _FIRST_STEP)
-        grid = self._stride * np.arange(place // self._stride + 1, last // self._stride + 1)
-        accepted = [at for at in grid.tolist() if self._root_statistic(at) <= critical]
-        return sorted({0.0, *accepted}, reverse=True)
+    @property
+    def _may_branch(self) -> bool:
+        return self.effort.searches and not self.held(self.origin).likelihood.is_concave
 
-    def _accepts(self, place: float, critical: float) -> bool:
-        self._branched(place)
-        return self._root_statistic(place) <= critical
+    @property
+    def _stride(self) -> float:
+        return max(min(self.error, _FIRST_STEP) / 2, abs(self.origin) / _SCANNED)
+
+    def _end_of_piece(self, critical: float, side: int, start: float) -> float:
+        wald = critical * self.error
+        horizon = start + side * (_HORIZON + 2 * abs(self.origin) + 10 * min(wald, 1e3))
+        limit = float(np.clip(horizon, *self.limits))
+        if side * start >= side * limit:
+            return side * np.inf
+        step = min(wald, _FIRST_STEP) if start == self.origin else self._stride
+        for _ in range(_MOST_BRANCHES):
+            place = self.crossing(critical, start, start + side * step, limit)
+            if np.isinf(place) or not self._may_branch or not self._branched(place):
+                break
+        return place
+
+    def _branched(self, place: float) -> bool:
+        """Search for a higher maximum at a place, and follow it too if there is one."""
+        followed, effort = self.fit(place), self.effort
+        rival = find_maximum(
+            self.held(place), generator(None), starts=[followed.theta], maxiter=effort.maxiter
+        )
+        self._steps += effort.most_steps / 3 if np.isfinite(effort.most_steps) else 0
+        if higher := rival.value > followed.value + max(BEATEN, 100 * effort.tol):
+            self.branches.append({place: rival.theta})
+        return higher
+
+    def _further_places(self, critical: float, side: int, place: float) -> list[float]:
+        """Return where another piece may lie, from the outside in."""
+        places = {next(iter(branch)) for branch in self.branches[1:]}
+        if self.by_score:
+            # As far as the estimate's mirror image, on a grid that holds zero.
+            last = abs(self.origin) + _SCANNED_ERRORS * min(self.error, _FIRST_STEP)
+            steps = np.arange(side * place // self._stride + 1, last // self._stride + 1)
+            grid = (side * self._stride * steps).tolist()
+            places = {0.0, *(at for at in grid if self._root(at)[0] <= critical)}
+        return sorted(places, reverse=side > 0)

@@ -14,6 +14,7 @@ from milr_stats.fitting.solvers.maximum import checked_for_runaway
 from milr_stats.fitting.solvers.newton import Estimate, newton
 from milr_stats.fitting.solvers.objective import Objective
 from milr_stats.fitting.solvers.search import find_maximum
+from milr_stats.inference.intervals.profile import SMOOTH, Profile
 from milr_stats.likelihood.engine.likelihood import Likelihood
 from milr_stats.likelihood.engine.threads import serial_blas
 from milr_stats.likelihood.pooling import Aggregate
@@ -82,31 +83,32 @@ def profile_p(
         fits[k] = max(fits[k], newton(at(grid[k]), fits[k + 1].theta), key=lambda fit: fit.value)
     values = np.array([level(fit) for fit in fits])
 
-    def height(p: float) -> float:
+    def near(p: float, top: float = np.inf) -> Profile:
+        """Return the profile that starts from the grid's fits on both sides of p."""
         right = int(np.clip(np.searchsorted(grid, p), 1, len(grid) - 1))
-        return max(level(newton(at(p), fit.theta)) for fit in fits[right - 1 : right + 1])
+        branches = [{grid[k]: fits[k].theta} for k in (right - 1, right)]
+        return Profile(at, 0.0, top, branches, SMOOTH, error=p)
 
     top = int(values.argmax())
-    best_p, llf = float(grid[top]), float(values[top])
+    best_p, best = float(grid[top]), fits[top]
     if 0 < top < len(grid) - 1:
-        bounds = np.log(grid[[top - 1, top + 1]])
-        found = optimize.minimize_scalar(lambda log_p: -height(np.exp(log_p)), bounds=bounds)
-        if -found.fun > llf:
-            best_p, llf = float(np.exp(found.x)), float(-found.fun)
-
-    cutoff = llf - stats.chi2.isf(alpha, 1) / 2
-    inside = [best_p, *grid[values >= cutoff]]
-    ends = []
-    for edge, beyond, open_end in (
-        (min(inside), grid[grid < min(inside)][-1:], 0.0),
-        (max(inside), grid[grid > max(inside)][:1], np.inf),
-    ):
-        bracket = sorted([edge, *beyond])
-        ends.append(
-            optimize.brentq(lambda p: height(p) - cutoff, *bracket, rtol=1e-6)
-            if len(beyond)
-            else open_end
+        found = optimize.minimize_scalar(
+            lambda log_p: -near(np.exp(log_p)).fit(np.exp(log_p)).value,
+            bounds=np.log(grid[[top - 1, top + 1]]),
         )
+        if -found.fun > best.value:
+            best_p = float(np.exp(found.x))
+            best = near(best_p).fit(best_p)
+
+    critical, llf = stats.norm.isf(alpha / 2), level(best)
+    inside = [best_p, *grid[values >= llf - critical**2 / 2]]
+    ends = [0.0, np.inf]
+    for side, edge in enumerate((min(inside), max(inside))):
+        for beyond in grid[grid > edge][:1] if side else grid[grid < edge][-1:]:
+            profile = near((edge + beyond) / 2, best.value)
+            ends[side] = float(
+                np.clip(profile.crossing(critical, edge, beyond, beyond), *sorted([edge, beyond]))
+            )
     converged = [
         checked_for_runaway(at(p), fit)[0].converged for p, fit in zip(grid, fits, strict=True)
     ]

@@ -14,9 +14,8 @@ from milr_stats.frames.bags.clusters import cluster_column, levels_of
 from milr_stats.frames.bags.columns import ASSAY
 from milr_stats.frames.bags.sample import Sample
 from milr_stats.inference.tests import ratio
-from milr_stats.inference.tests.adjustments import calibrated
 from milr_stats.inference.tests.maxima import for_ratio_tests
-from milr_stats.inference.tests.ratio import ChiSquareTest
+from milr_stats.inference.tests.ratio import ChiSquareTest, calibrated
 from milr_stats.inference.tests.refit import BEATEN, constraint_on, warn_of_local_optimum
 from milr_stats.likelihood.engine.blocks import Block
 from milr_stats.likelihood.engine.derivatives import Level

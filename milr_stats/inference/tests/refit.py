@@ -12,6 +12,7 @@ from milr_stats._support import Array, generator, listing, warn
 from milr_stats.fitting.solvers.newton import Estimate
 from milr_stats.fitting.solvers.objective import Constraint, Objective
 from milr_stats.fitting.solvers.search import find_maximum
+from milr_stats.likelihood.engine.identification import invert_information
 from milr_stats.likelihood.engine.parameters import Parameters
 
 #: A log-likelihood that exceeds the fit's by more than this is a better maximum, not rounding.
@@ -51,3 +52,9 @@ def warn_of_local_optimum(excess: float, consequence: str) -> None:
 def unit_rows(positions: Sequence[int] | Array, n_params: int) -> Array:
     """Return the constraint matrix that picks out these parameters."""
     return (np.asarray(positions)[:, None] == np.arange(n_params)).astype(float)
+
+
+def score_statistic(restricted: Estimate) -> float:
+    """Return Uᵀ F⁻¹ U."""
+    score, information = restricted.point[1:3]
+    return float(np.abs(score @ invert_information(information) @ score))

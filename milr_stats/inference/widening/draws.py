@@ -21,14 +21,14 @@ _BLUR = np.array([-0.2, 0.0, 0.2])
 _CHUNK = 256
 
 
-class Spread(NamedTuple):
-    """The `quantiles` (13, n) of n quantities, as a rising function of the normal score.
+class Quantiles(NamedTuple):
+    """The quantiles (13, n) of n quantities, as a rising function of the normal score.
 
     An interval and a p-value read the same function in the two directions, so they agree at
     every level. With `df`, scores are referred to Student's t.
     """
 
-    quantiles: Array
+    values: Array
     df: float | None = None
 
     def ends(self, alpha: float) -> Array:
@@ -41,11 +41,11 @@ class Spread(NamedTuple):
         if score > _SCORES[-1]:
             weights[-1] = score / _SCORES[-1]
             weights[len(_SCORES) // 2] = 1 - weights[-1]
-        return np.column_stack([weights[::-1] @ self.quantiles, weights @ self.quantiles])
+        return np.column_stack([weights[::-1] @ self.values, weights @ self.values])
 
     def scores(self, values: Array | float = 0.0) -> Array:
         """Return the normal score at which each quantity has its value."""
-        gaps, each = self.quantiles - values, np.arange(self.quantiles.shape[1])
+        gaps, each = self.values - values, np.arange(self.values.shape[1])
         below = (gaps < 0).sum(axis=0)
         inside, middle = (below > 0) & (below < len(_SCORES)), len(_SCORES) // 2
         one = np.where(inside, below - 1, middle)
@@ -58,13 +58,6 @@ class Spread(NamedTuple):
         """Return the smallest alpha at which each interval leaves out its value."""
         scores = -np.abs(self.scores(values))
         return 2 * (special.ndtr(scores) if self.df is None else special.stdtr(self.df, scores))
-
-    def widen(self, ends: Array, alpha: float) -> Array:
-        """Extend Wald's intervals (n, 2) to hold the central ones. An unknown end stays so."""
-        own = self.ends(alpha)
-        return np.column_stack(
-            [np.minimum(ends[:, 0], own[:, 0]), np.maximum(ends[:, 1], own[:, 1])]
-        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +106,7 @@ class Draws(Record):
         own = 1 + along**2 / np.maximum(variances, 1e-300)[:, None]
         return own / mixture_weight(self.thetas, self.spike)
 
-    def spread(self, values: Array, df: float | None = None) -> Spread:
+    def quantiles(self, values: Array, df: float | None = None) -> Quantiles:
         """Return the distribution of n quantities, from their `values` (M, n) at `thetas`.
 
         They should be on a scale without bounds, such as a logit. One that is not finite at every
@@ -125,7 +118,7 @@ class Draws(Record):
             some = known[first : first + _CHUNK]
             rows = np.ascontiguousarray(values[:, some].T, dtype=float)
             quantiles[:, some] = _quantiles(rows, self._weights(rows)).T
-        return Spread(quantiles, df)
+        return Quantiles(quantiles, df)
 
     def joint_pvalue(self, matrix: Array, values: Array, df: float | None = None) -> float:
         """Test `matrix` @ theta = `values`, which has full rank.
@@ -139,7 +132,7 @@ class Draws(Record):
         gaps /= gaps.std(axis=0)
         spectrum, axes = linalg.eigh(np.atleast_2d(np.cov(gaps.T)))
         turned = gaps @ (axes / np.sqrt(np.maximum(spectrum, 1e-12))) @ axes.T
-        statistic, count = np.sum(self.spread(turned).scores() ** 2), len(matrix)
+        statistic, count = np.sum(self.quantiles(turned).scores() ** 2), len(matrix)
         if df is None:
             return float(stats.chi2.sf(statistic, count))
         return float(stats.f.sf(statistic / count, count, df))

@@ -20,7 +20,7 @@ from scipy import linalg
 from milr_stats._support import Array
 from milr_stats.inference.widening.draws import Draws, mixture_weight
 from milr_stats.inference.widening.mixture import Mixture
-from milr_stats.inference.widening.roughness import belongs_to_rule, subsample, within_covariance
+from milr_stats.inference.widening.roughness import subsample, within_covariance
 from milr_stats.inference.widening.sampler import N_CHAINS, run_chains, stickiness
 from milr_stats.likelihood.engine.blocks import Block, LocalBlocks
 from milr_stats.likelihood.engine.derivatives import BlockState, Level
@@ -41,6 +41,8 @@ _LEVEL_BAGS = 24
 _FEWEST_STEPS, _STEPS, _MORE_STEPS = 8, 20, 50
 # Chains are cut short to stay within this many instance logits, about two seconds' work.
 _WORK = 6e8
+# How far a parabola holds in asinh(p), once the likelihood has levelled off.
+_LOCAL = 0.5
 # The guide follows at most this many axes, as each costs a product with a square matrix.
 _AXES = 12
 
@@ -74,7 +76,9 @@ def draw(
     information = _information(likelihood, maxima[0])
     within = likelihood.parameters.each(np.diag(within_covariance(likelihood)), 0)
     slopes = within > 0 if within.any() else likelihood.is_slope
-    robust = _Sandwich.of(sandwich, information, slopes, least_dispersion)
+    # The likelihood levels off in a rule's parameter, so no linear stretch suits it.
+    regular = ~likelihood.parameters.is_of_rule & (np.abs(maxima[0]) < likelihood.parameters.bounds)
+    robust = _Sandwich.of(sandwich, information, slopes, regular, least_dispersion)
     # As with degrees of freedom, each slope that can chase a key instance uses up two bags.
     nobs = likelihood.moments.nobs
     power = nobs / (nobs + 2 * np.count_nonzero(within)) / robust.dispersion
@@ -154,20 +158,22 @@ class _Sandwich:
 
     @classmethod
     def of(
-        cls, sandwich: Array | None, information: Array, slopes: Array, least: float
+        cls, sandwich: Array | None, information: Array, slopes: Array, regular: Array, least: float
     ) -> _Sandwich:
-        identity = np.eye(len(information))
+        """Only the `regular` parameters are stretched."""
+        stretch = np.eye(len(information))
         if sandwich is None or not np.isfinite(sandwich).all():
-            return cls(least, identity)
-        # The ridge leaves a runaway direction, whose sandwich means nothing, as it is.
-        root = linalg.cholesky(information + 1e-8 * identity)
-        inverse = linalg.solve_triangular(root, identity)
-        effects = np.diag(sandwich) / (inverse**2).sum(axis=1)
-        dispersion = max(least, float(effects[slopes].mean())) if slopes.any() else least
-        ratios, axes = linalg.eigh(root @ sandwich @ root.T / dispersion)
-        return cls(
-            dispersion, (inverse @ (axes * np.sqrt(np.maximum(ratios, 1))) @ axes.T @ root).T
-        )
+            return cls(least, stretch)
+        # The ridge leaves a runaway direction, whose sandwich means nothing, as it is. With the
+        # other parameters first, the factor's last block is that of the regular ones' margin.
+        order, first = np.argsort(regular, kind="stable"), np.count_nonzero(~regular)
+        root = linalg.cholesky((information + 1e-8 * stretch)[np.ix_(order, order)])[first:, first:]
+        inverse, own = linalg.solve_triangular(root, np.eye(len(root))), np.ix_(regular, regular)
+        effects = (np.diag(sandwich[own]) / (inverse**2).sum(axis=1))[slopes[regular]]
+        dispersion = max(least, float(effects.mean())) if len(effects) else least
+        ratios, axes = linalg.eigh(root @ sandwich[own] @ root.T / dispersion)
+        stretch[own] = (inverse @ (axes * np.sqrt(np.maximum(ratios, 1))) @ axes.T @ root).T
+        return cls(dispersion, stretch)
 
 
 @dataclass(frozen=True, eq=False)
@@ -241,9 +247,20 @@ class _Target:
         cauchy = np.log(1 + (thetas / self.spike) ** 2).sum(axis=1)
         return self.power * loglike - vague - cauchy + np.log(mixture_weight(thetas, self.spike))
 
+    @cached_property
+    def _levelled_off(self) -> Array:
+        """Marks a rule's parameter whose error is too large to say where its mass lies."""
+        own = self.likelihood.parameters.is_of_rule
+        if not own.any():
+            return own
+        variances = np.diag(np.linalg.inv(_information(self.likelihood, self.estimate)))
+        return own & (variances > 4 * _LOCAL**2) & (np.abs(self.estimate) > 2)
+
     def peak(self, theta: Array, information: Array) -> tuple[Array, Array]:
         """Return the mean and covariance of a normal approximation near a maximum, as a point."""
         (mean, sd), information, centre = self._prior, self.power * information, theta
+        # Where the likelihood has levelled off in a rule's parameter, a parabola is only local.
+        information = information + np.diag(self._levelled_off / _LOCAL**2)
         for _ in range(3):
             # Near the centre, the Cauchy prior pulls about as a normal one of this variance.
             cov = np.linalg.inv(information + np.diag(sd**-2 + 1 / (self.spike**2 + centre**2)))
@@ -260,8 +277,13 @@ class _Target:
         shares = [0.3 / len(peaks)] * len(peaks) + [0.15]
         means = [peak[0] for peak in peaks] + [centre]
         covs = [1.2 * peak[1] for peak in peaks] + [_widened(cov, np.where(rough, 1.8, 1.3))]
+        if (flat := self._levelled_off).any():
+            # The mass lies between the estimate and the prior's mean.
+            shares.append(0.5)
+            means.append(np.where(flat, 0.6 * centre, centre))
+            covs.append(1.5 * cov * np.outer(~flat, ~flat) + np.diag(flat * (0.3 * centre) ** 2))
         # With zero slopes a rule's own parameter has no effect, and so follows its prior.
-        free, (mean, sd) = rough | belongs_to_rule(self.likelihood.parameters), self._prior
+        free, (mean, sd) = rough | self.likelihood.parameters.is_of_rule, self._prior
         ball = 1.5 * cov * np.outer(~free, ~free) + np.diag(
             free * np.where(rough, self.spike, sd) ** 2
         )

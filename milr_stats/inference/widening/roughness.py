@@ -13,7 +13,6 @@ import numpy as np
 from milr_stats._support import Array
 from milr_stats.likelihood.engine.blocks import Block, LocalBlocks
 from milr_stats.likelihood.engine.likelihood import Likelihood
-from milr_stats.likelihood.engine.parameters import Parameters
 from milr_stats.likelihood.engine.products import bag_sums, cross_product
 
 # A spread within bags is measured well enough on this many rows, in at least this many bags.
@@ -52,12 +51,6 @@ def _scatter(block: Block) -> tuple[Array, float]:
     return cross_product(design, weights) - between, float(weights.sum())
 
 
-def belongs_to_rule(parameters: Parameters) -> Array:
-    """Mark the rule's own parameters."""
-    columns = np.zeros(len(parameters.basis.scale), bool)
-    return parameters.each(columns, [extra in parameters.of_rule for extra in parameters.extras])
-
-
 def is_rough(likelihood: Likelihood, theta: Array, cov: Array | None, decisive: bool) -> bool:
     """Whether the fit leaves in doubt which instances decide.
 
@@ -68,7 +61,7 @@ def is_rough(likelihood: Likelihood, theta: Array, cov: Array | None, decisive: 
         return False
     if not decisive or cov is None or not np.isfinite(cov).all():
         return True
-    own = belongs_to_rule(parameters)
+    own = parameters.is_of_rule
     if ((np.diag(cov) > _SETTLED**2) | (np.abs(theta) >= parameters.bounds))[own].any():
         return True
     clear = max(_CLEAR, _CLEAR_BY_LOG_SIZE * np.log(likelihood.moments.mean_size))

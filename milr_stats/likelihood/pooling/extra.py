@@ -46,7 +46,8 @@ class Extra(Record):
     The search tries each of `starts`. `prior_sd` is that of a vague normal prior around the first.
     Past ± `bound` the likelihood is as good as flat, and a steep wall holds the estimate there.
     A `location` moves against the bags' predictors, and so stands in for an intercept.
-    `scaled` says that it has the predictors' units, as a coefficient does.
+    `scaled` says that it has the predictors' units, as a coefficient does. A "magnitude", and any
+    other that is `profiled`, has a likelihood that is even about zero, the edge of its range.
     """
 
     name: str
@@ -56,3 +57,4 @@ class Extra(Record):
     bound: float = np.inf
     location: bool = False
     scaled: bool = False
+    profiled: bool = False

@@ -1,4 +1,4 @@
-"""From format 1 to format 2. Each file here holds the steps for one layer's records.
+"""From each format to the next. A file here holds the steps that lead out of one format.
 
 A step takes a record as plain data, a dict of its fields with its tag under "@", and edits it in
 place. The records inside it have been upgraded already. Steps build no objects of the library, so
@@ -18,18 +18,18 @@ Fields: TypeAlias = dict[str, Any]
 Step: TypeAlias = Callable[[Fields], None]
 
 TAG = "@"
-_STEPS: dict[str, list[Step]] = defaultdict(list)
+_STEPS: dict[tuple[int, str], list[Step]] = defaultdict(list)
 
 
-def upgrades(*tags: str) -> Callable[[Step], Step]:
-    """Declare a step for the records that had these tags in format 1.
+def upgrades(version: int, *tags: str) -> Callable[[Step], Step]:
+    """Declare a step for the records that had these tags in this format.
 
-    Several steps for one tag run in the order of their files' names, then of their lines.
+    Several steps for one tag run in the order of their lines.
     """
 
     def declare(step: Step) -> Step:
         for tag in tags:
-            _STEPS[tag].append(step)
+            _STEPS[version, tag].append(step)
         return step
 
     return declare
@@ -45,20 +45,26 @@ def mapping(entries: dict[Any, Any]) -> Fields:
     return record("dict", items=list(entries.items()))
 
 
-def upgraded(value: Any) -> Any:
-    """Return plain data of format 1 in format 2."""
+def upgraded(value: Any, version: int, target: int) -> Any:
+    """Return plain data of one format in a later one."""
+    for old in range(version, target):
+        value = _in_next_format(old, value)
+    return value
+
+
+def _in_next_format(version: int, value: Any) -> Any:
     if type(value) in (list, tuple):
-        return type(value)(map(upgraded, value))
+        return type(value)(_in_next_format(version, part) for part in value)
     if not isinstance(value, dict):
         return value
-    fields = {name: upgraded(field) for name, field in value.items()}
-    for step in _all_steps().get(value[TAG], ()):
+    fields = {name: _in_next_format(version, field) for name, field in value.items()}
+    for step in _all_steps().get((version, value[TAG]), ()):
         step(fields)
     return fields
 
 
 @functools.cache
-def _all_steps() -> dict[str, list[Step]]:
-    for layer in pkgutil.iter_modules(__path__):
-        importlib.import_module(f"{__name__}.{layer.name}")
+def _all_steps() -> dict[tuple[int, str], list[Step]]:
+    for steps in pkgutil.iter_modules(__path__):
+        importlib.import_module(f"{__name__}.{steps.name}")
     return _STEPS
