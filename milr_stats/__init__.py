@@ -15,6 +15,8 @@ from milr_stats.saving import objects as _objects
 from milr_stats.saving import old_names as _old_names
 from milr_stats.saving.files import _rebuild as _rebuild
 from milr_stats.saving.files import load
+from milr_stats.surveillance.contrasts import prevalence_contrast, vector_index
+from milr_stats.surveillance.planning import plan_pools
 from milr_stats.surveillance.table import pooled_prevalence
 
 _objects.install()
@@ -40,7 +42,10 @@ __all__ = [
     "datasets",
     "io",
     "load",
+    "plan_pools",
     "plots",
     "pooled_prevalence",
+    "prevalence_contrast",
     "table",
+    "vector_index",
 ]

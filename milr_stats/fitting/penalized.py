@@ -31,13 +31,14 @@ from milr_stats.prediction.predictor import Predictor
 
 @dataclass(frozen=True)
 class Tuning:
-    """How alpha is chosen from the data, where it is."""
+    """How alpha is chosen from the data, where it is. No fold cuts one of the `clusters`."""
 
     cv_rule: str
     n_folds: int
     n_alphas: int
     n_jobs: int | None
     progress: bool | None
+    clusters: Array | None = None
 
     def __post_init__(self) -> None:
         check_choice("cv_rule", self.cv_rule, ("min", "1se"))
@@ -99,7 +100,14 @@ def fit_penalized(
         Predictor(setup.spec, setup.rule, family, setup.parameters, theta),
         ending(setup, "proximal", found, reported_loglike(likelihood, theta, spent), runaway),
         Shrinkage(
-            float(alpha), float(net.l1_weight), net.standardize, chosen_by, table, path, free
+            float(alpha),
+            float(net.l1_weight),
+            net.standardize,
+            chosen_by,
+            table,
+            path,
+            free,
+            tuning.clusters,
         ),
     )
 
@@ -132,12 +140,14 @@ def _scored_path(
 ) -> tuple[Array, pd.DataFrame]:
     if criterion == "bic":
         setup.check("alpha='bic'")
+        if tuning.clusters is not None:
+            raise ValueError("BIC counts bags as independent, so with groups= use alpha='cv'.")
         choice.check_bic_is_available(problem)
         thetas, table = _path(problem, tuning)
         return thetas, choice.bic_columns(problem, thetas, table)
     setup.check("alpha='cv'")
     outcome = setup.outcome("alpha='cv'")
-    folds = folds_of_units(problem.likelihood, outcome, tuning.n_folds, rng)
+    folds = folds_of_units(problem.likelihood, outcome, tuning.n_folds, rng, tuning.clusters)
     thetas, table = _path(problem, tuning)
     return thetas, choice.cv_columns(problem, outcome, folds, table, tuning.n_jobs, tuning.progress)
 

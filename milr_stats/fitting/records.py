@@ -72,7 +72,10 @@ class Inference(Record):
 
 @dataclass(frozen=True, eq=False)
 class Shrinkage(Record):
-    """`table` and `path` have a row for each alpha, when alpha was chosen from the data."""
+    """`table` and `path` have a row for each alpha, when alpha was chosen from the data.
+
+    `clusters` numbers the bags by the caller's groups.
+    """
 
     alpha: float
     l1_weight: float
@@ -81,6 +84,7 @@ class Shrinkage(Record):
     table: pd.DataFrame | None = None
     path: Array | None = None
     unpenalized: tuple[str, ...] = ()
+    clusters: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)

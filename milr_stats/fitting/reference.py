@@ -13,6 +13,7 @@ from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 from milr_stats._support import MOST_CELLS, Array
+from milr_stats.fitting.outline import Outline
 from milr_stats.fitting.setup import Setup
 from milr_stats.likelihood.engine.blocks import Block
 from milr_stats.likelihood.engine.identification import check_identified
@@ -57,7 +58,7 @@ def fit_reference(setup: Setup, fitter: Callable[[Setup, MeanRows], Any] | None 
     results = (fitter or logit)(setup, rows)
     # On the wrapped object, which is what statsmodels pickles.
     own = vars(getattr(results, "_results", results))
-    own["_fingerprint"] = setup.fingerprint
+    own.update(_fingerprint=setup.fingerprint, _outline=tuple(Outline.of(setup)))
     if spec.classes is not None and not spec.classes.ordered:
         own.update(classes=spec.classes.others, baseline=spec.classes.baseline)
     return results

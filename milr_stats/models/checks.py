@@ -11,6 +11,7 @@ from milr_stats._support import Seed
 from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.setup import clusters_of
 from milr_stats.inference.checks.bag_size import size_score
+from milr_stats.inference.checks.means import gain_of_means
 from milr_stats.inference.tests.maxima import maxima_table
 from milr_stats.inference.tests.ratio import ChiSquareTest
 from milr_stats.inference.tests.resampled import (
@@ -37,6 +38,10 @@ class FitChecks:
     @cached_property
     def _size_score(self) -> tuple[float, int, float] | str:
         return size_score(self._fit)
+
+    @cached_property
+    def _gain_of_means(self) -> float | None:
+        return gain_of_means(self._fit)
 
     def size_test(self) -> ChiSquareTest:
         """Test log bag size as a further covariate, by its score at this fit.
@@ -80,6 +85,7 @@ class FitChecks:
             The least p-value is 1 / (nrep + 1).
         groups : str or array_like, optional
             Permute within these, given as in ``cov_kwds``; by default within the fit's clusters.
+            If the label is each group's own, as a patient's is, whole groups swap labels instead.
         n_jobs : int, optional
             Processes, as in joblib. The result does not depend on it.
         progress : bool, optional

@@ -66,6 +66,7 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
         "llr",
         "llr_pvalue",
         "_size_score",
+        "_gain_of_means",
     )
 
     def _parts(self, with_rows: bool = True) -> dict[str, Any]:

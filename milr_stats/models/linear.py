@@ -16,7 +16,7 @@ from milr_stats.fitting.covariance import Sandwich
 from milr_stats.fitting.dispersion import as_reported
 from milr_stats.fitting.penalized import Tuning, fit_penalized, penalized_problem
 from milr_stats.fitting.reference import fit_reference
-from milr_stats.fitting.setup import Setup
+from milr_stats.fitting.setup import Setup, clusters_of
 from milr_stats.fitting.solvers.maximum import Search
 from milr_stats.fitting.unpenalized import fit_likelihood
 from milr_stats.frames.bags.clusters import levels_of
@@ -244,6 +244,7 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         standardize: bool = True,
         *,
         unpenalized: Any = None,
+        groups: Any = None,
         cv_rule: str = "min",
         n_folds: int = 10,
         n_alphas: int = 50,
@@ -268,6 +269,9 @@ class LinearModel(BagModel, GenericLikelihoodModel):
             instances. Results are on the original scale either way.
         unpenalized : list of str, optional
             Terms, or columns of the design, that the penalty leaves alone.
+        groups : str or array_like, optional
+            Bags that belong together, such as a patient's images: a column name, or a value for
+            each row or bag. The folds keep them whole, as does ``stability_selection()``.
         cv_rule : {"min", "1se"}
             The alpha of least held-out log loss, or the largest within one standard error of it.
         n_folds : int, default 10
@@ -291,7 +295,8 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         self._setup.check("fit_regularized()")
         start = None if start_params is None else self._theta(start_params)
         search = Search(generator(rng), start=start, maxiter=maxiter)
-        tuning = Tuning(cv_rule, n_folds, n_alphas, n_jobs, progress)
+        clusters = None if groups is None else clusters_of(self._setup, groups)
+        tuning = Tuning(cv_rule, n_folds, n_alphas, n_jobs, progress, clusters)
         problem = penalized_problem(self._setup, L1_wt, standardize, unpenalized)
         fit = fit_penalized(self._setup, problem, alpha, tuning, search)
         return self._results(self._PENALIZED_RESULTS, fit)

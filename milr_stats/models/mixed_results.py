@@ -14,6 +14,7 @@ from milr_stats.models.glm_results import GLMResults
 from milr_stats.models.likelihood_results import LikelihoodResults
 from milr_stats.models.ordered_results import OrderedResults
 from milr_stats.prediction.instances import uses_labels
+from milr_stats.report.check_notes import with_keys_if_any
 
 
 class MixedResults(LikelihoodResults, stored_as="MixedResults"):
@@ -95,7 +96,7 @@ class MixedResults(LikelihoodResults, stored_as="MixedResults"):
         In a new cluster, probabilities and means are integrated over its effect.
         """
         new, labelled = NewData(exog, **data), uses_labels(self._mixed)
-        return self._apply(self._mixed.instances, new, with_labels=labelled)
+        return with_keys_if_any(self, self._apply(self._mixed.instances, new, with_labels=labelled))
 
 
 class MixedGLMResults(MixedResults, GLMResults, stored_as="MixedGLMResults"):

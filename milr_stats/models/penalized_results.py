@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -58,6 +59,10 @@ class PenalizedResults(CoefficientResults, stored_as="PenalizedResults"):
     covjac = property(_refused("covjac"))
     covjhj = property(_refused("covjhj"))
 
+    def _parts(self, with_rows: bool = True) -> dict[str, Any]:
+        parts = super()._parts(with_rows)
+        return parts if with_rows else parts | {"details": replace(parts["details"], clusters=None)}
+
     @property
     def alpha(self) -> float:
         return self._fit.details.alpha
@@ -98,7 +103,7 @@ class PenalizedResults(CoefficientResults, stored_as="PenalizedResults"):
         progress: bool | None = None,
         rng: Seed = None,
     ) -> pd.Series:
-        """Refit at the same alpha on stratified halves of the bags.
+        """Refit at the same alpha on stratified halves of the bags, or of the fit's ``groups``.
 
         Parameters
         ----------
@@ -122,8 +127,9 @@ class PenalizedResults(CoefficientResults, stored_as="PenalizedResults"):
                 "Only an L1 penalty selects terms; refit with L1_wt and alpha above 0."
             )
         outcome = self._fit.setup.outcome("stability_selection()")
+        clusters = self._fit.details.clusters
         nonzero = nonzero_in_halves(
-            self._problem(), outcome, self.alpha, nrep, generator(rng), n_jobs, progress
+            self._problem(), outcome, clusters, self.alpha, nrep, generator(rng), n_jobs, progress
         )
         by_column = (
             nonzero[:, : self._fit.parameters.n_coefficients]

@@ -26,6 +26,7 @@ from milr_stats.likelihood.units.stages import has_stages
 from milr_stats.models.base import BagModel
 from milr_stats.prediction.instances import instances, uses_labels
 from milr_stats.prediction.predictor import Predictor
+from milr_stats.report.check_notes import with_keys_if_any
 from milr_stats.saving import files as saving
 
 
@@ -165,12 +166,14 @@ class BagResults(saving.Storable, Results):
             and any that tie with it. With several classes each has its own, as in
             ``key[crack]``. Under `NoisyOr`, data with labels also get ``posterior``, the
             probability that the instance is positive given its bag's label, and with
-            ``stages`` given all the tests.
+            ``stages`` given all the tests. If the interval of an estimated p holds zero, no
+            instance is a key, and a warning says so.
         """
         predictor, new = self._fit.predictor, NewData(exog, **data)
         if is_dask(exog) and has_stages(self._spec):
             self._fit.check("A Dask frame")
-        return self._apply(partial(instances, predictor), new, with_labels=uses_labels(predictor))
+        found = self._apply(partial(instances, predictor), new, with_labels=uses_labels(predictor))
+        return with_keys_if_any(self, found)
 
     @property
     def fittedvalues(self) -> Any:

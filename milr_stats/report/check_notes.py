@@ -17,7 +17,7 @@ _LEVEL = 0.05
 
 
 def check_notes(results: Any) -> list[str]:
-    return [*_rival_notes(fit_of(results)), *_size_notes(results)]
+    return [*_rival_notes(fit_of(results)), *_size_notes(results), *_means_notes(results)]
 
 
 def _rival_notes(fit: Fit) -> list[str]:

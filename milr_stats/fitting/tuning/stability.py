@@ -15,6 +15,7 @@ from milr_stats.likelihood.families.outcome import Outcome
 def nonzero_in_halves(
     problem: Penalized,
     outcome: Outcome,
+    clusters: Array | None,
     alpha: float,
     nrep: int,
     rng: np.random.Generator,
@@ -23,9 +24,10 @@ def nonzero_in_halves(
 ) -> Array:
     """Mark the non-zero coefficients in each fit, shape (nrep, n_params).
 
-    The halves are stratified, and come in complementary pairs.
+    The halves are stratified, keep the `clusters` whole, and come in complementary pairs.
     """
-    splits = [folds_of_units(problem.likelihood, outcome, 2, rng) for _ in range(-(-nrep // 2))]
+    split = partial(folds_of_units, problem.likelihood, outcome, 2, rng, clusters)
+    splits = [split() for _ in range(-(-nrep // 2))]
     halves = [folds == side for folds in splits for side in (0, 1)][:nrep]
     task = partial(_nonzero, problem, outcome.weights, alpha)
     return np.array(run_tasks(task, halves, n_jobs=n_jobs, progress=progress, title="Half-samples"))
