@@ -7,13 +7,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
-from milr_stats._support import Array, check_choice
+from milr_stats._support import Array, check_choice, listing
 from milr_stats.fitting.jackknife import jackknife
 from milr_stats.fitting.remote import RemoteSample
 from milr_stats.fitting.setup import Setup, clusters_of
-from milr_stats.fitting.survey import SurveyDesign
+from milr_stats.fitting.survey import LONELY, SurveyDesign
+from milr_stats.frames.values import column_names, doubt
+from milr_stats.likelihood.engine.blocks import Block
 from milr_stats.likelihood.engine.likelihood import Likelihood
 from milr_stats.likelihood.engine.products import cross_product, dense
 
@@ -22,9 +25,9 @@ COV_TYPES = {
     "nonrobust": (),
     "HC0": (),
     "HC1": (),
-    "cluster": ("groups", "strata"),
+    "cluster": ("groups", "strata", "lonely"),
     "CR3": ("groups",),
-    "survey": ("groups", "strata"),
+    "survey": ("groups", "strata", "lonely"),
 }
 
 
@@ -51,7 +54,7 @@ class Sandwich:
                 setup.rows.check_column(groups, "groups")
             return cls(setup, kind, groups)
         if strata is not None or _is_design_based(setup, kind):
-            design = SurveyDesign.of(setup, groups, strata)
+            design = SurveyDesign.of(setup, groups, strata, keywords.get("lonely"))
             return cls(setup, kind, groups, None if groups is None else design.units, design)
         return cls(setup, kind, groups, None if groups is None else clusters_of(setup, groups))
 
@@ -64,6 +67,46 @@ class Sandwich:
     def n_strata(self) -> int:
         return 1 if self.design is None else self.design.n_strata
 
+    @property
+    def joined(self) -> tuple[str, ...]:
+        """The names of the columns that make one id of the groups, if there are several."""
+        groups = self.groups
+        if isinstance(groups, pd.DataFrame | pd.MultiIndex):
+            names = list(groups.columns if isinstance(groups, pd.DataFrame) else groups.names)
+        elif isinstance(groups, np.ndarray) and groups.ndim == 2:
+            names = [f"column {at}" for at in range(groups.shape[1])]
+        else:
+            rows: Any = self.setup.rows
+            table = getattr(rows, "source", None) or rows.frame
+            names = list(column_names(groups, getattr(table, "columns", ())))
+        return tuple(map(str, names)) if len(names) > 1 else ()
+
+    def warn_of_two_ways(self) -> None:
+        """statsmodels reads two columns as two-way clusters. As one id, they may join no bags."""
+        if not (names := self.joined):
+            return
+        if isinstance(rows := self.setup.rows, RemoteSample):
+            sizes = rows.cluster_sizes(self.groups)
+        else:
+            sizes = np.bincount(np.asarray(self.clusters))
+        if (alone := np.count_nonzero(sizes == 1)) > len(sizes) / 2:
+            doubt(
+                f"groups joins {listing(names)} into one id, and {alone:,} of those "
+                f"{len(sizes):,} clusters hold a single bag, so the errors are hardly clustered. "
+                "Two-way clustering is not available: give the one column that matters most."
+            )
+
+    def spread(self, scores: Array) -> Array:
+        """Return the variance of the total of any scores, given for one copy of each unit."""
+        if self.design is not None:
+            return self.design.meat(scores)
+        if self.clusters is None:
+            sample = self.setup.sample("This")
+            copies = sample.columns.get("freq_weights", 1.0)
+            return cross_product(scores, _squared(sample.weights, copies))
+        totals = self._by_cluster(scores)
+        return np.atleast_2d(np.cov(totals, rowvar=False)) * len(totals)
+
     def covariance(self, likelihood: Likelihood, theta: Array, bread: Array) -> tuple[Array, Any]:
         """Return the covariance, and the number of clusters or sampling units if it has any."""
         nobs, n_params = self.setup.nobs, len(theta)
@@ -74,25 +117,35 @@ class Sandwich:
         if self.kind == "CR3":
             return jackknife(self.setup, likelihood, theta, np.asarray(self.clusters))
         if self.groups is None:
-            spent = {"HC0": 0, "HC1": n_params, "survey": 1}[self.kind]
-            meat = score_products(likelihood, theta, self.setup.is_survey) * nobs / (nobs - spent)
-            return bread @ meat @ bread, round(nobs) if self.kind == "survey" else None
-        scores = self._cluster_scores(likelihood, theta)
+            meat = bread @ score_products(likelihood, theta, self.setup.is_survey) @ bread
+            if self.kind == "survey":
+                (sampled,) = likelihood.blocks.sum(_n_sampled)
+                return meat * sampled / (sampled - 1), round(nobs)
+            return meat * nobs / (nobs - (self.kind == "HC1") * n_params), None
+        if isinstance(rows := self.setup.rows, RemoteSample):
+            scores, sampled = rows.cluster_scores(self.groups, likelihood, theta)
+        else:
+            scores = self._by_cluster(likelihood.scores(theta))
+            sampled = len(scores)
         if (count := len(scores)) < 2:
             raise ValueError("Cluster-robust errors need at least two clusters; check the groups.")
-        factor = count / (count - 1)
+        factor = sampled / (sampled - 1)
         if not _is_design_based(self.setup, self.kind):
             factor *= (nobs - 1) / (nobs - n_params)
         return factor * bread @ (scores.T @ scores) @ bread, count
 
-    def _cluster_scores(self, likelihood: Likelihood, theta: Array) -> Array:
-        """Return the score of each cluster that has any weight."""
-        if isinstance(rows := self.setup.rows, RemoteSample):
-            return rows.cluster_scores(self.groups, likelihood, theta)
-        weights = likelihood.unit.weights(self.setup.sample("Clustering").weights)
-        clusters = likelihood.unit.of_units(np.asarray(self.clusters))
+    def _by_cluster(self, scores: Array) -> Array:
+        """Return the total score of each cluster that has any weight."""
+        unit = self.setup.unit
+        weights = unit.weights(self.setup.sample("Clustering").weights)
+        clusters = unit.of_units(np.asarray(self.clusters))
         totals = sparse.csr_array((weights, (clusters, np.arange(len(clusters)))))
-        return dense(totals @ likelihood.scores(theta))[np.bincount(clusters, weights) > 0]
+        return dense(totals @ scores)[np.bincount(clusters, weights) > 0]
+
+
+def _n_sampled(block: Block) -> tuple[float]:
+    """Count the bags of a survey, those outside its domain too."""
+    return (np.sum(block.outcome.columns.get("freq_weights", block.layout.n_bags)),)
 
 
 def _is_design_based(setup: Setup, kind: str) -> bool:
@@ -110,6 +163,8 @@ def _checked_kind(setup: Setup, cov_type: str | None, keywords: dict[str, Any]) 
         )
     if unknown := set(keywords) - set(COV_TYPES[kind]):
         raise ValueError(f"cov_type={kind!r} does not take cov_kwds {sorted(unknown)}.")
+    if "lonely" in keywords:
+        check_choice("lonely", keywords["lonely"], LONELY)
     setup.check("cov_type='nonrobust'" if kind == "nonrobust" else "A robust cov_type")
     if kind == "CR3":
         setup.check("cov_type='CR3'")
@@ -131,5 +186,9 @@ def _products(sampled: bool, state: Any) -> Array:
     weights = state.unit_weights()
     if sampled:
         copies = getattr(getattr(state, "outcome", None), "columns", {}).get("freq_weights", 1.0)
-        weights = weights**2 / np.where(weights > 0, copies, 1)
+        weights = _squared(weights, copies)
     return cross_product(state.scores(), weights)
+
+
+def _squared(weights: Array, copies: Array | float) -> Array:
+    return weights**2 / np.where(weights > 0, copies, 1)

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from statsmodels.discrete.discrete_model import Logit, MNLogit
+from statsmodels.discrete.discrete_model import Logit, MNLogit, NegativeBinomial
 from statsmodels.duration.hazard_regression import PHReg
+from statsmodels.genmod import families
 from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
@@ -44,6 +45,8 @@ def fit_reference(setup: Setup, fitter: Callable[[Setup, MeanRows], Any] | None 
             "statsmodels' models take no weights, so the reference repeats each bag. That needs "
             f"whole-number freq_weights and at most {MOST_CELLS // 10:,} cells. {_INSTEAD}"
         )
+    if not spec.names:
+        raise ValueError(f"statsmodels' models need a column, and this one has none. {_INSTEAD}")
     if means.offset is not None and spec.multinomial:
         raise ValueError(f"MNLogit ignores offsets. {_INSTEAD}")
     check_identified(Likelihood.in_memory(means, Geometric(), setup.family), spec.names)
@@ -59,6 +62,7 @@ def fit_reference(setup: Setup, fitter: Callable[[Setup, MeanRows], Any] | None 
     # On the wrapped object, which is what statsmodels pickles.
     own = vars(getattr(results, "_results", results))
     own.update(_fingerprint=setup.fingerprint, _outline=tuple(Outline.of(setup)))
+    own["_strata"] = setup.partition("strata")
     if spec.classes is not None and not spec.classes.ordered:
         own.update(classes=spec.classes.others, baseline=spec.classes.baseline)
     return results
@@ -73,14 +77,28 @@ def _as_classes(setup: Setup, endog: pd.Series) -> pd.Series:
 def logit(setup: Setup, rows: MeanRows) -> Any:
     if setup.spec.multinomial:
         return MNLogit(_as_classes(setup, rows.endog), rows.exog).fit(disp=False, maxiter=100)
+    if "trials" in rows.outcome.columns:
+        return glm(families.Binomial(), setup, rows)
     return Logit(rows.endog, rows.exog, offset=rows.offset).fit(disp=False, maxiter=100)
 
 
 def glm(family: Any, setup: Setup, rows: MeanRows) -> Any:
-    results = GLM(rows.endog, rows.exog, family, rows.offset).fit()
+    endog, columns = rows.endog, rows.outcome.columns
+    if "trials" in columns:
+        endog = pd.DataFrame(rows.outcome.tallies()[::-1].T, endog.index, [endog.name, "failures"])
+    weights = columns.get("var_weights")
+    results = GLM(endog, rows.exog, family, rows.offset, var_weights=weights).fit()
     # What `compare` reads, and GLM's own solver does not record.
     results._results.mle_retvals = {"converged": results.converged}
     return results
+
+
+def negative_binomial(setup: Setup, rows: MeanRows) -> Any:
+    family: Any = setup.family
+    if family.link[0] != "Log":
+        raise ValueError(f"statsmodels estimates alpha under the log link only. {_INSTEAD}")
+    model = NegativeBinomial(rows.endog, rows.exog, offset=rows.offset)
+    return model.fit(maxiter=2000, gtol=1e-6, disp=False)
 
 
 def ordered(setup: Setup, rows: MeanRows) -> Any:
@@ -92,10 +110,10 @@ def ordered(setup: Setup, rows: MeanRows) -> Any:
 
 def proportional_hazards(setup: Setup, rows: MeanRows) -> Any:
     family: Any = setup.family
-    status, strata = (rows.outcome.columns.get(name) for name in ("status", "strata"))
-    model = PHReg(
-        rows.endog, rows.exog, status, strata=strata, offset=rows.offset, ties=family.ties
-    )
+    status, entry, strata = map(rows.outcome.columns.get, ("status", "entry", "strata"))
+    # PHReg has a bag at risk at its very entry, and takes no entry before zero.
+    entry = None if entry is None else np.maximum(np.nextafter(entry, np.inf), 0)
+    model = PHReg(rows.endog, rows.exog, status, entry, strata, rows.offset, family.ties)
     results = model.fit()
     # PHReg drops its solver's verdict, so judge by what one more Newton step would gain.
     score = model.score(results.params)

@@ -25,12 +25,14 @@ def empty_cells(setup: Setup) -> list[str]:
     if design is None or setup.spec.classes is None or not isinstance(sample, Sample):
         return []
     codes, classes = sample.grouping.codes, setup.spec.classes.coded
+    bags, labels, weights = setup.outcome("A fit").single_trials()
+    by_class = np.zeros((len(sample.labels), len(classes)))
+    by_class[bags, labels] = weights
     sentences = []
     for factor in design.factors:
         if factor.levels is not None:
             mass = np.zeros((len(factor.levels), len(classes)))
-            cells = design.values(factor, sample.frame), sample.labels[codes]
-            np.add.at(mass, cells, sample.weights[codes])
+            np.add.at(mass, design.values(factor, sample.frame), by_class[codes])
             sentences += [
                 f"Level {listing([factor.levels[level]])} of {factor.code!r} never occurs with "
                 f"the class {listing(classes[mass[level] == 0])}."

@@ -87,7 +87,7 @@ class Setup(Record):
     def stored(self, with_rows: bool) -> Setup:
         """Return what can be saved. Rows on Dask workers never are."""
         keep = with_rows and isinstance(self.rows, Sample)
-        lasting = ("k_constant", "nobs") if keep else ("k_constant", "nobs", "fingerprint")
+        lasting = ("k_constant", "nobs", *(() if keep else ("fingerprint", "partitions")))
         known = {name: getattr(self, name) for name in lasting}
         return replace(self, rows=self.rows if keep else None, known=known)
 
@@ -124,6 +124,15 @@ class Setup(Record):
         if self.rows is None:
             return ()
         return self.rows.fingerprint(self.spec) + stage_fingerprint(self.rows, self.spec)
+
+    @cached_property
+    def partitions(self) -> dict[str, int]:
+        """Hashes of the strata and of each level of clusters; none in the files of 0.2.0."""
+        return self.rows.partitions() if isinstance(self.rows, Sample) else {}
+
+    def partition(self, name: str) -> int | None:
+        """Return one of the `partitions`: zero if there is no such column, and None if unknown."""
+        return self.partitions.get(name) if name in self.spec.sources else 0
 
     @cached_property
     def k_constant(self) -> int:

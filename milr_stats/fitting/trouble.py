@@ -10,11 +10,16 @@ from milr_stats._support import Array, listing, warn
 from milr_stats.fitting.records import Ending
 from milr_stats.fitting.separation import empty_cells, idle_levels
 from milr_stats.fitting.setup import Setup
-from milr_stats.fitting.solvers.newton import Estimate
+from milr_stats.fitting.solvers.newton import MAXITER, Estimate
 
 
 def ending(
-    setup: Setup, method: str, found: Estimate, llf: float, runaway: Array | None = None
+    setup: Setup,
+    method: str,
+    found: Estimate,
+    llf: float,
+    runaway: Array | None = None,
+    maxiter: int | None = None,
 ) -> Ending:
     """Record how a fit ended."""
     converged = bool(found.converged and np.isfinite(found.theta).all() and np.isfinite(llf))
@@ -28,10 +33,8 @@ def ending(
     elif unbounded:
         trouble = _separation(setup, found.theta, unbounded)
     elif not converged:
-        trouble = (
-            "The fit did not converge, so its estimates are not a maximum. Raise maxiter"
-            f"{'' if method in ('newton', 'proximal') else ' or use the default method'}."
-        )
+        advice = _advice(setup, method, found, MAXITER if maxiter is None else maxiter)
+        trouble = f"The fit did not converge, so its estimates are not a maximum. {advice}"
     profiled = setup.likelihood.profiled if found.others else float
     return Ending(
         method,
@@ -42,6 +45,18 @@ def ending(
         unbounded,
         rivals=tuple(tuple(other.theta.tolist()) for other in found.others),
         shortfalls=tuple(float(profiled(found.value) - profiled(o.value)) for o in found.others),
+    )
+
+
+def _advice(setup: Setup, method: str, found: Estimate, maxiter: int) -> str:
+    """Ask for more iterations only where the solver ran out of them."""
+    if method != "newton":
+        return f"Raise maxiter{'' if method == 'proximal' else ' or use the default method'}."
+    if maxiter <= found.iterations and maxiter < setup.unit.most_steps:
+        return "Raise maxiter."
+    return (
+        "More iterations would not help. Look for extreme values in the data, or try "
+        "start_params= or a simpler model."
     )
 
 

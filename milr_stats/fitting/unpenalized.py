@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from milr_stats._support import check_choice
 from milr_stats.fitting.covariance import Sandwich
 from milr_stats.fitting.dispersion import at_estimated_scale, reported_loglike
@@ -18,6 +20,9 @@ from milr_stats.likelihood.engine.identification import check_identified, invert
 from milr_stats.likelihood.penalties.jeffreys import Jeffreys
 from milr_stats.prediction.predictor import Predictor
 
+# A variance whose root the solver has brought this close to zero is zero.
+_ZERO = 1e-7
+
 
 def fit_likelihood(
     setup: Setup, search: Search, sandwich: Sandwich, information: str | None, firth: bool
@@ -30,8 +35,10 @@ def fit_likelihood(
     if setup.family.dispersion is not None and setup.nobs <= len(parameters):
         raise ValueError("The scale needs more bags than parameters. Use fewer terms.")
 
+    sandwich.warn_of_two_ways()
     found, runaway = maximize(Objective(likelihood, [Jeffreys()] * firth), search)
     theta, point, value, llf = found.theta, found.point, found.value, found.value
+    theta = np.where(parameters.transformed_by("square") & (np.abs(theta) < _ZERO), 0.0, theta)
     fitted = at_estimated_scale(likelihood, theta, len(theta))
     if firth or information == "observed" or fitted is not likelihood or parameters.of_rule:
         point = fitted.evaluate(
@@ -46,7 +53,7 @@ def fit_likelihood(
     return Fit(
         setup,
         Predictor(setup.spec, setup.rule, fitted.family, parameters, theta, cov),
-        ending(setup, search.method, found, llf, runaway),
+        ending(setup, search.method, found, llf, runaway, search.maxiter),
         Inference(
             sandwich.kind,
             information,

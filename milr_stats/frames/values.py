@@ -18,6 +18,23 @@ from milr_stats._support import Array, listing, warn
 
 _NUMBER_LIKE = re.compile(r"[\s$€£<>=≤≥~]*[-+−]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*%?\s*")
 _NUMERIC_KINDS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
+_AS_FACTOR = "Convert it, or code a factor with from_formula."
+_IN_DAYS = "by the unit of time that you want, as in values / pandas.Timedelta(days=1)."
+#: By pandas' inferred type: what a column that is nearly numeric holds, and how to convert it.
+_CONVERSIONS = {
+    kind: (held, remedy)
+    for kinds, held, remedy in (
+        ((*_NUMERIC_KINDS, "boolean"), "categories", "Convert it with .astype(float)."),
+        (("timedelta", "timedelta64"), "durations", f"Divide them {_IN_DAYS}"),
+        (("date", "datetime", "datetime64"), "dates", f"Subtract a start, and divide {_IN_DAYS}"),
+    )
+    for kind in kinds
+}
+# How databases and spreadsheets write a missing value. A bare "none" or "unknown" may be a level.
+_MISSING_CODE = re.compile(
+    r"[\[<(#']?(not (available|applicable|evaluated|reported)|n/?a|nan|null|--+|[?.])[]>)]?"
+    r"|\[(unknown|missing|discrepancy)]"
+)
 _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 # Floats tell whole numbers apart only up to here.
 _EXACT = 2**53
@@ -204,7 +221,7 @@ def refuse_numbers_as_text(values: Any, name: str, remedy: str = "") -> None:
     )
 
 
-def numeric(values: Any, name: str) -> Array:
+def numeric(values: Any, name: str, remedy: str = _AS_FACTOR) -> Array:
     """Return a float array with NaN for missing values, or name what is not a number."""
     series = plain(values)
     if series.dtype.kind in "biuf":
@@ -212,10 +229,12 @@ def numeric(values: Any, name: str) -> Array:
     present = series.dropna()
     if types.infer_dtype(present) in ("boolean", "empty"):
         return series.to_numpy(dtype=float, na_value=np.nan)
+    if (kind := types.infer_dtype(present.astype(object))) in _CONVERSIONS:
+        held, remedy = _CONVERSIONS[kind]
+        raise ValueError(f"Column {name!r} must be numeric, but holds {held}. {remedy}")
     refuse_numbers_as_text(present.astype(object), name)
     raise ValueError(
-        f"Column {name!r} must be numeric, but holds {listing(present.unique(), 3)}. "
-        "Convert it, or code a factor with from_formula."
+        f"Column {name!r} must be numeric, but holds {listing(present.unique(), 3)}. {remedy}"
     )
 
 
@@ -238,6 +257,19 @@ def loose_keys(values: Any) -> pd.Index:
     if keys.str.contains(r"[^\x00-\x7f]").any():
         keys = keys.str.normalize("NFKC").str.casefold()
     return keys.str.strip().str.lower().str.lstrip("0")
+
+
+def warn_of_missing_codes(values: Any, what: str) -> None:
+    """Check distinct levels, labels or ids for text that stands for a missing value."""
+    if pd.Index(values).dtype.kind in "biufmM":
+        return
+    texts = [value for value in values if isinstance(value, str)]
+    if codes := [text for text in texts if _MISSING_CODE.fullmatch(text.strip().lower())]:
+        doubt(
+            f"The {what} include {listing(codes)}, which looks like a missing value but counts as "
+            f"a real one. If it is missing, read the file with na_values={codes[:8]!r}; if not, "
+            "rename it."
+        )
 
 
 def warn_of_lookalikes(values: Any, what: str, ids: bool = False) -> None:

@@ -7,11 +7,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from statsmodels.genmod import families
 
 from milr_stats._support import check_choice
+from milr_stats.frames.bags.sample import Sample
+from milr_stats.frames.bags.tables import NewData
 from milr_stats.inference.checks.deviance import misfits
 from milr_stats.inference.intervals.predictions import ObservationPrediction, Prediction
 from milr_stats.likelihood.families import Exponential
+from milr_stats.likelihood.families.free_dispersion import FreeDispersion
 from milr_stats.models.coefficients import CoefficientResults
 from milr_stats.models.likelihood_results import LikelihoodResults
 from milr_stats.models.penalized_results import PenalizedResults
@@ -23,6 +27,11 @@ class _OfGLM(CoefficientResults):
     @property
     def family(self) -> Any:
         """The statsmodels family, with its link."""
+        predictor = self._fit.predictor
+        if isinstance(own := predictor.family, FreeDispersion):
+            # statsmodels' negative binomial divides by its alpha.
+            alpha = max(predictor.values.family.item() ** 2, 1e-8)
+            return families.NegativeBinomial(own.glm.link, alpha, check_link=False)
         return self.model.family
 
     @property
@@ -117,7 +126,7 @@ class GLMResults(_OfGLM, LikelihoodResults, stored_as="GLMResults"):
 
         A number's mean comes with an interval for a new observation too: ``obs_ci_lower`` and
         ``obs_ci_upper`` in ``summary_frame()``, or ``conf_int(obs=True)``. That is left out with
-        random intercepts.
+        random intercepts. The observation has the bag's ``var_weights``, or else a weight of one.
         """
         means, family = (
             super().get_prediction(exog, which=which, **data),
@@ -125,7 +134,15 @@ class GLMResults(_OfGLM, LikelihoodResults, stored_as="GLMResults"):
         )
         if which != "mean" or not isinstance(family, Exponential) or self._fit.parameters.of_unit:
             return means
-        return ObservationPrediction.of(means, family, self.df_resid)
+        family = family.at(self._fit.predictor.values.family)
+        if "var_weights" not in self._spec.sources:
+            return ObservationPrediction.of(means, family, self.df_resid)
+        weights = self._apply(_var_weights, NewData(exog, **data), lazy=False)
+        return ObservationPrediction.of(means, family, self.df_resid, weights)
+
+
+def _var_weights(sample: Sample) -> Any:
+    return sample.columns.get("var_weights", 1.0)
 
 
 class PenalizedGLMResults(_OfGLM, PenalizedResults, stored_as="PenalizedGLMResults"):

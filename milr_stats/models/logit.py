@@ -6,6 +6,7 @@ from typing import Any
 
 from milr_stats.frames.bags.labels import Response
 from milr_stats.frames.bags.request import Request
+from milr_stats.likelihood.families import Binomial, Trials
 from milr_stats.likelihood.pooling import Rule
 from milr_stats.likelihood.units.stages import stage_columns
 from milr_stats.models.base import DEFAULT_RULE, family_of_classes
@@ -32,6 +33,8 @@ class MILogit(LinearModel, stored_as="MILogit"):
         Added to the instance logits.
     counts : array_like, shape (n_instances,), optional
         How many identical instances each row stands for, such as the size of a pool.
+    trials : int or array_like, optional
+        How many times each bag was tried; given as `endog` is, which then counts the successes.
     freq_weights : array_like, optional
         How many times each bag occurs; given as `endog` is.
     sampling_weights : array_like, optional
@@ -60,6 +63,7 @@ class MILogit(LinearModel, stored_as="MILogit"):
         positive: Any = None,
         offset: Any = None,
         counts: Any = None,
+        trials: Any = None,
         freq_weights: Any = None,
         sampling_weights: Any = None,
         sensitivity: Any = None,
@@ -79,8 +83,9 @@ class MILogit(LinearModel, stored_as="MILogit"):
             sampling_weights=sampling_weights,
             sensitivity=sensitivity,
             specificity=specificity,
+            trials=trials,
         )
-        self._enter(endog, exog, request, pooling, family_of_classes)
+        self._enter(endog, exog, request, pooling, Binomial() if trials is None else Trials())
 
 
 class MIMNLogit(LinearModel, stored_as="MIMNLogit"):

@@ -22,7 +22,7 @@ class MIPHReg(LinearModel, stored_as="MIPHReg"):
     Parameters
     ----------
     endog : array_like, shape (n_instances,)
-        Each row's bag time, above zero.
+        Each row's bag time, which may be zero. Times that differ only by rounding are tied.
     exog : array_like or sparse matrix, shape (n_instances, n_columns)
         Without a constant, since the baseline hazard takes its place. A formula's is dropped.
     bags, pooling, offset, counts, freq_weights, sampling_weights, missing
@@ -30,6 +30,9 @@ class MIPHReg(LinearModel, stored_as="MIPHReg"):
     status : array_like, optional
         1 for a bag that failed and 0 for a censored one; given as `endog` is. By default all
         failed.
+    entry : array_like, optional
+        The time at which each bag came under observation; given as `endog` is. It is at risk after
+        that, and up to its own time.
     strata : array_like, optional
         Groups of bags with baseline hazards of their own; given as `endog` is.
     ties : {"breslow", "efron"}
@@ -45,6 +48,7 @@ class MIPHReg(LinearModel, stored_as="MIPHReg"):
         bags: Any,
         *,
         status: Any = None,
+        entry: Any = None,
         strata: Any = None,
         ties: str = "breslow",
         pooling: Rule = DEFAULT_RULE,
@@ -56,10 +60,11 @@ class MIPHReg(LinearModel, stored_as="MIPHReg"):
     ) -> None:
         check_choice("ties", ties, ("breslow", "efron"))
         request = Request.to_fit(
-            Response("numeric", domain=DOMAINS["positive"]),
+            Response("time", domain=DOMAINS["not negative"]),
             bags,
             missing,
             status=status,
+            entry=entry,
             strata=strata,
             offset=offset,
             counts=counts,

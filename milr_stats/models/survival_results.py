@@ -13,6 +13,8 @@ from milr_stats._support import Array, check_choice, listing
 from milr_stats.fitting.tuning.concordance import concordance
 from milr_stats.frames.bags.sample import Sample
 from milr_stats.frames.bags.tables import NewData
+from milr_stats.frames.values import doubt
+from milr_stats.inference.checks.hazards import hazards_test, schoenfeld_residuals
 from milr_stats.inference.intervals.predictions import Prediction
 from milr_stats.models.coefficients import CoefficientResults
 from milr_stats.models.likelihood_results import LikelihoodResults
@@ -21,6 +23,8 @@ from milr_stats.prediction.survival import Baseline, checked_times
 
 # What `PHReg` calls the kinds of prediction.
 _OWN_NAMES = {"lhr": "linear", "hr": "mean"}
+# A log hazard ratio past which a square of the ratio leaves the range of floats.
+_FAR = 300
 
 
 class _OfPHReg(CoefficientResults):
@@ -38,8 +42,16 @@ class _OfPHReg(CoefficientResults):
 
     @property
     def martingale_residuals(self) -> pd.Series:
-        """Each bag's status less its cumulative hazard at its own time. They sum to zero."""
+        """Each bag's status less its cumulative hazard while at risk. They sum to zero."""
         return self.resid_response
+
+    @property
+    def schoenfeld_residuals(self) -> pd.DataFrame:
+        """Each failed bag's covariates less the mean of those at risk, shape (n_bags, n_columns).
+
+        A censored bag has NaN. A bag's covariates are its instances', weighted as the rule does.
+        """
+        return schoenfeld_residuals(self._fit)
 
     @property
     def baseline_cumulative_hazard(self) -> list[list[Array]]:
@@ -48,6 +60,7 @@ class _OfPHReg(CoefficientResults):
         They are for a linear predictor of zero. Each includes the failures at its own time, so
         they come one step earlier than `PHReg`'s. Under Efron's ties they are Efron's estimates.
         """
+        self._warn_if_far("The baseline hazard")
         with np.errstate(over="ignore"):
             hazards = [np.exp(logs) for logs in self._baseline.log_hazards]
         pairs = zip(self._baseline.times, hazards, strict=True)
@@ -56,9 +69,23 @@ class _OfPHReg(CoefficientResults):
     @property
     def baseline_cumulative_hazard_function(self) -> dict[Any, Callable[[Any], Array]]:
         """`baseline_cumulative_hazard` as a function of time, by stratum; under 0 without any."""
+        self._warn_if_far("The baseline hazard")
         baseline = self._baseline
         names = [0] if baseline.strata is None else baseline.strata
         return {name: partial(_hazard, baseline, at) for at, name in enumerate(names)}
+
+    def _warn_if_far(self, what: str) -> None:
+        """Name the covariate that puts the bags out of a float's reach from a predictor of zero."""
+        means = self._fit.setup.moments.mean
+        parts = np.asarray(self.params)[: len(means)] * means
+        if abs(parts.sum()) > _FAR:
+            at = np.abs(parts).argmax()
+            doubt(
+                f"{what} rests on a bag whose covariates are all zero, but "
+                f"{self._spec.names[at]!r} lies near {means[at]:.4g}, so it may underflow or "
+                "overflow. Centre that covariate, as with center(). survival_function() is right "
+                "as it is."
+            )
 
     def hazard_ratios(self, alpha: float = 0.05, **options: Any) -> pd.DataFrame:
         """Return exp(params), the factors on an instance's hazard.
@@ -125,7 +152,10 @@ class _OfPHReg(CoefficientResults):
         if kind in ("linear", "mean"):
             if endog is not None:
                 raise ValueError("A hazard ratio is the same at all times; leave endog out.")
-            return super().predict(exog, which=kind, **data)
+            if kind == "mean":
+                self._warn_if_far("A hazard ratio")
+            with np.errstate(over="ignore"):
+                return super().predict(exog, which=kind, **data)
         if endog is None and exog is not None:
             raise ValueError(f"{kind!r} needs a time for the new bags: pass endog=.")
 
@@ -143,7 +173,9 @@ class _OfPHReg(CoefficientResults):
 
 
 def _hazard(baseline: Baseline, stratum: int, times: Any) -> Array:
-    return np.exp(baseline.log_at(stratum, times))
+    values = checked_times(np.ravel(times) if np.ndim(times) > 1 else times, "times")
+    with np.errstate(over="ignore"):
+        return np.exp(baseline.log_at(stratum, values.reshape(np.shape(times))))
 
 
 def _by_bag(endog: Any, ids: pd.Index) -> Array:
@@ -175,7 +207,22 @@ class PHRegResults(_OfPHReg, LikelihoodResults, stored_as="PHRegResults"):
         Both are against a linear predictor of zero, so centre the covariates on the bag to compare
         with. The rest is as in `LikelihoodResults.get_prediction`.
         """
-        return super().get_prediction(exog, which=_OWN_NAMES.get(which, which), **data)
+        if (kind := _OWN_NAMES.get(which, which)) != "linear":
+            self._warn_if_far("A hazard ratio")
+        return super().get_prediction(exog, which=kind, **data)
+
+    def hazards_test(self) -> pd.DataFrame:
+        """Test that each term's effect stays the same over time, as R's ``cox.zph`` does.
+
+        It is the score test of a coefficient that changes in step with the Kaplan–Meier curve, and
+        follows the fit's `cov_type`.
+
+        Returns
+        -------
+        DataFrame, shape (n_terms + 1, 3)
+            ``statistic``, ``df`` and ``pvalue`` for each term, and for ``all`` of them together.
+        """
+        return hazards_test(self._fit)
 
 
 class PenalizedPHRegResults(_OfPHReg, PenalizedResults, stored_as="PenalizedPHRegResults"):

@@ -10,7 +10,9 @@ import pandas as pd
 
 from milr_stats._records import Record
 from milr_stats._support import MOST_CELLS, Array, listing
+from milr_stats.frames.bags.labels import SAME_TIME
 from milr_stats.frames.bags.sample import Sample
+from milr_stats.frames.values import numeric
 from milr_stats.likelihood.engine.blocks import Block
 from milr_stats.prediction.predictor import Predictor
 
@@ -46,7 +48,7 @@ class Baseline(Record):
 
     def log_at(self, stratum: int, times: Any) -> Array:
         """Return a stratum's log cumulative hazard at any times."""
-        steps = np.searchsorted(self.times[stratum], times, side="right")
+        steps = np.searchsorted(self.times[stratum] * (1 - SAME_TIME), times, side="right")
         logs = np.append(-np.inf, self.log_hazards[stratum])[steps]
         return np.where(np.isnan(times), np.nan, logs)
 
@@ -85,7 +87,8 @@ class Baseline(Record):
 
 
 def checked_times(times: Any, name: str) -> Array:
-    values = np.atleast_1d(np.asarray(times, dtype=float))
-    if values.ndim > 1 or (values < 0).any():
-        raise ValueError(f"{name} must be a time or a list of times, and none of them negative.")
-    return values
+    if np.ndim(times) < 2:
+        values = numeric(times if np.ndim(times) else [times], name, "Give numbers.")
+        if not (values < 0).any():
+            return values
+    raise ValueError(f"{name} must be a time or a list of times, and none of them negative.")

@@ -24,12 +24,30 @@ def of(results: Any) -> tuple[dict[str, str], dict[str, str], list[str]]:
     """Return what the outcome adds to the left and right columns, and to the notes."""
     left, right, notes = _of_family(results)
     fit = fit_of(results)
+    left |= _given(fit, trials="Trials", var_weights="Variance weights")
     if (at := fit.parameters.position("p")) is not None:
         if fit.at_bound[at]:
             notes.append(f"p stopped at its bound, ±{LARGEST_P:g}, so it has no standard error.")
         elif getattr(fit.details, "chosen_by", None) and fit.theta[at] == 0:
             notes.append("p is held at 0, the mean, since a free p did not score clearly better.")
-    return left, right, notes
+    return left, right, notes + notes_on_groups(fit)
+
+
+def _given(fit: Fit, **titles: str) -> dict[str, str]:
+    """Say how each of these inputs was given, if it was."""
+    sources = {title: fit.setup.spec.sources.get(name) for name, title in titles.items()}
+    return {
+        title: f"{one.number:g}" if one.number is not None else str(one.argument or "by bag")
+        for title, one in sources.items()
+        if one is not None
+    }
+
+
+def notes_on_groups(fit: Fit) -> list[str]:
+    """Say what became of several columns in `groups`, which statsmodels reads as two-way."""
+    names = " and ".join(getattr(fit.details, "joined", ()))
+    note = f"A cluster is one combination of {names}; this is not two-way clustering."
+    return [note] if names else []
 
 
 def _of_family(results: Any) -> tuple[dict[str, str], dict[str, str], list[str]]:
@@ -38,7 +56,8 @@ def _of_family(results: Any) -> tuple[dict[str, str], dict[str, str], list[str]]
     if isinstance(family, Cox):
         left = {"Ties": family.ties.title()}
         if "strata" in fit.setup.spec.sources:
-            left["Baseline hazards"] = f"{len(results.baseline_cumulative_hazard)}"
+            left["Baseline hazards"] = f"{len(results._baseline.times)}"
+        left |= _given(fit, entry="Entry")
         events = f"{fit.setup.moments.class_totals[1]:.10g}"
         return left, {"No. Events": events, "Concordance": f"{results.concordance:.3f}"}, []
     if isinstance(family, Ordered):
@@ -51,7 +70,7 @@ def _of_family(results: Any) -> tuple[dict[str, str], dict[str, str], list[str]]
 def _of_glm(results: Any) -> tuple[dict[str, str], dict[str, str], list[str]]:
     glm, fit = results.family, fit_of(results)
     left = {"Family": type(glm).__name__, "Link": type(glm.link).__name__}
-    if left["Family"] == "NegativeBinomial":
+    if left["Family"] == "NegativeBinomial" and not fit.setup.family.extras:
         left["Family"] += f"({glm.alpha:g})"
     try:
         right = {
@@ -63,12 +82,26 @@ def _of_glm(results: Any) -> tuple[dict[str, str], dict[str, str], list[str]]:
     family, ratio = fit.setup.family, results.pearson_chi2 / max(results.df_resid, 1)
     if family.dispersion is not None:
         return left, right | {"Scale": f"{results.scale:.5g}"}, []
-    trusting = getattr(fit.details, "cov_type", None) == "nonrobust" and not family.categorical
-    note = (
-        f"The counts vary {ratio:.1f} times as much as the family allows, so these errors are too "
-        "small. Use cov_type='HC1', or a NegativeBinomial family with a larger alpha."
+    trusting = getattr(fit.details, "cov_type", None) == "nonrobust" and not family.extras
+    return left, right, _notes_on_dispersion(fit, ratio) if trusting and results.nobs > 50 else []
+
+
+def _notes_on_dispersion(fit: Fit, ratio: float) -> list[str]:
+    """`ratio` is Pearson's χ² for each degree of freedom."""
+    family: Any = fit.setup.family
+    chosen = not family.categorical and family.distribution[0] == "NegativeBinomial"
+    if fit.setup.spec.has_codes or (1 / _OVERDISPERSED if chosen else 0) <= ratio <= _OVERDISPERSED:
+        return []
+    remedy = (
+        "a random intercept for each bag"
+        if family.categorical
+        else "family=NegativeBinomial() with dispersion='estimate'"
     )
-    return left, right, [note] if trusting and ratio > _OVERDISPERSED and results.nobs > 50 else []
+    return [
+        f"The counts vary {ratio:.{1 if ratio > 1 else 2}f} times as much as the family allows, so "
+        f"these errors are too {'small' if ratio > 1 else 'large'}. Use {remedy}, or "
+        "cov_type='HC1'."
+    ]
 
 
 def notes_on_p(lower: float, upper: float) -> list[str]:

@@ -38,6 +38,8 @@ def frame():
             "specificity": 0.99,
             "status": [True, False, True, True, False, True],
             "strata": list("uvuuvu"),
+            "entry": [0.5, 0, 0.5, 3, None, 3],
+            "var_weights": [4, 8, 4, 2, 8, 2],
             "retest": [1, None, 0, None, None, 1],
             "clinic": list("pqprqr"),
         },
@@ -55,6 +57,8 @@ WANTED = {
     "specificity": [0.99] * 3,
     "status": [1, 0, 1],
     "strata": list("uvu"),
+    "entry": [0.5, 0, 3],
+    "var_weights": [4, 8, 2],
     "retest": [1, 0, np.nan, np.nan, np.nan, 1],
     "clinic": list("pqr"),
 }
@@ -62,7 +66,8 @@ WANTED = {
 
 def everything(get=lambda name: name):
     declared = [(column, get(column.name)) for column in (RETEST, CLINIC)]
-    keywords = {name: get(name) for name in COLUMNS}
+    # Trials would make the response a count of successes.
+    keywords = {name: get(name) for name in COLUMNS if name != "trials"}
     return Request.to_fit(NUMERIC, get("bag"), declared=declared, **keywords)
 
 
@@ -94,9 +99,9 @@ def test_every_column_through_formulas_arrays_saving_and_new_data(frame):
     check(from_arrays(frame["y"], frame[["x"]], everything(frame.get))[2].columns)
     spec, sample = plain_data.decode(pickle.loads(pickle.dumps(plain_data.encode((spec, sample)))))
     check(sample.columns)
-    unused = {"freq_weights", "sampling_weights", "status"}
+    unused = {"freq_weights", "sampling_weights", "status", "entry"}
     check(NewData(frame).read(spec).columns, set(WANTED) - unused)
-    bare = frame.drop(columns=["retest", "strata", "sensitivity"])
+    bare = frame.drop(columns=["retest", "strata", "sensitivity", "var_weights"])
     check(NewData(bare).read(spec).columns, {"offset", "exposure", "counts", "clinic"})
     with pytest.raises(ValueError, match="no column 'clinic'"):
         NewData(frame.drop(columns="clinic")).read(spec)

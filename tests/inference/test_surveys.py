@@ -93,7 +93,7 @@ def test_frequencies_repeat_sampled_bags(survey, keywords):
 def test_weights_of_zero_keep_the_design_of_a_domain(survey):
     inside = (survey["unit"] > 0) | (survey["stratum"] > 0)
     res = model(survey.assign(w=survey["w"] * inside)).fit(cov_kwds=DESIGN)
-    assert res.df_resid_inference == 24 - 6
+    assert res.df_resid_inference == 23 - 6
     assert_allclose(res.params, model(survey[inside]).fit().params, rtol=1e-7)
 
 

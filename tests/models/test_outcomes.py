@@ -289,7 +289,7 @@ COX = {"status": "died"}
         (MIGLM, "n", spoilt("t", 0), {"family": F.Poisson(), "exposure": "t"}, "0 in bag 7"),
         (MIOrderedModel, "arm", SEVERAL, {}, "no stated order"),
         (MIOrderedModel, "grade", SEVERAL, {"pooling": Softmax(1)}, "probabilities"),
-        (MIPHReg, "days", spoilt("days", 0), COX, "0 in bag 7"),
+        (MIPHReg, "days", spoilt("days", -1), COX, "-1 in bag 7"),
         (MIPHReg, "days", spoilt("died", 2), COX, "status is 2 in bag 7"),
         (MIPHReg, "days", SEVERAL.assign(died=0), COX, "no events"),
         (MIPHReg, "days", spoilt("arm", "d", LAST), {"strata": "arm"}, "strata"),

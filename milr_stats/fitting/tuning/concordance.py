@@ -16,15 +16,18 @@ def concordance(risks: Array, outcome: Outcome) -> float:
     """Return the share of comparable pairs in which the riskier bag fails first; ties count half.
 
     A pair is comparable if both are of one stratum, and one is seen to outlast the other's
-    failure. It weighs the product of the two weights. Without any such pair the result is NaN.
+    failure, having entered before it. It weighs the product of the two weights. Without any such
+    pair the result is NaN.
     """
-    failed = events(outcome)
     strata = outcome.columns.get("strata", np.zeros(len(risks), dtype=np.intp))
-    order = np.lexsort((-failed, outcome.labels, strata))
-    strata, times, failed, weights = (
-        values[order] for values in (strata, outcome.labels, failed, outcome.weights)
-    )
-    spread = (risks[order] - risks.mean()) / (np.ptp(risks) or 1)
+    bags = [strata, outcome.labels, events(outcome), outcome.weights, risks]
+    if "entry" in outcome.columns:
+        # A negative copy, censored at entry, takes a bag out of the pairs that it came late for.
+        copies = [strata, outcome.columns["entry"], 0 * bags[2], -outcome.weights, risks]
+        bags = [np.append(*both) for both in zip(bags, copies, strict=True)]
+    order = np.lexsort((-bags[2], bags[1], bags[0]))
+    strata, times, failed, weights, risks = (values[order] for values in bags)
+    spread = (risks - risks.mean()) / (np.ptp(risks) or 1)
     ranks = np.unique(spread.round(_DIGITS), return_inverse=True)[1]
     turns = _runs(strata, times, failed)
     agreeing = pairs = 0.0

@@ -15,13 +15,19 @@ from milr_stats._support import Array, listing
 from milr_stats.frames.values import column_names
 
 ASSAY = ("sensitivity", "specificity")
+#: The columns that are part of a bag's response, and go wherever it is moved.
+OF_RESPONSE = ("status", "entry", "trials", "var_weights")
 
 
 class Domain(NamedTuple):
-    """The finite numbers that pass `test`, and what to ask for in place of any other."""
+    """The finite numbers that pass `test`, and what to ask for in place of any other.
+
+    `from_labels` is the remedy for a column that holds no numbers.
+    """
 
     test: Callable[[Array], Array]
     wanted: str
+    from_labels: str = "Convert it to numbers."
 
     def check(self, values: Array, name: str, bag_of: Callable[[int], Any]) -> None:
         """Refuse the first value outside, with the bag at its position. NaN passes."""
@@ -40,7 +46,16 @@ DOMAINS = {
     "positive": Domain(lambda x: x > 0, "a number above zero"),
     "not negative": Domain(lambda x: x >= 0, "a number that is not negative"),
     "count": Domain(lambda x: (x >= 0) & (x == np.floor(x)), "a whole number that is not negative"),
-    "0/1": Domain(lambda x: (x == 0) | (x == 1), "0 or 1, or False or True"),
+    "trials": Domain(lambda x: (x > 0) & (x == np.floor(x)), "a whole number above zero"),
+    "successes": Domain(
+        lambda x: (x >= 0) & (np.abs(x - np.rint(x)) < 1e-8),
+        "the number of successes; for a proportion, that is it times the trials",
+    ),
+    "0/1": Domain(
+        lambda x: (x == 0) | (x == 1),
+        "0 or 1, or False or True",
+        "Map the label of an event to 1 and that of censoring to 0, as with .map({...}).",
+    ),
     "accuracy": Domain(lambda x: (x > 0) & (x <= 1), "a proportion in (0, 1], such as 0.95"),
 }
 
@@ -74,7 +89,10 @@ COLUMNS = {
         Column("freq_weights", "bag", "not negative"),
         Column("sampling_weights", "bag", "not negative"),
         *(Column(n, "bag", "accuracy", "policy", "optional", True, estimable=True) for n in ASSAY),
+        Column("trials", "bag", "trials"),
+        Column("var_weights", "bag", "positive", prediction="optional"),
         Column("status", "bag", "0/1"),
+        Column("entry", "bag"),
         Column("strata", "bag", "ids", prediction="optional"),
     )
 }

@@ -13,9 +13,17 @@ from milr_stats._records import Record
 from milr_stats._support import Array, listing
 from milr_stats.frames.bags.columns import DOMAINS, Domain
 from milr_stats.frames.bags.rows import Grouping
-from milr_stats.frames.values import distinct_values, doubt, numeric, warn_of_lookalikes
+from milr_stats.frames.values import (
+    distinct_values,
+    doubt,
+    numeric,
+    warn_of_lookalikes,
+    warn_of_missing_codes,
+)
 
 MOST_CLASSES = 200
+#: Times that differ by less than this share are the same, as in R's `coxph`.
+SAME_TIME = 1.5e-8
 
 
 @dataclass(frozen=True)
@@ -65,7 +73,8 @@ class Classes(Record):
 class Response:
     """What a model takes as its response, and what the caller said about the classes.
 
-    `kind` is "binary", "multinomial", "either" of those, "ordered", or "numeric" in a `domain`.
+    `kind` is "binary", "multinomial", "either" of those, "ordered", or a number in a `domain`:
+    "numeric", a "time", or "successes" in trials.
     """
 
     kind: str
@@ -92,16 +101,18 @@ class Response:
 
     def checked(self, labels: pd.Series, grouping: Grouping) -> pd.Series:
         """Refuse a number that the model cannot have, with its bag."""
-        if self.kind != "numeric":
+        if self.kind not in ("numeric", "time", "successes"):
             return labels
-        values = numeric(labels, str(labels.name))
+        values = numeric(labels, str(labels.name), self.domain.from_labels)
         self.domain.check(values, repr(labels.name), grouping.ids.__getitem__)
-        return pd.Series(values, name=labels.name)
+        return pd.Series(np.rint(values) if self.kind == "successes" else values, name=labels.name)
 
     def learn(self, values: pd.Series) -> Classes | None:
         """Find the classes among the bags' labels."""
-        if self.kind == "numeric":
+        if self.kind in ("numeric", "time"):
             return None
+        if self.kind == "successes":
+            return Classes((0, 1), 0, True)
         labels, name = distinct_values(values), str(values.name)
         in_numbers = all(isinstance(label, numbers.Real) for label in labels)
         if len(labels) < 2:
@@ -110,6 +121,8 @@ class Response:
                 f"Every bag has the label {listing(labels)} in {name!r}: there is one class only. "
                 f"A fit needs bags of at least two classes.{pools * (self.kind == 'binary')}"
             )
+        if self.kind == "binary" and len(labels) > 2 and in_numbers:
+            _refuse_proportions(labels, name)
         if len(labels) > MOST_CLASSES:
             raise ValueError(
                 f"{name!r} has more classes than the limit of {MOST_CLASSES}, so it is probably "
@@ -136,7 +149,10 @@ class Response:
             _warn_of_odd_classes(values, labels, name)
             return Classes(tuple(labels), at, False)
         if len(labels) > 2:
-            numerical = " For numbers there are MIGLM and MIOrderedModel." if in_numbers else ""
+            numerical = in_numbers * (
+                " If they count successes, give trials=. For other numbers there are MIGLM and "
+                "MIOrderedModel."
+            )
             raise ValueError(
                 f"{name!r} has {len(labels)} labels ({listing(labels)}), and a binary model needs "
                 f"two. Correct the labels, or use MIMNLogit.{numerical}"
@@ -144,10 +160,18 @@ class Response:
         if self.positive is None and set(labels) not in ({0, 1}, {-1, 1}):
             raise ValueError(
                 f"{name!r} has the labels {listing(labels)}. The model is not symmetric, so say "
-                f"which is the one that an instance causes, as in positive={labels[1]!r}."
+                "with positive= which of the two an instance causes."
             )
         at = _position(labels, 1 if self.positive is None else self.positive, "positive")
         return Classes((labels[1 - at], labels[at]), 0, True)
+
+
+def _refuse_proportions(labels: list[Any], name: str) -> None:
+    if min(labels) >= 0 and max(labels) <= 1:
+        raise ValueError(
+            f"{name!r} holds proportions ({listing(labels, 4)}), and a binary model needs two "
+            "labels. Give the number of successes as the response, and their trials as trials=."
+        )
 
 
 def _warn_of_odd_classes(values: pd.Series, labels: list[Any], name: str) -> None:
@@ -157,9 +181,40 @@ def _warn_of_odd_classes(values: pd.Series, labels: list[Any], name: str) -> Non
             f"No bag has the unused categories {listing(unused)} of {name!r}, so they are dropped."
         )
     warn_of_lookalikes(labels, f"labels of {name!r}")
+    warn_of_missing_codes(labels, f"labels of {name!r}")
 
 
 def _position(labels: list[Any], label: Any, role: str) -> int:
     if label not in labels:
         raise ValueError(f"{role}={label!r} is not among the classes: {listing(labels, 30)}.")
     return labels.index(label)
+
+
+def check_successes(successes: Array, trials: Array, ids: pd.Index) -> None:
+    if (wrong := successes > trials).any():
+        at = wrong.argmax()
+        raise ValueError(
+            f"Bag {listing([ids[at]])} has {successes[at]:.10g} successes in {trials[at]:.10g} "
+            "trials. Correct it; trials= counts the successes and the failures together."
+        )
+
+
+def check_entry(entry: Array, times: Array, ids: pd.Index) -> None:
+    if (wrong := entry >= times).any():
+        at = wrong.argmax()
+        raise ValueError(
+            f"Bag {listing([ids[at]])} has its entry at {entry[at]:.10g}, which is not before its "
+            f"time, {times[at]:.10g}. Put both on one scale, and drop any bag that was never at "
+            "risk."
+        )
+
+
+def tied(times: Array) -> Array:
+    """Give times that differ only by rounding, as differences of ages do, their least value."""
+    distinct, places = np.unique(times.ravel(), return_inverse=True)
+    if not len(distinct):
+        return times
+    # R takes a share of the mean, which would merge the short ones among very skewed times.
+    sizes = np.maximum(np.abs(distinct), 1e-4 * np.median(np.abs(distinct)))
+    fresh = np.diff(distinct, prepend=-np.inf) > SAME_TIME * sizes
+    return distinct[fresh][fresh.cumsum() - 1][places].reshape(times.shape)

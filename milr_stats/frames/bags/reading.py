@@ -14,7 +14,7 @@ from statsmodels.tools.sm_exceptions import MissingDataError
 
 from milr_stats._support import Array, counted, listing
 from milr_stats.frames.bags.columns import ASSAY, COLUMNS, DOMAINS, Column, Source, check_assay
-from milr_stats.frames.bags.labels import MOST_CLASSES
+from milr_stats.frames.bags.labels import MOST_CLASSES, Response, check_entry, check_successes, tied
 from milr_stats.frames.bags.request import Request
 from milr_stats.frames.bags.rows import Grouping, Rows, take_rows
 from milr_stats.frames.bags.sample import DataSummary, Sample, Spec
@@ -86,11 +86,29 @@ class Reading:
         labels = None if self.labels is None else self.labels.iloc[bags]
         return Reading(self.rows, kept, self.rows.group(kept), labels, columns)
 
+    def labelled(self, labels: pd.Series, response: Response) -> Reading:
+        """Take a fit's labels, and check them against the columns that go with them."""
+        labels, columns, ids = (
+            response.checked(labels, self.grouping),
+            self.columns,
+            self.grouping.ids,
+        )
+        if (trials := columns.get(COLUMNS["trials"])) is not None:
+            check_successes(labels.to_numpy(), trials.to_numpy(), ids)
+        if response.kind == "time":
+            entry = columns.get(COLUMNS["entry"])
+            times = tied(np.array([labels] if entry is None else [labels, entry]))
+            labels = pd.Series(times[0], name=labels.name)
+            if entry is not None:
+                check_entry(times[1], times[0], ids)
+                columns = columns | {COLUMNS["entry"]: pd.Series(times[1])}
+        return replace(self, labels=labels, columns=columns)
+
     def sample(self, exog: Any, spec: Spec, **held: Any) -> Sample:
         """Join the design, which is in bag order, to the rest."""
         labels = _encoded(self.labels, spec, self.grouping.layout.n_bags)
         weights = self.weights("freq_weights") * self.weights("sampling_weights")
-        if spec.classes is not None and self.labels is not None:
+        if spec.classes is not None and spec.has_codes and self.labels is not None:
             # A bag of weight zero may have a label that is no class.
             labels[(labels < 0) & (weights == 0)] = 0
             if (strange := self.labels.notna() & (labels < 0)).any():
@@ -157,7 +175,7 @@ def read(table: Table, request: Request) -> Reading:
         reading = _apply_policy(reading, gaps, request.missing)
     _check_columns(reading, refusing=False)
     if reading.labels is not None and request.response is not None:
-        return replace(reading, labels=request.response.checked(reading.labels, reading.grouping))
+        return reading.labelled(reading.labels, request.response)
     return reading
 
 
@@ -215,7 +233,11 @@ def _apply_policy(reading: Reading, gaps: dict[str, Array], policy: str) -> Read
 def _encoded(labels: pd.Series | None, spec: Spec, n_bags: int) -> Array:
     if spec.classes is None:
         return np.full(n_bags, np.nan) if labels is None else numeric(labels, spec.response)
-    return np.full(n_bags, -1) if labels is None else spec.classes.encode(labels)
+    if labels is None:
+        return np.full(n_bags, -1)
+    if spec.has_codes:
+        return spec.classes.encode(labels)
+    return np.rint(np.nan_to_num(numeric(labels, spec.response), nan=-1)).astype(np.int64)
 
 
 def _by_class(values: pd.DataFrame, name: str, spec: Spec) -> pd.DataFrame:
@@ -238,7 +260,7 @@ def tally(reading: Reading) -> dict[str, Any]:
     return {
         "labels": live.drop_duplicates().iloc[: MOST_CLASSES + 1],
         "sizes": [int(sizes.min()), int(sizes.max())] if len(sizes) else [],
-        "weights": (frequencies.sum(), (frequencies * sampling).sum()),
+        "weights": (frequencies[sampling > 0].sum(), (frequencies * sampling).sum()),
         "fractional": (frequencies != np.floor(frequencies)).any(),
         "dropped": (reading.dropped_rows, reading.dropped_bags, reading.shrunk_bags),
         "causes": reading.causes,

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._support import check_choice, listing
-from milr_stats.frames.bags.columns import ASSAY, BAGS, COLUMNS, Column, Source
+from milr_stats.frames.bags.columns import ASSAY, BAGS, COLUMNS, DOMAINS, Column, Source
 from milr_stats.frames.bags.labels import Response
 from milr_stats.frames.bags.sample import Spec
 
@@ -39,6 +39,10 @@ class Request:
         """Take keywords of `COLUMNS`, and columns `declared` at run time with their values."""
         check_choice("missing", missing, ("drop", "drop_bags", "raise"))
         _check_keywords(keywords, COLUMNS)
+        if keywords.get("trials") is not None:
+            if response.positive is not None:
+                raise ValueError("With trials= the response counts successes; leave positive out.")
+            response = Response("successes", domain=DOMAINS["successes"])
         assay = {name: 1.0 if keywords.get(name) is None else keywords[name] for name in ASSAY}
         exact = all(Source.of(COLUMNS[name], assay[name]).number == 1 for name in ASSAY)
         keywords |= dict.fromkeys(ASSAY) if exact else assay

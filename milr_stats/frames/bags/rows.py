@@ -13,7 +13,7 @@ import pandas as pd
 
 from milr_stats._records import Record
 from milr_stats._support import Array, counted, listing
-from milr_stats.frames.bags.columns import ASSAY, Column
+from milr_stats.frames.bags.columns import ASSAY, DOMAINS, Column
 from milr_stats.frames.bags.layout import Layout
 from milr_stats.frames.values import (
     column,
@@ -24,6 +24,7 @@ from milr_stats.frames.values import (
     own_index,
     to_pandas,
     warn_of_lookalikes,
+    warn_of_missing_codes,
 )
 
 
@@ -186,8 +187,8 @@ class Rows:
         if isinstance(value, numbers.Real):
             parts = {name: np.full(self.n_rows, float(value))}
         else:
-            found = self._parts(value, name, per_bag)
-            parts = {key: numeric(part, part.name or name) for key, part in found.items()}
+            found, remedy = self._parts(value, name, per_bag), DOMAINS[declared.holds].from_labels
+            parts = {key: numeric(part, part.name or name, remedy) for key, part in found.items()}
         if declared.by_class:
             return pd.DataFrame(parts, copy=False)
         if len(parts) > 1:
@@ -196,6 +197,7 @@ class Rows:
 
     def categorical(self, value: Any, role: str, per_bag: str = "no") -> pd.Series:
         codes, distinct = factorize_columns(self._parts(value, role, per_bag).values(), role)
+        warn_of_missing_codes(distinct, f"ids in {role}")
         return pd.Series(pd.Categorical.from_codes(codes, distinct.to_flat_index()))
 
     def _parts(self, value: Any, role: str, per_bag: str) -> dict[Any, pd.Series]:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from milr_stats._records import Record
 from milr_stats._support import Array, listing
-from milr_stats.frames.bags.columns import Column, Source
+from milr_stats.frames.bags.columns import OF_RESPONSE, Column, Source
 from milr_stats.frames.bags.labels import Classes
 from milr_stats.frames.bags.rows import Grouping, Rows, take_rows
 from milr_stats.frames.formula.design import Design
@@ -23,7 +23,8 @@ class Spec(Record):
     """What a model is apart from its rows.
 
     `classes` is None for a numeric response. `sources` has the columns that were given, of which
-    some may have been `declared` at run time. `mean_weight` is that of the sampling weights.
+    some may have been `declared` at run time. `mean_weight` is that of the sampling weights
+    above zero.
     """
 
     response: str
@@ -40,6 +41,11 @@ class Spec(Record):
     def multinomial(self) -> bool:
         """Whether each class but the baseline has coefficients of its own."""
         return self.classes is not None and not (self.classes.binary or self.classes.ordered)
+
+    @property
+    def has_codes(self) -> bool:
+        """Whether a bag's label is the code of a class, not a number or a count of successes."""
+        return self.classes is not None and "trials" not in self.sources
 
     @property
     def n_logits(self) -> int:
@@ -129,12 +135,24 @@ class Sample(Record, unsaved=("source", "kept", "owner")):
         if "sampling_weights" in self.columns:
             # Their mean, by which they were divided, has a rounding error that follows the order.
             bags["weight"] = self.weights.astype(np.float32)
-        if spec.classes is None:
+        if not spec.has_codes:
             bags = bags.assign(label=self.labels, status=self.columns.get("status", 1.0))
+        bags = bags.assign(**{n: self.columns[n] for n in OF_RESPONSE if n in self.columns})
         hashes = pd.util.hash_pandas_object(bags, index=False).to_numpy()
-        if spec.classes is None:
+        if spec.classes is None or not spec.has_codes:
             return (int(hashes.sum()),)
         return tuple(int(hashes[self.labels == at].sum()) for at in range(len(spec.classes.labels)))
+
+    def partitions(self) -> dict[str, int]:
+        """Hash how each column of ids groups the bags, regardless of order and of its names."""
+        found = {}
+        for name, values in self.columns.items():
+            if isinstance(values, pd.Categorical) and len(values) == len(self.labels):
+                ids = np.asarray(self.grouping.ids.to_flat_index().astype(str), dtype=object)
+                totals = np.zeros(len(values.categories) + 1, np.uint64)
+                np.add.at(totals, values.codes, pd.util.hash_array(ids))
+                found[name] = int(pd.util.hash_array(totals[totals > 0]).sum())
+        return found
 
     def bag_codes(self, value: Any, role: str) -> Array:
         """Number the bags by column names, or by ids given for each row or each bag."""

@@ -90,7 +90,7 @@ class FormulaTable:
             # Some label stood only on a row that has gone.
             return reading
         self.response = again
-        return replace(reading, labels=choice.checked(labels, reading.grouping))
+        return reading.labelled(labels, choice)
 
     def inputs(self, reading: Reading) -> pd.DataFrame:
         """Return the reading's rows of the columns that the terms read."""

@@ -24,6 +24,7 @@ from milr_stats.frames.values import (
     doubt,
     refuse_numbers_as_text,
     warn_of_lookalikes,
+    warn_of_missing_codes,
 )
 
 #: Levels up to which text becomes dummy columns unasked.
@@ -109,6 +110,7 @@ class FactorSummary:
             return tuple(value.levels)
         levels = [False, True] if value.labels.dtype == bool else distinct_values(value.labels)
         warn_of_lookalikes(levels, f"levels of {value.factor.code!r}")
+        warn_of_missing_codes(levels, f"levels of {value.factor.code!r}")
         return tuple(levels)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,12 +14,16 @@ from scipy import stats
 from milr_stats._compatibility import check_task
 from milr_stats._support import Array, listing
 from milr_stats.fitting.fit import Fit, fit_of
+from milr_stats.frames.bags.columns import DOMAINS
+from milr_stats.frames.bags.labels import check_successes
 from milr_stats.frames.bags.rows import take_rows
 from milr_stats.frames.bags.sample import Sample, Spec
 from milr_stats.frames.bags.tables import NewData
 from milr_stats.frames.values import is_dask, numeric
 from milr_stats.inference.checks.calibration import even_groups
 from milr_stats.inference.checks.cross_validation import WEIGHTS, CrossValidation
+
+_OF_OUTCOME = ("endog", "trials", *WEIGHTS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,17 +84,22 @@ def assess(subject: Any, task: str, data: Any = None, **keywords: Any) -> Assess
     fit = fit_of(subject)
     predictor, spec = fit.predictor, fit.setup.spec
     check_task("A plot of fit", fit.traits if data is None else predictor.family.traits)
-    given = {k: keywords.pop(k) for k in ("endog", *WEIGHTS) if k in keywords and data is not None}
+    given = {k: keywords.pop(k) for k in _OF_OUTCOME if k in keywords and data is not None}
     sample = bags_of(fit, task, data, **keywords)
     labels, columns = sample.labels, sample.columns
     if data is not None:
         labels, columns = _outcome_of_new(spec, sample, given)
 
+    pairs: dict[Any, tuple[Array, Array]]
     if (classes := spec.classes) is None:
         pairs, known = (
             {None: (predictor.predict(sample, "mean").to_numpy(), labels)},
             ~np.isnan(labels),
         )
+    elif not spec.has_codes:
+        pairs = {1: (predictor.predict(sample, "mean").to_numpy(), labels / columns["trials"])}
+        known = labels >= 0
+        check_successes(labels, columns["trials"], sample.grouping.ids)
     else:
         p, known = np.exp(predictor.log_probabilities(sample)), labels >= 0
         shown = zip(classes.labels, classes.shown, strict=True)
@@ -119,9 +129,18 @@ def _outcome_of_new(spec: Spec, sample: Sample, given: dict[str, Any]) -> tuple[
     weights = {name: values for name, values in found.items() if values is not None}
     if any(not (values >= 0).all() for values in weights.values()):
         raise ValueError(f"In the new data, {listing(weights)} must be known and not negative.")
+    if "trials" in spec.sources:
+        trials = given.get("trials", spec.sources["trials"].number)
+        if isinstance(trials, numbers.Real):
+            trials = pd.Series(trials, sample.grouping.ids)
+        if (trials := per_bag_input(spec, sample, "trials", trials)) is None:
+            raise ValueError("The new data have no trials. Add the column, or pass trials=.")
+        DOMAINS["trials"].check(trials, "trials", sample.grouping.ids.__getitem__)
+        weights["trials"] = trials
     if "endog" in given:
         values = _by_bag(sample, given["endog"], "endog")
-        return spec.classes.encode(values) if spec.classes else numeric(values, "endog"), weights
+        classes = spec.classes if spec.has_codes else None
+        return classes.encode(values) if classes else numeric(values, "endog"), weights
     if not sample.labelled:
         raise ValueError(
             f"The new data have no outcome. Add the column {spec.response!r}, or pass endog=."
@@ -132,8 +151,10 @@ def _outcome_of_new(spec: Spec, sample: Sample, given: dict[str, Any]) -> tuple[
 def _of_folds(table: pd.DataFrame) -> Assessment:
     if "status" in table:
         check_task("A plot of fit", {"cox"})
-    labels, pairs = table["label"], {}
-    if "prob" in table:
+    labels, pairs = table["label"], dict[Any, tuple[Array, Array]]()
+    if "trials" in table:
+        pairs[1] = table["prob"].to_numpy(), (labels / table["trials"]).to_numpy()
+    elif "prob" in table:
         # The predicted label is the positive one just where that is the likelier.
         hits = (labels == table["predicted"]) == (table["prob"] > 0.5)
         pairs[labels[hits].dropna().iloc[0]] = table["prob"].to_numpy(), hits.to_numpy(bool)
@@ -148,7 +169,7 @@ def _of_known(
     source: str, response: str | None, pairs: Any, known: Array, columns: Mapping, repeats: Array
 ) -> Assessment:
     frequencies, sampling = (np.asarray(columns.get(name, np.ones(len(known)))) for name in WEIGHTS)
-    frequencies = frequencies / len(np.unique(repeats))
+    frequencies = frequencies * np.asarray(columns.get("trials", 1)) / len(np.unique(repeats))
     weights = frequencies * sampling
     kept = known & (weights > 0) & np.isfinite(next(iter(pairs.values()))[0])
     if not kept.any():

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from milr_stats._support import Array
 from milr_stats.fitting.dispersion import pearson_chi2
 from milr_stats.fitting.fit import Fit
 from milr_stats.inference.tests.null_model import null_fit
 from milr_stats.likelihood.engine.derivatives import BlockState
 from milr_stats.likelihood.engine.likelihood import Likelihood
-from milr_stats.likelihood.families import Exponential
+from milr_stats.likelihood.families import Exponential, Trials
 
 
 def misfits(fit: Fit) -> dict[str, float]:
@@ -16,7 +18,11 @@ def misfits(fit: Fit) -> dict[str, float]:
     likelihood = fit.likelihood
     if likelihood.unit.codes is not None:
         return {}
-    null, found = null_fit(fit.setup.likelihood)
+    plain, family = fit.setup.likelihood, fit.setup.family
+    if isinstance(family, Exponential) and family.extras:
+        # Deviances can be set side by side only at one alpha.
+        plain = replace(plain, family=family.at(fit.predictor.values.family))
+    null, found = null_fit(plain)
     return {
         "deviance": _deviance(likelihood, fit.theta),
         "null_deviance": _deviance(null, found.theta),
@@ -31,5 +37,7 @@ def _deviance(likelihood: Likelihood, theta: Array) -> float:
 def _total(state: BlockState) -> tuple[Array]:
     family, logits, outcome = state.family, state.pooled.logits, state.outcome
     if isinstance(family, Exponential):
+        return (outcome.total(family.at(state.extra).deviances(logits, outcome)),)
+    if isinstance(family, Trials):
         return (outcome.total(family.deviances(logits, outcome)),)
     return (-2 * outcome.total(family.loglike(logits, outcome, state.extra)),)

@@ -51,7 +51,7 @@ def influence(fit: Fit) -> Influence:
     table = likelihood.per_bag(theta, partial(_deletions, cov=cov / np.outer(scale, scale)))
     leverage, scores = table[:, 0], table[:, 1:] / scale
     moves = scores @ cov
-    cooks = (moves * scores).sum(axis=1) / len(theta)
+    cooks = (moves * scores).sum(axis=1) / max(len(theta), 1)
     changes = parameters.to_linear(moves) * parameters.rates(theta)
     d_params = pd.DataFrame(changes, ids, fit.setup.param_names)
     errors = np.sqrt(np.diag(parameters.covariance(cov, theta)))

@@ -60,11 +60,24 @@ class Classes(Scorer):
         return found, columns | {f"prob[{label}]": np.exp(values[code]) for label, code in shown}
 
 
+class Successes(Classes):
+    """The same for one trial. The scores are those of the single trials."""
+
+    def report(self, values: Array, folds: Array) -> Report:
+        outcome, chances = self.outcome, np.exp(values[1])
+        bags, labels, weights = outcome.single_trials()
+        live, trials = weights > 0, outcome.columns["trials"]
+        columns = {"label": outcome.labels, "predicted": trials * chances, "prob": chances}
+        found = scores(values[:, bags[live]], labels[live], weights[live])
+        return found, columns | {"trials": trials}
+
+
 class Numbers(Scorer):
     """The mean, and its deviance."""
 
     def predict(self, predictor: Predictor, train: Sample, test: Sample, held_out: Array) -> Array:
         family: Any = predictor.family
+        family = family.at(predictor.values.family)
         means, logits = predictor.predict(test, "mean").to_numpy(), predictor.logits(test)
         if predictor.parameters.of_unit:
             # A new cluster's mean is not that at an effect of zero.
@@ -109,5 +122,6 @@ class Times(Scorer):
 
 
 def scorer_of(setup: Setup) -> Scorer:
-    kind = Classes if setup.spec.classes else Times if isinstance(setup.family, Cox) else Numbers
+    of_classes = Classes if setup.spec.has_codes else Successes
+    kind = of_classes if setup.spec.classes else Times if isinstance(setup.family, Cox) else Numbers
     return kind(setup, setup.outcome("cross_validate()"))

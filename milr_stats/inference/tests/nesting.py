@@ -24,8 +24,8 @@ from milr_stats.likelihood.pooling import Aggregate, Geometric
 from milr_stats.likelihood.units.stages import stage_assays
 
 SAME_DATA = (
-    "The bags' ids, sizes, labels, weights and stages must agree; missing values or a subset may "
-    "have dropped different rows."
+    "The bags' ids, sizes, labels, trials, entries, weights and stages must agree; missing values "
+    "or a subset may have dropped different rows."
 )
 
 
@@ -75,6 +75,7 @@ def embedding(full: Fit, restricted: Fit) -> tuple[Array, Array]:
     single = big.moments.n_instances == big.moments.n_bags
     spreads = [e for e in big.parameters.of_unit if e.transform == "magnitude"]
     fixed = _fixed_extras(big, small)
+    fixed |= _fixed_alpha(big, small)
     fixed |= {extra.name: 0.0 for extra in spreads if extra not in small.parameters.of_unit}
     levels = tuple(cluster_column(level).name for level in levels_of(small.spec))
     for differs, reason in (
@@ -84,10 +85,10 @@ def embedding(full: Fit, restricted: Fit) -> tuple[Array, Array]:
             "their pooling rules differ; use compare()",
         ),
         (not big.family.is_like(small.family), "their families or links differ; use compare()"),
-        (not _same(big, small, ASSAY), "their assays differ"),
+        (not _same_assay(big, small), "their assays differ"),
         (stage_assays(big.spec) != stage_assays(small.spec), "their stages' assays differ"),
-        (not _same(big, small, ("strata",)), "their strata differ"),
-        (bool(levels) and not _same(big, small, levels), "their clusters differ"),
+        (not _same_groups(big, small, ("strata",)), "their strata differ"),
+        (not _same_groups(big, small, levels), "their clusters differ"),
         (full.details.firth != restricted.details.firth, "only one has Firth's penalty"),
         (
             len(full.theta) <= len(restricted.theta),
@@ -112,11 +113,26 @@ def _fixed_extras(big: Setup, small: Setup) -> dict[str, float]:
     return {"p": 0.0} if big.rule.extras and small.rule == Geometric() else {}
 
 
-def _same(big: Setup, small: Setup, names: tuple[str, ...]) -> bool:
+def _fixed_alpha(big: Setup, small: Setup) -> dict[str, float]:
+    """Poisson's family, and a negative binomial of a given alpha, lie within an estimated one."""
+    held = getattr(small.family, "distribution", None)
+    if big.parameters.position("alpha") is None or small.family.extras or held is None:
+        return {}
+    return {"alpha": held[1] if held[1:] else 0.0}
+
+
+def _same_assay(big: Setup, small: Setup) -> bool:
     if isinstance(big.rows, Sample) and isinstance(small.rows, Sample):
         one, other = (setup.outcome("lr_test()").columns for setup in (big, small))
-        if all(name in one and name in other for name in names):
-            return all(np.array_equal(np.sort(one[n]), np.sort(other[n])) for n in names)
+        if all(name in one and name in other for name in ASSAY):
+            return all(np.array_equal(np.sort(one[n]), np.sort(other[n])) for n in ASSAY)
+    return all(big.spec.sources.get(name) == small.spec.sources.get(name) for name in ASSAY)
+
+
+def _same_groups(big: Setup, small: Setup, names: tuple[str, ...]) -> bool:
+    one, other = ([setup.partition(name) for name in names] for setup in (big, small))
+    if None not in one + other:
+        return one == other
     return all(big.spec.sources.get(name) == small.spec.sources.get(name) for name in names)
 
 

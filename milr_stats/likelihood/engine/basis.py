@@ -25,7 +25,8 @@ class Basis(Record):
 
     def _by_class(self, flat: Array) -> Array:
         flat = np.array(flat, dtype=float)
-        return flat.reshape(*flat.shape[:-1], -1, len(self.scale))
+        width = len(self.scale)
+        return flat.reshape(*flat.shape[:-1], flat.shape[-1] // width if width else 1, width)
 
     def _move_intercept(self, values: Array, sign: int) -> Array:
         if self.intercept is not None:

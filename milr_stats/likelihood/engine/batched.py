@@ -8,7 +8,6 @@ from milr_stats._support import Array
 from milr_stats.likelihood.engine.blocks import Block
 from milr_stats.likelihood.engine.derivatives import Level
 from milr_stats.likelihood.engine.parameters import Values
-from milr_stats.likelihood.engine.products import row_products
 from milr_stats.likelihood.engine.unit import Unit
 from milr_stats.likelihood.families import Family
 from milr_stats.likelihood.pooling import Rule
@@ -19,11 +18,7 @@ _CELLS = 100_000
 
 def bag_logits(block: Block, rule: Rule, family: Family, values: Values) -> Array:
     """Return the bag logits, shape (M, K, n_bags), at a batch of M values."""
-    coefficients = values.coefficients
-    logits = row_products(coefficients.reshape(-1, coefficients.shape[-1]), block.design())
-    logits = logits.reshape(*coefficients.shape[:-1], -1)
-    if block.offset is not None:
-        logits += block.offset / family.size_of_logit
+    logits = block.logits(block.design(), values.coefficients, family.size_of_logit)
     return family.pool_values(rule.at(values.rule), logits, block.layout)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
@@ -82,8 +83,10 @@ class Block:
         return self.rows.astype(float, copy=False) if _is_dense(self) else self.rows
 
     def logits(self, design: Matrix, coefficients: Array, unit: float = 1.0) -> Array:
-        """Return instance logits (K, n_rows). `unit` is one of them in the offset's units."""
-        logits = row_products(coefficients, design)
+        """Return instance logits (..., K, n_rows). `unit` is one of them in the offset's units."""
+        *batch, width = coefficients.shape
+        logits = row_products(coefficients.reshape(math.prod(batch), width), design)
+        logits = logits.reshape(*batch, -1)
         return logits if self.offset is None else logits + self.offset / unit
 
     def row_weights(self) -> Array:
@@ -96,9 +99,11 @@ class Block:
         return Block(self.rows[rows], layout, self.outcome.take(bags), offset, self.shift)
 
     def singly(self) -> Block:
-        """Make each instance a bag, with its bag's weight and none of its other columns."""
-        layout = self.layout
-        alone = Outcome(layout.expand(self.outcome.labels), self.row_weights())
+        """Make each instance a bag, weighted by its bag's weight and trials, with no columns."""
+        layout, weights = self.layout, self.row_weights()
+        if "trials" in self.outcome.columns:
+            weights = weights * layout.expand(self.outcome.columns["trials"])
+        alone = Outcome(layout.expand(self.outcome.labels), weights)
         return replace(self, layout=Layout(np.ones(layout.n_rows, dtype=np.intp)), outcome=alone)
 
     def mean_rows(self) -> Block:

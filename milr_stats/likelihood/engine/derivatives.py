@@ -163,14 +163,20 @@ class BlockState:
         if terms.coupling is not None:
             expected -= terms.coupling.information(self._whole())
         if terms.extra is not None:
-            cross = np.array([self.gradient(row[None] * weights) for row in terms.extra.cross])
-            expected[self._extras] += cross
-            expected[:, self._extras] += cross.T
-            expected[self._extras, self._extras] += terms.extra.information
+            expected += self._of_extras(terms.extra.cross, terms.extra.information)
         observed = None
         if level == Level.OBSERVED:
             observed = expected - self._mean_zero_curvature(residuals[: self.n_logits])
         return value, self.gradient(residuals), expected, observed
+
+    def _of_extras(self, cross: Array | None, own: Array) -> Array:
+        """Return the information that the family's extras share with the logit, and their own."""
+        total = np.zeros((self.n_params,) * 2)
+        if cross is not None:
+            total[self._extras] = [self.gradient(row[None] * self.outcome.weights) for row in cross]
+            total = total + total.T
+        total[self._extras, self._extras] += own
+        return total
 
     def _outer_products(self, weights: Array | None, with_rule: bool = False) -> Array:
         """Return Σ weight × J Jᵀ over logits and bags. J may include the rule's parameter."""
@@ -195,7 +201,7 @@ class BlockState:
         if excess is not None:
             total -= self._outer_products(excess, with_rule=True)
         if terms.extra is not None:
-            total[self._extras, self._extras] -= terms.extra.excess
+            total -= self._of_extras(terms.extra.cross_excess, terms.extra.excess)
         if extra is not None:
             mixed = column_products(
                 self.layout.expand(residuals) * extra.cross, self.design

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from milr_stats._support import Array, listing
 from milr_stats.likelihood.engine.blocks import Block
 from milr_stats.likelihood.engine.likelihood import Likelihood
+from milr_stats.likelihood.engine.products import dense
 
 #: Parameters up to which an information matrix is formed: 800 MB a copy.
 MOST_DENSE_PARAMS = 10_000
@@ -47,8 +48,16 @@ def check_identified(likelihood: Likelihood, names: Sequence[str]) -> None:
         )
     gram = likelihood.gram
     if not likelihood.family.takes_intercept:
-        means = _column_means(likelihood)
-        gram, where = gram - np.outer(means, means), f"{where} with a constant"
+        between, mass, stratified = likelihood.summands.sum(_stratum_totals)
+        means = between / np.sqrt(np.maximum(mass, 1e-300) * mass.sum())[:, None]
+        means /= likelihood.basis.scale
+        within = gram - means.T @ means
+        if stratified and (constant := np.diag(within) < _COLLINEAR * np.diag(gram)).any():
+            raise ValueError(
+                f"These columns are constant within strata{where}: {listing(columns[constant])}. "
+                "The strata's baseline hazards absorb them, so remove them or strata=."
+            )
+        gram, where = within, f"{where} with {'the strata' if stratified else 'a constant'}"
     values, vectors = np.linalg.eigh(_correlation(gram))
     involved = np.linalg.norm(vectors[:, values < _COLLINEAR], axis=1) > 1e-4
     if involved.any():
@@ -79,13 +88,22 @@ def _column_totals(block: Block) -> tuple[Array, float]:
     return weights @ block.design(), weights.sum()
 
 
+def _stratum_totals(block: Block) -> tuple[Array, Array, bool]:
+    """Return each stratum's sum of rows and its weight, and whether there are strata."""
+    weights, strata = block.row_weights(), block.outcome.columns.get("strata")
+    rows = np.arange(len(weights))
+    codes = 0 * rows if strata is None else block.layout.expand(strata)
+    members = sparse.csr_array((weights, (codes, rows)))
+    return dense(members @ block.design()), members.sum(axis=1), strata is not None
+
+
 def undetermined(likelihood: Likelihood, information: Array) -> Array:
     """Mark the parameters that move along directions in which the likelihood is flat."""
     if not np.isfinite(information).all():
         return np.ones(len(information), dtype=bool)
     # A rule's parameter is bounded, so it cannot run away, however little the data say of it.
     information = information + np.diag(likelihood.parameters.is_of_rule)
-    if np.linalg.eigvalsh(information)[0] > _FLAT * len(information):
+    if (np.linalg.eigvalsh(information) > _FLAT * len(information)).all():
         return np.zeros(len(information), dtype=bool)
     # Relative to the design's own correlations, which are no sign of trouble in the fit.
     parameters, correlation = likelihood.parameters, _correlation(likelihood.gram)
@@ -103,7 +121,7 @@ def invert_information(information: Array) -> Array:
     if not np.isfinite(information).all():
         return np.full_like(information, np.nan)
     values, vectors = np.linalg.eigh(information)
-    floor = max(1e-16 * values[-1], 1e-100)
+    floor = max(1e-16 * values.max(initial=0), 1e-100)
     return (vectors / np.maximum(values, floor)) @ vectors.T
 
 

@@ -115,7 +115,8 @@ class Likelihood:
     @property
     def is_linear(self) -> bool:
         """Whether the bags' predictors are linear in the coefficients."""
-        return self.rule.linear or self.moments.n_instances == self.moments.n_bags
+        single = self.moments.n_instances == self.moments.n_bags
+        return self.rule.linear or single or not self.parameters.n_coefficients
 
     @property
     def is_divisible(self) -> bool:

@@ -83,6 +83,11 @@ class Parameters(Record):
         return self.each(np.zeros(len(self.basis.scale), bool), own)
 
     @cached_property
+    def is_folded(self) -> Array:
+        """Marks the extras whose sign does not matter, so that zero is the edge of their range."""
+        return self.transformed_by("magnitude", "square")
+
+    @cached_property
     def is_of_rule(self) -> Array:
         """Marks the rule's own parameters."""
         own = [extra in self.of_rule for extra in self.extras]
@@ -94,7 +99,7 @@ class Parameters(Record):
 
     def values(self, theta: Array) -> Values:
         end = self.n_coefficients
-        by_class = theta[..., :end].reshape(*theta.shape[:-1], self.n_logits, -1)
+        by_class = theta[..., :end].reshape(*theta.shape[:-1], self.n_logits, len(self.basis.scale))
         rule = end + len(self.of_family)
         unit = rule + len(self.of_rule)
         extras = theta[..., end:rule], theta[..., rule:unit], theta[..., unit:]
@@ -145,11 +150,10 @@ class Parameters(Record):
         return self._transformed("reported", linear)
 
     def reported_ends(self, ends: Array) -> Array:
-        """Return intervals (n_params, 2) as reported. That of a magnitude may hold zero."""
+        """Return intervals (n_params, 2) as reported. That of a folded one may hold zero."""
         with np.errstate(over="ignore"):
             turned = np.sort(self.reported(ends.T).T, axis=1)
-        folded = self.transformed_by("magnitude")
-        turned[folded & (ends[:, 0] < 0) & (ends[:, 1] > 0), 0] = 0
+        turned[self.is_folded & (ends[:, 0] < 0) & (ends[:, 1] > 0), 0] = 0
         return turned
 
     @property

@@ -7,5 +7,15 @@ from milr_stats.likelihood.families.glm import Exponential
 from milr_stats.likelihood.families.multinomial import Multinomial
 from milr_stats.likelihood.families.ordered import Ordered
 from milr_stats.likelihood.families.outcome import Outcome
+from milr_stats.likelihood.families.trials import Trials
 
-__all__ = ["Binomial", "Cox", "Exponential", "Family", "Multinomial", "Ordered", "Outcome"]
+__all__ = [
+    "Binomial",
+    "Cox",
+    "Exponential",
+    "Family",
+    "Multinomial",
+    "Ordered",
+    "Outcome",
+    "Trials",
+]

@@ -13,6 +13,11 @@ from milr_stats.likelihood.families.family import Coupling, Family, Response, Te
 from milr_stats.likelihood.families.outcome import Outcome
 from milr_stats.likelihood.families.risk_sets import RiskSets, events
 
+# Efron's likelihood has a term for each failure, and each term is an entry in several arrays.
+_MOST_FAILURES = 20_000_000
+# Terms, over all of a batch of logits, that are held at a time.
+_CELLS = 4_000_000
+
 
 class _Plan(NamedTuple):
     """The risk sets, and the partial likelihood's terms. `totals` sums those by moment."""
@@ -23,9 +28,58 @@ class _Plan(NamedTuple):
     totals: sparse.csr_array
 
 
+class Risks:
+    """The partial likelihood at logits (n_bags, M). Bags, or terms, are on the first axis.
+
+    `logits` are less their largest, `risks` are their exponentials, and `sums` adds those up over
+    each term's risk set.
+    """
+
+    def __init__(self, plan: _Plan, logits: Array) -> None:
+        self.sets, self.moments, fractions, self.totals = plan
+        self._fractions, self._tied = fractions[:, None], fractions.any()
+        self.failed, self.logits = events(self.sets.outcome)[:, None], logits - logits.max(axis=0)
+        self.risks = np.exp(self.logits)
+        self.sums = self._over_sets(self.risks)
+
+    def _over_sets(self, values: Array) -> Array:
+        sums = self.sets.at_risk(values)[self.moments]
+        if self._tied:
+            sums -= self._fractions * (self.sets.failing @ values)[self.moments]
+        return sums
+
+    def loglikes(self) -> Array:
+        return self.failed * (self.logits - self.at_failure(np.log(self.sums)))
+
+    def at_failure(self, by_term: Array) -> Array:
+        """Average over the terms of each bag's own moment."""
+        means = self.totals @ by_term / np.maximum(self.sets.failures, 1e-300)[:, None]
+        return means[self.sets.moment]
+
+    def exposed(self, by_term: Array | float) -> Array:
+        """Sum over the terms whose risk set holds each bag, by its share of their risk."""
+        shares = by_term / self.sums
+        leaving = (self.totals @ (self._fractions * shares))[self.sets.moment]
+        return self.risks * (self.sets.while_at_risk(self.totals @ shares) - self.failed * leaving)
+
+    def means(self, jacobian: Array) -> Array:
+        """Return the mean row of each term's risk set."""
+        return self._over_sets(self.risks * jacobian) / self.sums
+
+    def squared_means(self, jacobian: Array, by_term: Array | float = 1.0) -> Array:
+        """Return the weighted sum, over the terms, of the outer products of `means`."""
+        rows = self.means(jacobian)
+        return ((rows * by_term).T * self.totals.sum(axis=0)) @ rows
+
+    def from_means(self, jacobian: Array, by_term: Array | float = 1.0) -> Array:
+        """Return what measures each row's score from its risk sets' means (Lin and Wei 1989)."""
+        rows = self.means(jacobian) * by_term
+        return self.exposed(rows) - self.failed * self.at_failure(rows)
+
+
 @dataclass(frozen=True)
 class Cox(Family):
-    """The response is a time, and the columns "status" and "strata" go with it.
+    """The response is a time, and the columns "status", "entry" and "strata" go with it.
 
     With e = exp(s), R the sum of e over a risk set and E that over its failures,
     ℓ = Σ_failures s − Σ_terms weight × log(R − fraction × E); see `RiskSets.slots`.
@@ -59,6 +113,12 @@ class Cox(Family):
             raise ValueError(
                 "There are no events: status is 0 in every bag. It must be 1 for a bag that failed."
             )
+        if self.ties == "efron" and response.class_totals[1] > _MOST_FAILURES:
+            raise ValueError(
+                f"Efron's ties take a term for each of the {response.class_totals[1]:,.0f} "
+                f"failures, past the limit of {_MOST_FAILURES:,}. Use ties='breslow', or if "
+                "freq_weights are not copies of bags, pass them as sampling_weights=."
+            )
         return self
 
     def class_codes(self, outcome: Outcome) -> Array:
@@ -75,57 +135,25 @@ class Cox(Family):
 
         return outcome.derived(self, compute)
 
-    def _risks(self, logits: Array, plan: _Plan) -> tuple[Array, Array, Array]:
-        """For logits (n_bags, M), return them less their largest, e, and the terms' sums."""
-        logits = logits - logits.max(axis=0)
-        risks, sets = np.exp(logits), plan.sets
-        sums = sets.at_risk(risks)[plan.moments]
-        if self.ties == "efron":
-            sums -= plan.fractions[:, None] * (sets.failing @ risks)[plan.moments]
-        return logits, risks, sums
-
-    def _loglike(self, logits: Array, sums: Array, outcome: Outcome) -> Array:
-        sets, totals = (plan := self._plan(outcome)).sets, plan.totals
-        mean_logs = totals @ np.log(sums) / np.maximum(sets.failures, 1e-300)[:, None]
-        return events(outcome)[:, None] * (logits - mean_logs[sets.moment])
+    def risks(self, logits: Array, outcome: Outcome) -> Risks:
+        """Return the partial likelihood's sums at logits (M, n_bags)."""
+        return Risks(self._plan(outcome), np.ascontiguousarray(logits.T, dtype=float))
 
     def loglike(self, logits: Array, outcome: Outcome, extra: Array) -> Array:
-        columns = np.ascontiguousarray(logits.reshape(-1, logits.shape[-1]).T, dtype=float)
-        columns, _, sums = self._risks(columns, self._plan(outcome))
-        return self._loglike(columns, sums, outcome).T.reshape(*logits.shape[:-2], -1)
+        rows = logits.reshape(-1, logits.shape[-1])
+        step = max(1, _CELLS // (1 + len(self._plan(outcome).moments)))
+        parts = (rows[first : first + step] for first in range(0, len(rows), step))
+        found = np.hstack([self.risks(part, outcome).loglikes() for part in parts])
+        return found.T.reshape(*logits.shape[:-2], -1)
 
     def terms(self, logits: Array, outcome: Outcome, extra: Array) -> Terms:
-        sets, moments, fractions, totals = plan = self._plan(outcome)
-        logits, risks, sums = self._risks(logits.T, plan)
-        failed, own, fractions = events(outcome)[:, None], sets.moment, fractions[:, None]
-
-        def exposed(by_term: Array) -> Array:
-            """Sum over the terms whose risk set holds each bag, by its share in them."""
-            leaving = (totals @ (fractions * by_term))[own]
-            return risks * (sets.so_far(totals @ by_term)[own] - failed * leaving)
-
-        def means(jacobian: Array) -> Array:
-            """The mean row of each term's risk set."""
-            tilted = risks * jacobian
-            leaving = fractions * (sets.failing @ tilted)[moments] if self.ties == "efron" else 0
-            return (sets.at_risk(tilted)[moments] - leaving) / sums
-
-        def information(jacobian: Array) -> Array:
-            rows = means(jacobian)
-            return (rows.T * totals.sum(axis=0)) @ rows
-
-        def scores(jacobian: Array) -> Array:
-            # Score residuals (Lin and Wei 1989) measure each row from its risk sets' means.
-            rows = means(jacobian)
-            at_failure = totals @ rows / np.maximum(sets.failures, 1e-300)[:, None]
-            return exposed(rows / sums) - failed * at_failure[own]
-
-        hazards = exposed(1 / sums)
+        risks = self.risks(logits, outcome)
+        hazards = risks.exposed(1.0)
         return Terms(
-            self._loglike(logits, sums, outcome)[:, 0],
-            (failed - hazards).T,
+            risks.loglikes()[:, 0],
+            (risks.failed - hazards).T,
             hazards.T,
-            coupling=Coupling(information, scores),
+            coupling=Coupling(risks.squared_means, risks.from_means),
         )
 
     def unlinked(self, values: Array, outcome: Outcome | None) -> tuple[Array, Array]:
@@ -133,10 +161,9 @@ class Cox(Family):
 
     def baseline(self, logits: Array, outcome: Outcome) -> tuple[RiskSets, Array]:
         """Return the risk sets, and the log cumulative hazard at each moment for a logit of 0."""
-        plan = self._plan(outcome)
-        sums = self._risks(logits.T, plan)[2][:, 0]
+        risks = self.risks(logits, outcome)
         with np.errstate(divide="ignore"):
-            return plan.sets, np.log(plan.sets.so_far(plan.totals @ (1 / sums))) - logits.max()
+            return risks.sets, np.log(risks.sets.so_far(_steps(risks))) - logits.max()
 
     def residuals(self, kind: str, logits: Array, outcome: Outcome, extra: Array) -> Array:
         """The response residual is the martingale one: failures less those expected."""
@@ -151,10 +178,10 @@ class Cox(Family):
 
     def log_tails(self, logits: Array, outcome: Outcome, extra: Array) -> Array:
         """A failure lies in the step of the survival curve at its time, a censored time past it."""
-        sets, log_hazards = self.baseline(logits, outcome)
-        earlier = np.where(np.diff(sets.strata, append=-1) == 0, np.roll(log_hazards, -1), -np.inf)
-        now, before = (np.exp(log[sets.moment] + logits[0]) for log in (log_hazards, earlier))
-        failed = events(outcome) > 0
+        risks, failed = self.risks(logits, outcome), events(outcome) > 0
+        sets, steps = risks.sets, _steps(risks)
+        now = risks.risks[:, 0] * sets.while_at_risk(steps)
+        before = np.maximum(now - risks.risks[:, 0] * steps[sets.moment], 0)
         start, stop = np.where(failed, before, now), np.where(failed, now, np.inf)
         with np.errstate(divide="ignore"):
             return np.array(
@@ -169,6 +196,8 @@ class Cox(Family):
         A failure goes to a bag at risk with probability in proportion to its hazard, and a
         censored time to any of them alike: the partial likelihood's own experiment.
         """
+        if "entry" in outcome.columns:
+            return _drawn_after_entry(self.risks(logits, outcome), rng)
         sets, failed = self._plan(outcome).sets, events(outcome)
         turns = np.lexsort((-failed, outcome.labels, sets.strata[sets.moment]))
         strata, count = sets.strata[sets.moment], len(turns)
@@ -181,6 +210,37 @@ class Cox(Family):
         for turn in turns.tolist():
             dealt[next(bag for bag in queues[int(failed[turn])] if dealt[bag] < 0)] = turn
         return {"labels": outcome.labels[dealt], "status": failed[dealt]}
+
+
+def _steps(risks: Risks) -> Array:
+    """Return the hazard at each moment of a bag whose risk is one."""
+    return risks.totals @ (1 / risks.sums[:, 0])
+
+
+def _drawn_after_entry(risks: Risks, rng: np.random.Generator) -> dict[str, Array]:
+    """Draw from the fitted hazard, since a time cannot be dealt to a bag that has yet to enter.
+
+    A censored bag keeps its time of censoring, and a failed one draws a later one from the
+    censored bags' hazard (Davison and Hinkley 1997).
+    """
+    sets, count = risks.sets, len(risks.failed)
+    failed = risks.failed[:, 0] > 0
+    censoring = sets.present @ ~failed / np.maximum(sets.at_risk(np.ones(count)), 1e-300)
+
+    def first_event(steps: Array, before: Array, rates: Array | float) -> Array:
+        """Return a moment below `before`, which is to say later; perhaps past the stratum's end."""
+        totals = np.append(0, steps[::-1].cumsum())
+        reached = totals[len(steps) - before] + rng.exponential(size=count) / rates
+        return len(steps) - np.searchsorted(totals, reached, side="right")
+
+    last = np.searchsorted(sets.strata, sets.strata[sets.moment])
+    leaving = np.where(failed, first_event(censoring, sets.moment + 1, 1.0), sets.moment)
+    leaving = np.maximum(leaving, last)
+    failing = first_event(_steps(risks), np.asarray(sets.stop), risks.risks[:, 0] + 1e-300)
+    return {
+        "labels": sets.times[np.maximum(failing, leaving)],
+        "status": 1.0 * (failing >= leaving),
+    }
 
 
 class LogHazard(Cox):

@@ -26,13 +26,15 @@ class ExtraTerms(NamedTuple):
 
     `cross` (E, n_bags) is that between each extra and the bag logit. `information` (E, E) is that
     among them, summed under the bags' weights, and `excess` is what the observed one adds to it.
-    `leverage` takes their covariance to each bag's tr(information × covariance).
+    `leverage` takes their covariance to each bag's tr(information × covariance). `cross_excess` is
+    what the observed information adds to `cross`.
     """
 
     cross: Array
     information: Array
     excess: Array
     leverage: Callable[[Array], Array]
+    cross_excess: Array | None = None
 
 
 class Coupling(NamedTuple):
@@ -69,11 +71,15 @@ class Linked(NamedTuple):
 
 
 class Response(NamedTuple):
-    """The fitted responses in brief: the weight of each class, their mean and their spread."""
+    """The fitted responses in brief: the weight of each class, their mean and their spread.
+
+    `size` is the mean number of trials, or the mean variance weight.
+    """
 
     class_totals: Array
     mean: float
     sd: float
+    size: float = 1.0
 
 
 class Family(Record, ABC):

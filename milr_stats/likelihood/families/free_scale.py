@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from scipy.special import digamma, gammaln, polygamma
 
 from milr_stats._support import Array
+from milr_stats.likelihood.families.deviances import stirling
 from milr_stats.likelihood.families.family import ExtraTerms, Response, Terms
-from milr_stats.likelihood.families.glm import Exponential
+from milr_stats.likelihood.families.glm import Exponential, var_weights
 from milr_stats.likelihood.families.outcome import Outcome
 from milr_stats.likelihood.pooling.extra import Extra
 
@@ -38,25 +38,32 @@ class FreeScale(Exponential):
         found = self._held(1.0).fitted_to(response)
         return replace(self, scale=found.scale, mean=found.mean, sd=found.sd)
 
-    def _normaliser(self, t: Array) -> tuple[Array, Array | float, Array | float]:
-        """Return A(t) and its first two derivatives."""
+    def at(self, extra: Array) -> Exponential:
+        return self._held(float(np.exp(extra.item())))
+
+    def _normaliser(self, t: Array, outcome: Outcome) -> Array:
+        """Return A(t). Gamma's is the Gaussian's, less the rest of Stirling's series."""
         if self.distribution[0] != "Gamma":
-            return -t / 2, -0.5, 0.0
-        # In the shape k = exp(−t), A = k log k − k − log Γ(k), and d/dt = −k d/dk.
-        k = np.exp(-t)
-        slope = k * (t + digamma(k))
-        return -k * (t + 1) - gammaln(k), slope, k - k**2 * polygamma(1, k) - slope
+            return -t / 2
+        return -t / 2 - stirling(np.exp(t) / var_weights(outcome))
+
+    def _normaliser_slopes(self, t: Array, outcome: Outcome) -> tuple[Any, Any]:
+        if self.distribution[0] != "Gamma":
+            return -0.5, 0.0
+        scale = np.exp(t) / var_weights(outcome)
+        slope = scale * stirling(scale, 1)
+        return -0.5 - slope, -slope - scale**2 * stirling(scale, 2)
 
     def loglike(self, logits: Array, outcome: Outcome, extra: Array) -> Array:
-        constant = self.saturated(outcome) - self._normaliser(np.log(self.scale))[0]
+        constant = self.saturated(outcome) - self._normaliser(np.log(self.scale), outcome)
         misfit = self.deviances(logits, outcome) * np.exp(-extra) / 2
-        return constant + self._normaliser(extra)[0] - misfit
+        return constant + self._normaliser(extra, outcome) - misfit
 
     def terms(self, logits: Array, outcome: Outcome, extra: Array) -> Terms:
         # Whatever depends on the logit is proportional to 1 / scale.
         base, factor = super().terms(logits, outcome, extra), self.scale * np.exp(-extra)
         misfit = self.deviances(logits, outcome) * np.exp(-extra) / 2
-        _, slope, bend = self._normaliser(extra)
+        slope, bend = self._normaliser_slopes(extra, outcome)
         residual, own = factor * base.residual, misfit - bend
         information = outcome.total(own).reshape(1, 1)
         return Terms(
@@ -66,14 +73,3 @@ class FreeScale(Exponential):
             None if base.excess is None else factor * base.excess,
             ExtraTerms(residual, information, 0 * information, lambda cov: own * cov.item()),
         )
-
-    def _at(self, extra: Array) -> Self:
-        return replace(self, scale=float(np.exp(extra.item())))
-
-    def log_tails(self, logits: Array, outcome: Outcome, extra: Array) -> Array:
-        return Exponential.log_tails(self._at(extra), logits, outcome, extra)
-
-    def draw(
-        self, logits: Array, outcome: Outcome, extra: Array, rng: np.random.Generator
-    ) -> dict[str, Array]:
-        return Exponential.draw(self._at(extra), logits, outcome, extra, rng)

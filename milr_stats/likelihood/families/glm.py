@@ -7,10 +7,12 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import stats
 from statsmodels.genmod import families
 
 from milr_stats._support import Array
 from milr_stats.frames.bags.layout import Layout
+from milr_stats.likelihood.families import deviances
 from milr_stats.likelihood.families.family import Family, Response, Terms
 from milr_stats.likelihood.families.outcome import Outcome
 from milr_stats.likelihood.pooling.rule import Pooled, Rule
@@ -23,7 +25,9 @@ class Exponential(Family):
     """A `distribution` and a `link`, each as the name and arguments of statsmodels' class.
 
     The coefficients do not depend on the `scale`, so it is held fixed in a fit and estimated
-    afterwards. Until then it is the null model's. `mean` and `sd` are the responses'.
+    afterwards. Until then it is the null model's. `mean` and `sd` are the responses'. A bag's
+    variance is divided by its value in the column "var_weights". If `standardized`, p acts on the
+    predictor in the responses' spreads, as it always does under least squares.
     """
 
     distribution: tuple[Any, ...]
@@ -31,6 +35,7 @@ class Exponential(Family):
     scale: float = 1.0
     mean: float = 1.0
     sd: float = 1.0
+    standardized: bool = False
 
     title: ClassVar[str] = "generalised linear"
     categorical: ClassVar[bool] = False
@@ -56,8 +61,8 @@ class Exponential(Family):
 
     @property
     def _pooled_size(self) -> float:
-        """Under least squares p acts on η / sd(y), and under any other link on η itself."""
-        return 1.0 if self.is_least_squares else self.size_of_logit
+        """The size of one logit of the engine in what p acts on."""
+        return 1.0 if self.is_least_squares or self.standardized else self.size_of_logit
 
     @property
     def dispersion(self) -> float | None:
@@ -92,12 +97,16 @@ class Exponential(Family):
                     "Use another link."
                 )
         variance = float(self.glm.variance(np.array([response.mean]))[0])
-        scale = 1.0 if self.dispersion is None else response.sd**2 / variance
+        scale = 1.0 if self.dispersion is None else response.size * response.sd**2 / variance
         return replace(self, scale=scale, mean=response.mean, sd=response.sd)
 
     def is_like(self, other: Family) -> bool:
-        same_kind = isinstance(other, Exponential)
-        return same_kind and (self.distribution, self.link) == (other.distribution, other.link)  # type: ignore[attr-defined]
+        kind = ("distribution", "link", "standardized")
+        return all(getattr(self, name) == getattr(other, name, None) for name in kind)
+
+    def at(self, extra: Array) -> Exponential:
+        """Return the family without extras, at these values of them."""
+        return self
 
     def is_concave(self, outcome: Outcome) -> bool:
         name, link = self.distribution[0], self.link[0]
@@ -134,23 +143,37 @@ class Exponential(Family):
     def _mean(self, logits: Array) -> Array:
         return self.glm.link.inverse(self.size_of_logit * logits.astype(float, copy=False))
 
+    def _bend(self, logits: Array) -> Array:
+        """Return the second derivative of the mean."""
+        return self.size_of_logit**2 * self.glm.link.inverse_deriv2(self.size_of_logit * logits)
+
     def deviances(self, logits: Array, outcome: Outcome) -> Array:
         """Return each bag's deviance; infinite where the family cannot have that mean."""
-        mean = self._mean(logits[..., 0, :])
-        if self.distribution[0] == "Gaussian":
-            return (outcome.labels - mean) ** 2
+        mean, y, (name, *alpha) = self._mean(logits[..., 0, :]), outcome.labels, self.distribution
+        if name == "Gaussian":
+            return _weighted((y - mean) ** 2, outcome)
         possible = (mean > 0) & (mean < np.inf)
-        residuals = self.glm.resid_dev(outcome.labels, np.where(possible, mean, 1))
-        return np.where(possible, residuals**2, np.inf)
+        mean = np.where(possible, mean, 1)
+        if name == "InverseGaussian":
+            found = (y / mean - 1) ** 2 / y
+        else:
+            half = (
+                deviances.gap(y / mean) if name == "Gamma" else deviances.of_counts(y, mean, *alpha)
+            )
+            found = 2 * half
+        return _weighted(np.where(possible, found, np.inf), outcome)
 
     def saturated(self, outcome: Outcome) -> Array:
         """Return each bag's log-likelihood where its mean is its response."""
 
         def compute(known: Outcome) -> Array:
-            # A count of zero has no mean of zero, so go by way of one that is possible.
-            near = np.where(known.labels == 0, 1.0, known.labels)
-            gap = self.glm.resid_dev(known.labels, near) ** 2 / (2 * self.scale)
-            return self.glm.loglike_obs(known.labels, near, scale=self.scale) + gap
+            y, (name, *alpha) = known.labels, self.distribution
+            if name in COUNTS:
+                added = deviances.overdispersion(y, *alpha) if alpha else 0
+                return _weighted(deviances.saturated_poisson(y) + added, known)
+            scale = self.scale / var_weights(known)
+            found = -np.log(2 * np.pi * scale * self.glm.variance(y)) / 2
+            return found - deviances.stirling(scale) if name == "Gamma" else found
 
         return outcome.derived(self, compute)
 
@@ -161,33 +184,58 @@ class Exponential(Family):
         # ℓ′ = (y − μ) μ′ / φV, so −ℓ″ = μ′² / φV − (y − μ)(μ″ − μ′² V′/V) / φV.
         mean, slope = self.unlinked(logits, outcome)
         variance = self.glm.variance(mean)
-        misfit = (outcome.labels - mean) / (self.scale * variance)
-        excess = None
+        spread = self.scale / var_weights(outcome) * variance
+        misfit, excess = (outcome.labels - mean) / spread, None
         if not self.is_least_squares:
-            bend = self.size_of_logit**2 * self.glm.link.inverse_deriv2(self.size_of_logit * logits)
-            excess = misfit * (slope**2 * self.glm.variance.deriv(mean[0]) / variance - bend)
-        weight = slope**2 / (self.scale * variance)
+            rate = self.glm.variance.deriv(mean[0]) / variance
+            excess = misfit * (slope**2 * rate - self._bend(logits))
+        weight = slope**2 / spread
         return Terms(self.loglike(logits, outcome, extra), misfit * slope, weight, excess)
 
     def residuals(self, kind: str, logits: Array, outcome: Outcome, extra: Array) -> Array:
-        mean = self._mean(logits)
+        mean, held = self._mean(logits), self.at(extra)
+        errors = outcome.labels - mean
         if kind == "deviance":
-            return self.glm.resid_dev(outcome.labels, mean)
-        return (outcome.labels - mean) / (
-            np.sqrt(self.glm.variance(mean)) if kind == "pearson" else 1
-        )
+            return np.sign(errors) * np.sqrt(held.deviances(logits, outcome))
+        if kind == "pearson":
+            return errors * np.sqrt(var_weights(outcome) / held.glm.variance(mean))
+        return errors
 
-    def frozen(self, logits: Array) -> Any:
-        """Return SciPy's distribution of each bag's response."""
-        return self.glm.get_distribution(self._mean(logits[0]), self.scale)
+    def _frozen(self, logits: Array, outcome: Outcome) -> Any:
+        """Return SciPy's distribution of each bag's response; of a count, times its weight."""
+        mean, weights, (name, *alpha) = (
+            self._mean(logits[0]),
+            var_weights(outcome),
+            self.distribution,
+        )
+        if name not in COUNTS:
+            return self.glm.get_distribution(mean, self.scale / weights)
+        if name == "Poisson":
+            return stats.poisson(weights * mean)
+        return stats.nbinom(weights / alpha[0], 1 / (1 + alpha[0] * mean))
 
     def log_tails(self, logits: Array, outcome: Outcome, extra: Array) -> Array:
-        frozen, y = self.frozen(logits), outcome.labels
-        if self.distribution[0] in COUNTS:
-            return np.array([frozen.logcdf(y - 1), frozen.logpmf(y), frozen.logsf(y)])
-        return np.array([frozen.logcdf(y), np.full(len(y), -np.inf), frozen.logsf(y)])
+        frozen, y = self.at(extra)._frozen(logits, outcome), outcome.labels
+        if self.distribution[0] not in COUNTS:
+            return np.array([frozen.logcdf(y), np.full(len(y), -np.inf), frozen.logsf(y)])
+        counts = np.rint(totals := _weighted(y, outcome))
+        if (broken := ~np.isclose(totals, counts, 1e-12, 1e-8)).any():
+            raise ValueError(
+                f"Quantile residuals need whole counts, not {totals[broken][0]:g}. Use "
+                "resid_pearson; or for rates, fit the counts with exposure=."
+            )
+        return np.array([frozen.logcdf(counts - 1), frozen.logpmf(counts), frozen.logsf(counts)])
 
     def draw(
         self, logits: Array, outcome: Outcome, extra: Array, rng: np.random.Generator
     ) -> dict[str, Array]:
-        return {"labels": self.frozen(logits).rvs(random_state=rng).astype(float)}
+        drawn = self.at(extra)._frozen(logits, outcome).rvs(random_state=rng).astype(float)
+        return {"labels": drawn / var_weights(outcome) if self.distribution[0] in COUNTS else drawn}
+
+
+def var_weights(outcome: Outcome) -> Any:
+    return outcome.columns.get("var_weights", 1.0)
+
+
+def _weighted(values: Array, outcome: Outcome) -> Array:
+    return values * var_weights(outcome) if "var_weights" in outcome.columns else values

@@ -47,6 +47,18 @@ class Outcome:
             return total
         return np.where(self.weights > 0, values, 0) @ self.weights
 
+    def tallies(self) -> Array:
+        """Return each bag's failures and successes among its trials, shape (2, n_bags)."""
+        return np.array([self.columns["trials"] - self.labels, self.labels])
+
+    def single_trials(self) -> tuple[Array, Array, Array]:
+        """Return bags, labels and weights in which a bag of trials stands once for each class."""
+        bags = np.arange(len(self.labels))
+        if "trials" not in self.columns:
+            return bags, self.labels, self.weights
+        labels = np.arange(2).repeat(len(bags))
+        return np.tile(bags, 2), labels, (self.tallies() * self.weights).ravel()
+
     def derived(self, key: Hashable, compute: Callable[[Outcome], Any]) -> Any:
         """Return what a family works out from the outcome alone, computing it only once."""
         if key not in self._derived:

@@ -14,7 +14,6 @@ from milr_stats.frames.bags.layout import Layout
 from milr_stats.likelihood.engine.blocks import Block, add_tuples
 from milr_stats.likelihood.engine.derivatives import Level
 from milr_stats.likelihood.engine.parameters import Values
-from milr_stats.likelihood.engine.products import row_products
 from milr_stats.likelihood.engine.unit import Unit
 from milr_stats.likelihood.families import Family
 from milr_stats.likelihood.pooling import Rule
@@ -130,10 +129,8 @@ class Clusters(Unit):
 
 def _curve(block: Block, inners: Layout, rule: Rule, family: Family, values: Values) -> Curve:
     """Return the inner clusters' log-likelihoods as a function of their shifts."""
-    coefficients, layout, rule = values.coefficients, block.layout, rule.at(values.rule)
-    logits = row_products(coefficients.reshape(-1, coefficients.shape[-1]), block.design())
-    logits = logits.reshape(*coefficients.shape[:-1], -1)
-    logits = logits if block.offset is None else logits + block.offset / family.size_of_logit
+    layout, rule = block.layout, rule.at(values.rule)
+    logits = block.logits(block.design(), values.coefficients, family.size_of_logit)
     if not rule.on_probabilities:
         logits = family.pool_values(rule, logits, layout)
 

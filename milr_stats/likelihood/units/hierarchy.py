@@ -43,7 +43,7 @@ def clustered_unit(spec: Spec, rows: Any, rule: Rule, family: Family) -> Cluster
     by_depth = np.argsort([own.max() for own in codes], kind="stable")
     outer, inner = codes[by_depth[0]], codes[by_depth[-1]]
     if len(levels) == 2:
-        _check_nested(outer, inner, [names[at] for at in by_depth], ids[by_depth[-1]])
+        _check_nested(outer, inner, names, ids)
     order = np.lexsort((inner, outer))
     firsts = np.flatnonzero(np.diff(inner[order], prepend=-1))
     inners = Layout(np.diff(firsts, append=len(order)))
@@ -52,15 +52,32 @@ def clustered_unit(spec: Spec, rows: Any, rule: Rule, family: Family) -> Cluster
     return unit.budgeted(rows.grouping.layout, rule)
 
 
-def _check_nested(outer: Array, inner: Array, names: list[str], inner_ids: Any) -> None:
+def _check_nested(outer: Array, inner: Array, names: list[str], ids: list[Any]) -> None:
+    """`names` and `ids` are in the formula's order."""
     homes = np.empty(inner.max() + 1, dtype=np.intp)
     homes[inner] = outer
-    big, small = names
-    if (astray := homes[inner] != outer).any():
+    both = " and ".join(f"(1 | {name})" for name in names)
+    if (homes[inner] != outer).any():
+        # The level with fewer ids need not be the outer one, if its ids start afresh.
+        ways = [way for way in ((0, 1), (1, 0)) if _start_afresh(*(ids[at] for at in way))]
+        ways = ways or [(0, 1), (1, 0)]
+        remedies = ", or ".join(
+            f"(1 | {names[big]}/{names[small]}) if {names[small]} is numbered afresh in each "
+            f"{names[big]}"
+            for big, small in ways
+        )
+        big, small = ways[0]
+        spread = pd.Series(ids[big].codes).groupby(ids[small], observed=True).nunique()
         raise ValueError(
-            f"(1 | {big}) and (1 | {small}) are crossed: {small} {listing(inner_ids[astray][:1])} "
-            f"occurs in more than one {big}. Only nested levels are available. If the ids start "
-            f"afresh in each, write (1 | {big}/{small}); if not, make one a fixed factor with C()."
+            f"{both} are crossed: {names[small]} {listing([spread.idxmax()])} occurs in more than "
+            f"one {names[big]}. Only nested levels are available. Write {remedies}. If they truly "
+            "cross, make one a fixed factor with C()."
         )
     if inner.max() == outer.max():
-        raise ValueError(f"(1 | {big}) and (1 | {small}) are the same clusters. Leave one out.")
+        raise ValueError(f"{both} are the same clusters. Leave one out.")
+
+
+def _start_afresh(outer: Any, inner: Any) -> bool:
+    """Whether each outer cluster holds just the first so many of the inner ids."""
+    ranks = pd.Series(pd.factorize(np.asarray(inner), sort=True)[0]).groupby(outer.codes)
+    return bool((ranks.max() + 1 == ranks.nunique()).all())
