@@ -36,7 +36,7 @@ class Fit:
     predictor: Predictor
     ending: Ending
     details: Any
-    memo: dict[Hashable, Any] = field(default_factory=dict)
+    memo: dict[Any, Any] = field(default_factory=dict)
 
     def remembered(self, key: Hashable, compute: Callable[[], Any]) -> Any:
         if key not in self.memo:

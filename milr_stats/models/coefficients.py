@@ -174,10 +174,10 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
     def _intervals(self, ends: Array, names: Any) -> pd.DataFrame:
         return (_StackedIntervals if self._is_tabled else pd.DataFrame)(ends, names)
 
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return Wald intervals of level 1 − `alpha`, shape (n_params, 2); NaN if penalised."""
+    def conf_int(self, alpha: float = 0.05, method: str | None = None) -> pd.DataFrame:
+        """Return intervals of level 1 − `alpha`, shape (n_params, 2); NaN if penalised."""
         return self._intervals(
-            self._table(alpha).iloc[:, -2:].to_numpy(), self._fit.setup.param_names
+            self._table(alpha, method).iloc[:, -2:].to_numpy(), self._fit.setup.param_names
         )
 
     def _constraints(self, hypotheses: Any) -> tuple[Array, Array]:
@@ -275,7 +275,7 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
         if spec.classes and spec.multinomial:
             table.insert(0, "class", pd.Series(spec.classes.coded[1:].repeat(len(spec.names))))
         extras = [extra.name for extra in self._fit.parameters.extras]
-        table.insert(0, "term", spec.names * spec.n_logits + extras)
+        table.insert(0, "term", pd.Series(spec.names * spec.n_logits + extras))
         return table
 
     def odds_ratios(self, alpha: float = 0.05, **options: Any) -> pd.DataFrame:
@@ -298,8 +298,8 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
     def _ratios(self, alpha: float, options: dict[str, Any]) -> pd.DataFrame:
         """Return exp(coefficient) under the family's name for it, with intervals."""
         setup = self._fit.setup
-        coefficients = setup.param_names[: setup.parameters.n_coefficients]
-        table = self._table(alpha, **{"cols": coefficients} | options)
+        options = {"cols": setup.param_names[: setup.parameters.n_coefficients]} | options
+        table = self._table(alpha, **options)
         if self._fit.ending.separated:
             warn_of_trouble(self._fit.ending)
         table = table[table.index < setup.parameters.n_coefficients]

@@ -96,7 +96,7 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
         if fit.setup.rows is not None:
             self._fit = replace(fit, memo={k: v for k, v in fit.memo.items() if k[0] != "ratios"})
         if fit.setup.rows is not None or not fit.setup.is_survey:
-            vars(self).pop("llr_pvalue", None)
+            self.__dict__.pop("llr_pvalue", None)
 
     def _check_ratio_test(self) -> None:
         if not self._fit.setup.is_survey:

@@ -70,4 +70,6 @@ def _remedy(fit: Fit) -> str:
 def _was_wrong(fit: Fit, method: str) -> bool:
     if not fit.details.legacy or "free p" not in fit.traits:
         return False
-    return "mixed" in fit.traits or (method == "widened" and fit.is_robust and fit.at_bound.any())
+    return "mixed" in fit.traits or (
+        method == "widened" and fit.is_robust and bool(fit.at_bound.any())
+    )

@@ -79,13 +79,13 @@ def prevalence(fit: Fit, by: Any, alpha: float) -> Any:
     fit = fit if one_peak else fit.for_errors_of("prevalences")
     people, index, words = _people(fit, by)
     shares = as_estimand(people.at(fit.theta), means=True)
-    if words is None and np.isfinite(fit.predictor.cov).all():
+    if words is None and np.isfinite(np.asarray(fit.predictor.cov)).all():
         shares = replace(shares, at_draws=lambda thetas: [people.at_draws(thetas)])
     logits = infer(fit, shares.linked(PROBABILITY))
     values, errors = shares.values.copy(), logits.errors * PROBABILITY.rate(shares.values)
     skewed, at_edge = _skewed(fit, shares, logits) if one_peak else (np.zeros(0, np.intp),) * 2
     z = critical_value(alpha, logits.drawn_df if words is None else None)
-    ends = np.reshape([_profile(people, at, z, alpha, at_edge) for at in skewed], (-1, 2))
+    ends = np.reshape([_profile(people, at, z, alpha, at_edge) for at in skewed.tolist()], (-1, 2))
     # The delta method's error vanishes as the estimates run away.
     for at, (lower, upper) in zip(skewed, ends, strict=True):
         if at in at_edge:

@@ -59,7 +59,7 @@ def parameter_table(
         df = np.min(fit.predictor.variances(unit_rows([at_p], count), 0.0, df)[1])
     # An extra at its bound has no Wald interval.
     stuck = np.flatnonzero(fit.at_bound & ~parameters.is_of_rule)
-    unknown = Profiled(stuck, lambda _: dict.fromkeys(COLUMNS[2:], np.nan))
+    unknown = Profiled(stuck, lambda _: dict.fromkeys(COLUMNS[2:], np.nan * stuck))
     needed = positions[parameters.can_be_zero[positions]] if tests_only else positions
     wanted = [one for one in irregular(fit, method, df) if np.isin(one.rows, needed).any()]
     found = infer(fit, replace(estimand, profiled=[unknown, *wanted]), method)
@@ -88,7 +88,7 @@ def contrast_table(fit: Fit, matrix: Array, alpha: float) -> pd.DataFrame:
             table[["coef", "z", "ci_lower", "ci_upper"]] = flipped
         return table
     estimand = _linear(fit, matrix)
-    errors = np.sqrt(np.einsum("ik,ik->i", estimand.gradients @ cov, estimand.gradients))
+    errors = np.sqrt(np.diag(matrix @ fit.parameters.linear_covariance(cov) @ matrix.T))
     return infer(fit, estimand).table(alpha).assign(coef=estimand.values, std_err=errors)[COLUMNS]
 
 

@@ -130,7 +130,10 @@ def _trace_p(fit: Fit, at: int) -> RootCurve | None:
                     break
     known = np.isfinite(values)
     heights = fit.likelihood.profiled(values[known])
-    effect = fit.design_effects(unit_rows([at], len(fit.theta)))
+    # At the bound p's own sandwich means nothing, so the slopes' design effect stands in.
+    stuck = fit.at_bound[at] and fit.parameters.is_slope.any()
+    rows = np.flatnonzero(fit.parameters.is_slope) if stuck else [at]
+    effect = fit.design_effects(unit_rows(rows, len(fit.theta))).mean()
     return RootCurve(places[known], np.sqrt(2 * (heights.max() - heights) / effect))
 
 

@@ -145,7 +145,8 @@ class Profile:
 
     def fit(self, place: float) -> Estimate:
         """Return the highest maximum that the branches lead to at a place."""
-        objective, fits, ahead = self.held(place), [], place - self.origin
+        objective, ahead = self.held(place), place - self.origin
+        fits: list[Estimate] = []
         for branch in self.branches:
             # Another maximum says nothing of the places on the estimate's other side.
             if fits and self.pulled is None and (next(iter(branch)) - self.origin) * ahead < 0:

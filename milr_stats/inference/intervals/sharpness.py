@@ -106,9 +106,8 @@ def profile_p(
     for side, edge in enumerate((min(inside), max(inside))):
         for beyond in grid[grid > edge][:1] if side else grid[grid < edge][-1:]:
             profile = near((edge + beyond) / 2, best.value)
-            ends[side] = float(
-                np.clip(profile.crossing(critical, edge, beyond, beyond), *sorted([edge, beyond]))
-            )
+            end = profile.crossing(critical, edge, beyond, beyond)
+            ends[side] = end if np.isfinite(end) else float(beyond)
     converged = [
         checked_for_runaway(at(p), fit)[0].converged for p, fit in zip(grid, fits, strict=True)
     ]

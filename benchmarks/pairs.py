@@ -1,0 +1,205 @@
+"""Every pair of options, on every model, at a strong signal and with parameters at their bounds.
+
+Usage: python benchmarks/pairs.py [--jobs -1] [--only REGEX]
+
+A pair is either refused by the table of combinations, or its fit finds the strong slope, its
+p-values, intervals and anova() agree, and its effects and predictions have finite intervals. The
+tests run a sample. To add an option, add a line to OPTIONS.
+"""
+
+import argparse
+import re
+import warnings
+import zlib
+from collections import Counter
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+from scipy import special
+from statsmodels.genmod import families
+
+import milr_stats as mi
+from milr_stats._compatibility import Unsupported
+
+N_BAGS, SIZE, N_SITES = 160, 3, 20
+FREE = mi.Aggregate("estimate")
+BY_SITE = {"groups": "site"}
+
+#: The class, the response and the keywords of each model.
+MODELS = {
+    "logit": (mi.MILogit, "label", {}),
+    "multinomial": (mi.MIMNLogit, "kind", {}),
+    "ordered": (mi.MIOrderedModel, "grade", {}),
+    "Gaussian": (mi.MIGLM, "length", {}),
+    "Gamma": (mi.MIGLM, "mass", {"family": families.Gamma(families.links.Log())}),
+    "Poisson": (mi.MIGLM, "events", {"family": families.Poisson()}),
+    "Cox": (mi.MIPHReg, "time", {"status": "died"}),
+}
+
+
+class Option(NamedTuple):
+    """Keywords of the model and of its fit, a further term, and the models that have it."""
+
+    model: dict[str, Any] = {}  # noqa: RUF012
+    fit: dict[str, Any] = {}  # noqa: RUF012
+    term: str = ""
+    only: tuple[str, ...] = tuple(MODELS)
+
+    def clashes_with(self, other: "Option") -> bool:
+        return bool(self.model.keys() & other.model.keys() or self.fit.keys() & other.fit.keys())
+
+
+RETESTS = {"pooling": mi.NoisyOr(), "stages": [mi.Stage("retest")], "specificity": 0.98}
+OPTIONS = {
+    "p estimated": Option({"pooling": FREE}),
+    "Geometric": Option({"pooling": mi.Geometric()}),
+    "NoisyOr": Option({"pooling": mi.NoisyOr()}),
+    "Mean": Option({"pooling": mi.Mean()}),
+    "Softmax": Option({"pooling": mi.Softmax(3)}),
+    "counts": Option({"counts": "copies"}),
+    "offset": Option({"offset": "shift"}),
+    "freq_weights": Option({"freq_weights": "frequency"}),
+    "sampling_weights": Option({"sampling_weights": "weight"}),
+    "assay": Option({"sensitivity": 0.97, "specificity": 0.98}, only=("logit",)),
+    "stages": Option(RETESTS | {"sensitivity": 0.97}, only=("logit",)),
+    "assay estimated": Option(RETESTS | {"sensitivity": "estimate"}, only=("logit",)),
+    "Efron": Option({"ties": "efron"}, only=("Cox",)),
+    "strata": Option({"strata": "stratum"}, only=("Cox",)),
+    "random intercepts": Option(term=" + (1 | site)"),
+    "HC1": Option(fit={"cov_type": "HC1"}),
+    "cluster": Option(fit={"cov_type": "cluster", "cov_kwds": BY_SITE}),
+    "CR3": Option(fit={"cov_type": "CR3", "cov_kwds": BY_SITE}),
+    "survey": Option(fit={"cov_type": "survey", "cov_kwds": BY_SITE | {"strata": "stratum"}}),
+    "firth": Option(fit={"firth": True}),
+    "observed": Option(fit={"information": "observed"}),
+    "use_t": Option(fit={"use_t": True}),
+    "widened": Option(fit={"inference": "widened"}),
+}
+
+
+class Case(NamedTuple):
+    """`at_bounds`, the largest instance decides, sites are alike and the assay never errs."""
+
+    model: str
+    options: tuple[str, str]
+    at_bounds: bool
+
+    def __str__(self) -> str:
+        return f"{self.model}: {' + '.join(self.options)}{', at bounds' * self.at_bounds}"
+
+
+CASES = [
+    Case(model, (one, other), at_bounds)
+    for model in MODELS
+    for one, other in combinations([name for name in OPTIONS if model in OPTIONS[name].only], 2)
+    if not OPTIONS[one].clashes_with(OPTIONS[other])
+    for at_bounds in (False, True)
+]
+
+
+def simulate(case: Case) -> pd.DataFrame:
+    rng, bag = np.random.default_rng(zlib.crc32(str(case).encode())), np.arange(N_BAGS)
+    site = bag % N_SITES
+    x = rng.standard_normal((N_BAGS, SIZE)) + rng.standard_normal((N_BAGS, 1))
+    pooled = x.max(axis=1) if case.at_bounds else special.logsumexp(3 * x, axis=1) / 3
+    s = 1.6 * (pooled - pooled.mean()) + (not case.at_bounds) * rng.normal(0, 0.5, N_SITES)[site]
+    label = rng.random(N_BAGS) < special.expit(s)
+    time = np.ceil(20 * rng.exponential(np.exp(-s)))
+    bags = pd.DataFrame(
+        {
+            "bag": bag,
+            "site": site,
+            "stratum": site % 2,
+            "frequency": 1 + bag % 3 // 2,
+            "weight": rng.uniform(1, 3, N_BAGS),
+            "label": 1 * label,
+            "kind": label * rng.integers(1, 3, N_BAGS),
+            "grade": np.digitize(s + rng.logistic(size=N_BAGS), [-1, 1]),
+            "length": s + rng.normal(0, 0.5, N_BAGS),
+            "mass": rng.gamma(5, np.exp(s / 2) / 5),
+            "events": rng.poisson(np.exp(1 + s / 2)),
+            "time": np.minimum(time, 80),
+            "died": 1 * (time <= 80),
+        }
+    )
+    data = bags.loc[bag.repeat(SIZE)].reset_index(drop=True)
+    key = (x == x.max(axis=1, keepdims=True)).ravel()
+    found = key & (case.at_bounds | (rng.random(len(data)) < 0.9))
+    return data.assign(
+        x=x.ravel(),
+        z=rng.standard_normal(len(data)),
+        copies=rng.integers(1, 3, len(data)),
+        shift=rng.normal(0, 0.05, len(data)),
+        retest=np.where(data["label"], found, np.nan),
+    )
+
+
+def fitted(case: Case, data: pd.DataFrame) -> Any:
+    (kind, response, keywords), (one, other) = MODELS[case.model], map(OPTIONS.get, case.options)
+    keywords, options = keywords | one.model | other.model, one.fit | other.fit
+    if case.at_bounds and "firth" not in options:
+        keywords = {"pooling": FREE} | keywords
+    formula = f"{response} ~ x + z{one.term}{other.term}"
+    return kind.from_formula(formula, data, bags="bag", **keywords).fit(**options)
+
+
+def faults(case: Case) -> list[str] | None:
+    """Return what is wrong with a case, or None if it is refused."""
+    data = simulate(case)
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            res = fitted(case, data)
+        except Unsupported:
+            return None
+        table, tests, text = res.tidy(), res.anova()["pvalue"], str(res.summary())
+        which = "true" if "assay estimated" in case.options else "mean"
+        others = [res.get_prediction(data[: 3 * SIZE], which=which).conf_int()]
+        others += [res.get_margeff().conf_int()] if which == "mean" else []
+    slopes, tested = table[table["term"] == "x"], table[table["pvalue"].notna()]
+    excludes = tested["ci_lower"] * tested["ci_upper"] > 0
+    single = table.drop_duplicates("term", keep=False).set_index("term")["pvalue"]
+    single = single.reindex(tests.index).dropna()
+    # Wald's test and the likelihood ratio differ a little, and a sandwich parts them further.
+    slack = 1e-3 if res.inference == "widened" else 0.1 if res.cov_type == "nonrobust" else 1
+    checks = {
+        "not converged": res.converged,
+        "slope missed": (slopes["pvalue"] < 0.01).all() and (slopes["ci_lower"] > 0).all(),
+        "anova() misses the slope": tests["x"] < 0.01,
+        "a p-value contradicts its interval": (excludes == (tested["pvalue"] < 0.05)).all(),
+        "anova() contradicts the table": ((single - tests[single.index]).abs() <= slack).all(),
+        "an interval leaves out its estimate": table["coef"]
+        .between(table["ci_lower"] - 1e-6, table["ci_upper"] + 1e-6)
+        .all(),
+        "an interval is not finite": all(np.isfinite(one).all(axis=None) for one in others),
+        "p is past its bound": (table.loc[table["term"] == "p", "coef"].abs() < 100 + 1e-9).all(),
+        "no summary": "Log-Likelihood" in text,
+    }
+    return [fault for fault, fine in checks.items() if not fine]
+
+
+def verdict(case: Case) -> str:
+    try:
+        found = faults(case)
+    except Exception as error:
+        found = [repr(error)]
+    if found:
+        print(f"{case}: {'; '.join(found)}", flush=True)
+    return "refused" if found is None else "wrong" if found else "right"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, default=-1)
+    parser.add_argument("--only", default="", help="run the cases whose names match this pattern")
+    options = parser.parse_args()
+    cases = [case for case in CASES if re.search(options.only, str(case))]
+    counts = Counter(Parallel(options.jobs, "multiprocessing")(map(delayed(verdict), cases)))
+    print(", ".join(f"{counts[kind]} {kind}" for kind in ("right", "refused", "wrong")))
+    raise SystemExit(counts["wrong"] > 0)
+
+
+if __name__ == "__main__":
+    main()
