@@ -66,6 +66,12 @@ OPTIONS = {
     "assay": Option({"sensitivity": 0.97, "specificity": 0.98}, only=("logit",)),
     "stages": Option(RETESTS | {"sensitivity": 0.97}, only=("logit",)),
     "assay estimated": Option(RETESTS | {"sensitivity": "estimate"}, only=("logit",)),
+    "trials": Option({"trials": "wells"}, only=("logit",)),
+    "var_weights": Option({"var_weights": "frequency"}, only=("Gaussian", "Gamma", "Poisson")),
+    "alpha estimated": Option(
+        {"family": families.NegativeBinomial(alpha=1), "dispersion": "estimate"}, only=("Poisson",)
+    ),
+    "entry": Option({"entry": "enrolled"}, only=("Cox",)),
     "Efron": Option({"ties": "efron"}, only=("Cox",)),
     "strata": Option({"strata": "stratum"}, only=("Cox",)),
     "random intercepts": Option(term=" + (1 | site)"),
@@ -106,8 +112,9 @@ def simulate(case: Case) -> pd.DataFrame:
     x = rng.standard_normal((N_BAGS, SIZE)) + rng.standard_normal((N_BAGS, 1))
     pooled = x.max(axis=1) if case.at_bounds else special.logsumexp(3 * x, axis=1) / 3
     s = 1.6 * (pooled - pooled.mean()) + (not case.at_bounds) * rng.normal(0, 0.5, N_SITES)[site]
-    label = rng.random(N_BAGS) < special.expit(s)
     time = np.ceil(20 * rng.exponential(np.exp(-s)))
+    wells = 1 + bag % 4 * ("trials" in case.options)
+    label = rng.binomial(wells, special.expit(s))
     bags = pd.DataFrame(
         {
             "bag": bag,
@@ -115,13 +122,15 @@ def simulate(case: Case) -> pd.DataFrame:
             "stratum": site % 2,
             "frequency": 1 + bag % 3 // 2,
             "weight": rng.uniform(1, 3, N_BAGS),
-            "label": 1 * label,
+            "wells": wells,
+            "label": label,
             "kind": label * rng.integers(1, 3, N_BAGS),
             "grade": np.digitize(s + rng.logistic(size=N_BAGS), [-1, 1]),
             "length": s + rng.normal(0, 0.5, N_BAGS),
             "mass": rng.gamma(5, np.exp(s / 2) / 5),
             "events": rng.poisson(np.exp(1 + s / 2)),
             "time": np.minimum(time, 80),
+            "enrolled": 0.5 * (bag % 2) + 5 * (time > 5) * (rng.random(N_BAGS) < 0.2),
             "died": 1 * (time <= 80),
         }
     )

@@ -2,6 +2,7 @@
 
 from milr_stats import datasets, io, plots
 from milr_stats.inference.checks.cross_validation import cross_validate
+from milr_stats.inference.screening.screen import screen
 from milr_stats.likelihood.pooling import Aggregate, Geometric, Mean, NoisyOr, Softmax
 from milr_stats.likelihood.units.stages import Stage
 from milr_stats.models.gaussian_process import MIGaussianProcess
@@ -46,6 +47,7 @@ __all__ = [
     "plots",
     "pooled_prevalence",
     "prevalence_contrast",
+    "screen",
     "table",
     "vector_index",
 ]

@@ -64,6 +64,17 @@ TRAITS = {
         "for a measurement",
         {("McFadden's R-squared",): "it would depend on the response's units. Use kind='cs'."},
     ),
+    "estimated alpha": Trait(
+        "with dispersion='estimate'",
+        {
+            ("The score test of alpha = 0",): "zero is the edge of its range. Use "
+            "lr_test('alpha = 0')."
+        },
+    ),
+    "trials": Trait(
+        "with trials",
+        {("stages=",): "a retest follows one pool, not a tally. Give each pool a bag of its own."},
+    ),
     "cox": Trait(
         "for a proportional hazards model",
         _NO_PROBABILITIES
@@ -124,6 +135,8 @@ TRAITS = {
             (*_REDRAWN, "get_influence()", "deviance"): "it takes bags as independent, but a "
             "cluster joins several. Use lr_test(), bootstrap(), model.score_obs() or llf.",
             ("fit_reference()",): "statsmodels has no such model. Fit pooling=Geometric().",
+            ("screen()",): "its null model has none. Leave them out, and pass cov_type='cluster' "
+            "and cov_kwds={'groups': ...}.",
             ("model.predict()",): "it lacks the effects. Use res.predict().",
         },
     ),
@@ -142,6 +155,7 @@ TRAITS = {
                 *_OF_RESIDUALS,
                 "deviance",
                 "fit_reference()",
+                "screen()",
             ): "it would see the first stage's results "
             "alone. See model.loglikeobs() and instances(), which use all the tests.",
         },
@@ -158,7 +172,7 @@ TRAITS = {
         {
             (*_REDRAWN, *_OF_RESIDUALS, "bootstrap()", "alpha='cv'", "cross_validate()"): _NOT_DASK,
             ("cov_type='CR3'", "A plot of fit", "get_margeff()", "fit_reference()"): _NOT_DASK,
-            ("A Gaussian process",): _NOT_DASK,
+            ("A Gaussian process", "screen()"): _NOT_DASK,
         },
     ),
     "penalised": Trait(

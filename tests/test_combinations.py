@@ -28,6 +28,13 @@ EXAMPLES = {
     "ordered": {"kind": mi.MIOrderedModel, "y": "grade"},
     "numeric": {"kind": mi.MIGLM, "y": "events", "family": families.Poisson()},
     "measured": {"kind": mi.MIGLM, "y": "length"},
+    "estimated alpha": {
+        "kind": mi.MIGLM,
+        "y": "events",
+        "family": families.NegativeBinomial(alpha=1),
+        "dispersion": "estimate",
+    },
+    "trials": {"kind": mi.MIGLM, "y": "grade", "family": families.Binomial(), "trials": 2},
     "cox": {"kind": mi.MIPHReg, "y": "time"},
     "no odds": {"kind": mi.MIGLM, "family": families.Binomial(families.links.CLogLog())},
     "no rates": {"kind": mi.MIGLM, "family": families.Binomial()},
@@ -43,9 +50,9 @@ EXAMPLES = {
 }
 
 
-def build(kind=mi.MILogit, y="label", term="", dask=False, **keywords):
+def build(kind=mi.MILogit, y="label", term="", dask=False, x="x", **keywords):
     data = dd.from_pandas(DATA, 1) if dask else DATA
-    return kind.from_formula(f"{y} ~ x{term}", data, bags="bag", **MEANS | keywords)
+    return kind.from_formula(f"{y} ~ {x}{term}", data, bags="bag", **MEANS | keywords)
 
 
 @cache
@@ -103,6 +110,7 @@ OF_FITTING = {
     "fit_reference()": lambda res: res.model.fit_reference(),
     "cross_validate()": lambda res: mi.cross_validate(res.model, n_folds=2),
     "model.information()": lambda res: res.model.information(res.params),
+    "screen()": lambda res: mi.screen(build(**EXAMPLES[res.trait], x="1"), ["x"]),
     "model.predict()": lambda res: res.model.predict(res.params),
 }
 OF_RESULTS = {
@@ -146,6 +154,7 @@ OF_RESULTS = {
 #: Tasks that need more of a fit than the examples have, and so are only tried where refused.
 OF_SOME = {
     "profile_p()": lambda res: res.model.profile_p(),
+    "The score test of alpha = 0": lambda res: res.score_test("alpha = 0"),
     "size_test()": lambda res: res.size_test(),
     "Wald's test of a standard deviation": lambda res: res.t_test("sd(site) = 0"),
 }
@@ -161,6 +170,7 @@ def test_every_task_and_trait_has_an_example():
 def test_each_cell_is_refused_with_its_reason_or_works(trait):
     traits = fit_of(res := example(trait)).traits
     assert trait in traits
+    res.trait = trait
     for task in TRAITS[trait].refused:
         for name in set(task) & set(OF_MODELS):
             # A model that has no such keyword refuses it as Python does.

@@ -68,6 +68,8 @@ class Inference(Record):
     n_starts: int | None = None
     #: Whether it was saved in format 1 or 2, and so keeps the p-values and intervals that it had.
     legacy: bool = False
+    #: The columns that make one id of the clusters, if there are several.
+    joined: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

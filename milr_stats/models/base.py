@@ -151,7 +151,7 @@ class BagModel(Storable, Model):
         rows, classes = self._setup.rows, self._setup.spec.classes
         if not isinstance(rows, Sample):
             return None
-        if classes is None:
+        if classes is None or not self._setup.spec.has_codes:
             return rows.labels.copy()
         positions, untested = np.argsort(classes.shown)[rows.labels], rows.labels < 0
         return np.where(untested, np.nan, positions) if untested.any() else positions

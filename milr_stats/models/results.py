@@ -188,7 +188,8 @@ class BagResults(saving.Storable, Results):
         self._fit.check(task)
         sample, predictor = self._fit.setup.sample(task), self._fit.predictor
         classes: Any = self._spec.classes
-        return predictor.log_probabilities(sample), sample.labels, sample.weights, classes
+        bags, labels, weights = self._fit.setup.outcome(task).single_trials()
+        return predictor.log_probabilities(sample)[:, bags], labels, weights, classes
 
     def _residuals(self, kind: str) -> Any:
         self._fit.check("A residual")

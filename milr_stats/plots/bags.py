@@ -223,6 +223,10 @@ def _counts(sample: Sample) -> Array:
 def _outcomes(fit: Fit, sample: Sample, positions: Array) -> list[str]:
     """Write these bags' labels; nothing for an unknown one. A censored time gets a plus."""
     spec, values = fit.setup.spec, sample.labels[positions]
+    if spec.classes is not None and not spec.has_codes:
+        trials = per_bag_input(spec, sample, "trials")
+        ends = [""] * len(values) if trials is None else [f" of {n:g}" for n in trials[positions]]
+        return [f"{k}{end}" if k >= 0 else "" for k, end in zip(values, ends, strict=True)]
     if spec.classes is not None:
         return [str(spec.classes.coded[value]) if value >= 0 else "" for value in values]
     status = np.ones(len(values))

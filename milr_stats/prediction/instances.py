@@ -21,7 +21,7 @@ _TIED = 1e-12
 
 
 def uses_labels(predictor: Predictor) -> bool:
-    return isinstance(predictor.rule, NoisyOr)
+    return isinstance(predictor.rule, NoisyOr) and predictor.spec.has_codes
 
 
 def instances(predictor: Predictor, sample: Sample) -> pd.DataFrame:

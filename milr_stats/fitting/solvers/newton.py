@@ -59,7 +59,7 @@ def newton(
     theta = objective.feasible(start)
     point = objective.evaluate(theta, Level.OBSERVED)
     free = None if objective.constraint is None else objective.constraint.free
-    if not np.isfinite(point.value) or (free is not None and free.size == 0):
+    if not np.isfinite(point.value) or not (theta if free is None else free).size:
         return Estimate(theta, point, bool(np.isfinite(point.value)), 0)
     maxiter = int(min(maxiter, objective.likelihood.unit.most_steps))
     radius, last_size, stalls = _FIRST_RADIUS, np.inf, 0

@@ -301,5 +301,6 @@ def conclude(
         "sources": sources,
         "declared": tuple(column for column in request.given if column not in COLUMNS.values()),
         "mean_weight": float(weight / n_bags),
+        "missing": request.missing,
     }
     return learnt, DataSummary(min(sizes), max(sizes), rows, bags)

@@ -36,6 +36,7 @@ class Spec(Record):
     sources: dict[str, Source]
     declared: tuple[Column, ...] = ()
     mean_weight: float = 1.0
+    missing: str = "drop"
 
     @property
     def multinomial(self) -> bool:

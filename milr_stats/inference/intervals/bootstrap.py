@@ -121,7 +121,7 @@ def of_labels(likelihood: Likelihood, outcome: Outcome, theta: Array) -> Resampl
         return lambda rng: likelihood.with_outcome(**family.draw(logits, outcome, extra, rng))
     # Each copy of a weighted bag draws its own label.
     counts = _counts(outcome.weights)
-    if not family.categorical:
+    if not family.categorical or "trials" in outcome.columns:
         if counts.sum() > _MOST_COPIES:
             raise ValueError(f"This bootstrap is limited to {_MOST_COPIES:,} copies of bags.")
         copies = replace(likelihood, blocks=likelihood.blocks.transform(partial(_repeated, counts)))

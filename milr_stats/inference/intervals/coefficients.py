@@ -34,7 +34,8 @@ def standard_errors(fit: Fit) -> Array:
         return np.full(len(fit.theta), np.nan)
     with np.errstate(invalid="ignore"):
         errors = np.sqrt(np.diag(fit.parameters.covariance(cov, fit.theta)))
-    return np.where(fit.at_bound, np.nan, errors)
+    at_zero = fit.parameters.transformed_by("square") & (fit.theta == 0)
+    return np.where(fit.at_bound | at_zero, np.nan, errors)
 
 
 def parameter_table(

@@ -114,12 +114,15 @@ class ObservationPrediction(Prediction):
 
     _family: Exponential
     _df: float
+    _weights: Array | float = 1.0
 
     @classmethod
-    def of(cls, means: Prediction, family: Exponential, df: float) -> ObservationPrediction:
-        """`df` is the number of degrees of freedom behind the family's scale."""
+    def of(
+        cls, means: Prediction, family: Exponential, df: float, weights: Array | float = 1.0
+    ) -> ObservationPrediction:
+        """The family's scale has `df` degrees of freedom, and is divided by `weights`."""
         both = cls.__new__(cls)
-        vars(both).update(vars(means), _family=family, _df=df)
+        vars(both).update(vars(means), _family=family, _df=df, _weights=weights)
         return both
 
     def conf_int(self, alpha: float = 0.05, obs: bool = False) -> pd.DataFrame:
@@ -134,11 +137,13 @@ class ObservationPrediction(Prediction):
 
     def _quantiles(self, mean: Array, se: Array, alpha: float) -> Array:
         family, levels = self._family, np.array([alpha / 2, 1 - alpha / 2])
-        unit = family.glm.variance(mean[:, 0])[:, None]
-        variance = family.scale * unit + se**2
+        unit, weights = family.glm.variance(mean[:, 0])[:, None], np.reshape(self._weights, (-1, 1))
+        variance = family.scale * unit / weights + se**2
         if family.distribution[0] in COUNTS:
+            # A weighted count is the mean of so many.
+            mean, variance = weights * mean, weights**2 * variance
             excess = np.maximum(variance - mean, 1e-9 * mean)
-            return stats.nbinom.ppf(levels, mean**2 / excess, mean / (mean + excess))
+            return stats.nbinom.ppf(levels, mean**2 / excess, mean / (mean + excess)) / weights
         # The scale is an estimate too, so go as far into the tails as Student's t does.
         scores = stats.t.ppf(levels, self._df)
         if family.distribution[0] == "Gaussian":

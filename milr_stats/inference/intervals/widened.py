@@ -19,6 +19,7 @@ def under_inference(fit: Fit, asked: str, seed: int) -> Fit:
         # Few clusters can make a sandwich small by chance, so judge by its upper 95% limit.
         cov = cov * df / stats.chi2.ppf(0.05, df)
     rough = is_rough(fit.likelihood, fit.theta, cov, fit.ending.decisive)
+    asked = asked if len(fit.theta) else "wald"
     method = asked if asked != "auto" else "widened" if rough else "wald"
     return fit.with_details(method=method, rough=rough, seed=seed)
 

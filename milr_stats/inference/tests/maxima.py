@@ -16,7 +16,7 @@ from milr_stats.fitting.solvers.search import find_maximum
 def near_rivals(fit: Fit, within: float) -> Array:
     """Return the `theta` of each other maximum that is at most this much lower, highest first."""
     ended = fit.ending
-    thetas = np.reshape(ended.rivals, (-1, len(fit.theta)))
+    thetas = np.reshape(ended.rivals, (len(ended.rivals), len(fit.theta)))
     return thetas[np.array(ended.shortfalls) <= within]
 
 

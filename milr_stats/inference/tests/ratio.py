@@ -87,6 +87,9 @@ def plain_ratio(fit: Fit, constraint: Constraint) -> ChiSquareTest:
 
 def score_test(fit: Fit, constraint: Constraint) -> ChiSquareTest:
     restricted = refit(Objective(fit.likelihood), constraint, [fit.theta])
+    pinned = np.abs(constraint.free).sum(axis=1) < 1e-9
+    if (fit.with_an_edge & pinned & (np.abs(restricted.theta) < 1e-9)).any():
+        fit.check("The score test of alpha = 0")
     if not fit.details.firth and (excess := restricted.value - fit.details.value) > BEATEN:
         warn_of_local_optimum(excess, "The score test does not depend on it.")
     return ChiSquareTest("Score test", score_statistic(restricted), len(constraint.values))

@@ -19,7 +19,7 @@ from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.solvers.newton import Estimate
 from milr_stats.fitting.solvers.objective import Constraint, Objective
 from milr_stats.fitting.solvers.search import find_maximum
-from milr_stats.frames.bags.columns import ASSAY
+from milr_stats.frames.bags.columns import ASSAY, OF_RESPONSE
 from milr_stats.inference.intervals.bootstrap import Resampler, of_labels
 from milr_stats.inference.tests.null_model import null_fit
 from milr_stats.likelihood.engine.blocks import Block, LocalBlocks
@@ -35,7 +35,7 @@ _MOST_ROWS = 10_000_000
 # Statistics this close are equal but for the solver's tolerance.
 _TIED = 1e-6
 # What a label means nothing without.
-_WITH_LABEL = ("status", "entry", "trials", "var_weights", *ASSAY)
+_WITH_LABEL = (*OF_RESPONSE, *ASSAY)
 
 #: Takes a likelihood, and a seed for the search, to a test statistic.
 Statistic = Callable[[Likelihood, np.random.Generator], float]

@@ -37,10 +37,11 @@ class Moments(Record):
     n_instances: int
     response_mean: float = 0.0
     response_sd: float = 1.0
+    response_size: float = 1.0
 
     @property
     def response(self) -> Response:
-        return Response(self.class_totals, self.response_mean, self.response_sd)
+        return Response(self.class_totals, self.response_mean, self.response_sd, self.response_size)
 
     @property
     def nobs(self) -> float:
@@ -61,7 +62,7 @@ def measure(blocks: Blocks, family: Family) -> Moments:
     counts, totals, (mass, case_mass), offset, responses, powers = blocks.sum(
         partial(_sums, pivot=pivot, middle=middle, family=family)
     )
-    lead, square = responses / totals.sum()
+    lead, square, size = responses / totals.sum()
     first, case, second, fourth = powers / mass
     mean = pivot + first
     variance = second - first**2
@@ -81,6 +82,7 @@ def measure(blocks: Blocks, family: Family) -> Moments:
         n_instances=int(counts[2]),
         response_mean=float(middle + lead),
         response_sd=float(np.sqrt(max(square - lead**2, 0))),
+        response_size=float(size),
     )
 
 
@@ -119,4 +121,6 @@ def _sums(block: Block, pivot: Array, middle: float, family: Family) -> tuple[An
     offset = np.zeros(1) if block.offset is None else block.offset @ weights[0]
     counts = np.array([layout.n_bags, layout.n_rows, layout.instances.sum()])
     responses = (outcome.labels - middle) ** np.array([[1], [2]]) @ outcome.weights
+    sizes = outcome.columns.get("trials", outcome.columns.get("var_weights", 1.0))
+    responses = np.append(responses, np.sum(sizes * outcome.weights))
     return counts, totals, weights.sum(axis=1), offset, responses, powers

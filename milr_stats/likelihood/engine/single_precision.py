@@ -75,7 +75,7 @@ class _Model:
         step = max(_CELLS // cells, min(_NARROWEST, 1 + 20 * _CELLS // cells))
         for first in range(0, count, step):
             some = slice(first, first + step)
-            logits = block.rows @ coefficients[some].T.reshape(width, -1)
+            logits = block.rows @ coefficients[some].T.reshape(width, n_logits * len(added[some]))
             logits = logits.reshape(len(logits), n_logits, -1).T
             if block.offset is not None:
                 logits += (block.offset / self.family.size_of_logit).astype(np.float32)

@@ -36,6 +36,10 @@ TRANSFORMS = {
     "magnitude": Transform(
         np.abs, lambda t: np.where(t < 0, -1.0, 1.0), np.zeros_like, np.positive
     ),
+    # The same for a variance. Its slope at zero is divided by, and so only nearly vanishes.
+    "square": Transform(
+        np.square, lambda t: np.where(t == 0, 1e-50, 2 * t), lambda t: np.full_like(t, 2), np.sqrt
+    ),
 }
 
 
