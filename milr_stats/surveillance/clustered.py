@@ -13,21 +13,28 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import special, stats
+from scipy import sparse, special, stats
 
 from milr_stats._support import Array
 from milr_stats.surveillance.estimates import estimate, maximum_likelihood
 from milr_stats.surveillance.risks import Risks
 from milr_stats.surveillance.tallies import Tallies
 
-_SDS = np.r_[np.linspace(0.1, 1.5, 12), 1.7, 1.9, 2.2, 2.5]
-_RISKS = [Risks(sd, gamma) for gamma in (False, True) for sd in _SDS]
+_LOG_NORMAL_SDS = np.r_[np.linspace(0.1, 1.5, 12), 1.7, 1.9, 2.2, 2.5]
+# The widest gamma risks are hot spots: a few clusters hold nearly all of the infection.
+_GAMMA_SDS = np.r_[_LOG_NORMAL_SDS, 3, 3.7, 4.6]
+_RISKS = [*map(Risks, _LOG_NORMAL_SDS), *(Risks(sd, gamma=True) for sd in _GAMMA_SDS)]
 # Half-normal, with a scale of 2: it matters only where few pools are positive.
-_PRIOR = np.tile(np.log(np.gradient(_SDS)) - (_SDS / 2) ** 2 / 2, 2)
+_PRIOR = np.concatenate(
+    [np.log(np.gradient(sds)) - (sds / 2) ** 2 / 2 for sds in (_LOG_NORMAL_SDS, _GAMMA_SDS)]
+)
 
 #: Positive pools fix a cluster's position to within 1 / √(their number). Past this number the grid
 #: of positions would miss the peak, so its counts are scaled down, which can only widen the result.
 MOST_POSITIVES = 100
+# Past this many positive clusters in a stratum, the error would lie in the choice of `_RISKS`, and
+# no longer in the sample. Its clusters are then scaled down likewise.
+_MOST_CLUSTERS = 1000
 _WIDEST_STEP = 0.2
 # Set by simulation. At 10 clusters the cutoff is then close to the square of t on 9 degrees.
 _SMALL_SAMPLE = 3
@@ -87,12 +94,17 @@ class Clusters:
         scale = parts.strata.expand(excess)
         return replace(parts, positives=parts.positives / scale, negatives=parts.negatives / scale)
 
+    @cached_property
+    def _weights(self) -> Any:
+        positive = self.members @ (self.parts.strata.sum(self.parts.positives) > 0)
+        return sparse.diags_array(1 / np.maximum(positive / _MOST_CLUSTERS, 1)) @ self.members
+
     def _logits(self, plain: Array) -> Array:
         """Return the logits of the means to try: closer where a stratum's peak may be narrow."""
         whole, parts = self.whole, self._capped
         tested = whole.strata.sum((whole.positives + whole.negatives) * whole.kinds[0, whole.kind])
         logits = np.arange(np.log(0.002 / tested.max()), special.logit(0.995), _WIDEST_STEP)
-        steps = 1.5 / np.sqrt(self.members @ parts.strata.sum(parts.positives) + 1)
+        steps = 1.5 / np.sqrt(self._weights @ parts.strata.sum(parts.positives) + 1)
         narrow = special.logit(plain[steps < _WIDEST_STEP, 0])
         near = (logits > narrow.min(initial=np.inf) - 1) & (
             logits < narrow.max(initial=-np.inf) + 2
@@ -107,7 +119,7 @@ class Clusters:
         with np.errstate(divide="ignore"):
             parts, _ = _relative(self._capped.over(grid).loglike)
         curves, tops = zip(
-            *(_relative(self.members @ np.log(parts @ r.masses(logits, grid).T)) for r in _RISKS),
+            *(_relative(self._weights @ np.log(parts @ r.masses(logits, grid).T)) for r in _RISKS),
             strict=True,
         )
         evidence = tops + np.log([curve @ np.gradient(logits) for curve in curves])
