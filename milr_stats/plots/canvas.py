@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -82,6 +83,13 @@ def wrapped(value: Any, width: int = 26, most_lines: int = 3) -> str:
     # Identifiers have no spaces, so let them break after an underscore.
     lines = textwrap.wrap(text.replace("_", "_\0 "), width + text[:width].count("_") * 2)
     return literal("\n".join(lines).replace("\0 ", "").replace("\0", ""))
+
+
+def per_so_many(quantity: str, per: Any) -> str:
+    """Check a scale such as 1000, and name the quantity on it."""
+    if not isinstance(per, numbers.Real) or not 0 < float(per) < np.inf:
+        raise ValueError(f"per must be a positive number, such as 1000, not {per!r}.")
+    return quantity + {1: "", 100: " (%)"}.get(float(per), f" per {per:,.10g}")
 
 
 def longest(texts: Iterable[str]) -> int:

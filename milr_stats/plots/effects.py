@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from milr_stats._support import Array, check_count, check_level, listing
+from milr_stats._support import Array, check_choice, check_count, check_level, listing
 from milr_stats.fitting.fit import Fit, fit_of
 from milr_stats.frames.bags.columns import ASSAY
 from milr_stats.inference.effects.curves import Curves, effect_curves
+from milr_stats.likelihood.pooling import NoisyOr
 from milr_stats.plots import canvas
 from milr_stats.report.terms import level_in_words, method_in_words
 
@@ -19,6 +20,8 @@ def effect(
     x: Any,
     by: Any = None,
     *,
+    which: str = "mean",
+    per: float = 1,
     label: Any = None,
     alpha: float = 0.05,
     n_points: int = 21,
@@ -39,6 +42,11 @@ def effect(
         99th percentile; a factor gets a point and a bar for each level.
     by : str, optional
         Another variable: a curve for each level, or for a number's 10th, 50th and 90th percentile.
+    which : {"mean", "instance"}
+        "instance" averages over the instances instead, each standing alone. For tests of pools
+        under `NoisyOr`, that is the prevalence among individuals.
+    per : float, default 1
+        The scale, such as 100 for percentages or 1000 for cases per 1,000.
     label : optional
         With several classes, whose probability to show. By default all are, or with `by` the last.
     alpha : float, default 0.05
@@ -53,9 +61,13 @@ def effect(
     """
     check_level(alpha)
     check_count("n_points", n_points, least=2)
-    fit = fit_of(results)
+    check_choice("which", which, ("mean", "instance"))
+    fit, singly = fit_of(results), which == "instance"
     means = _means_shown(fit, label, by is not None)
-    curves = effect_curves(fit, x, by, n_points, alpha)
+    title = canvas.per_so_many(_outcome(fit, means, singly), per)
+    if per != 1 and fit.setup.family.ratio == "hazard_ratio":
+        raise ValueError("A hazard ratio has no scale; leave per out.")
+    curves = effect_curves(fit, x, by, n_points, alpha, singly)
     if by is None:
         series = [(name, curves.values[0, :, at]) for name, at in means]
     else:
@@ -69,7 +81,7 @@ def effect(
     ax = canvas.axes(ax, height=2.9 + 0.4 * (len(series) > 1))
     for turn, (name, values) in enumerate(series):
         name = canvas.wrapped(name, 40, 2) if len(series) > 1 else None
-        _draw(ax, curves, values, name, 0.6 * ((turn + 0.5) / len(series) - 0.5))
+        _draw(ax, curves, per * values, name, 0.6 * ((turn + 0.5) / len(series) - 0.5))
     if curves.is_factor:
         names = [canvas.wrapped(_text(point), 18, 2) for point in curves.points]
         crowded = len(names) * (canvas.longest(names) + 1) > 44
@@ -78,7 +90,8 @@ def effect(
         ax.set_xlim(-0.5, len(names) - 0.5)
     else:
         ax.margins(x=0)
-    ax.set(xlabel=canvas.wrapped(x, 44), ylabel=canvas.wrapped(_outcome(fit, means), 34))
+        ax.locator_params(axis="x", steps=[1, 2, 5, 10])
+    ax.set(xlabel=canvas.wrapped(x, 44), ylabel=canvas.wrapped(title, 34))
     if len(series) > 1:
         canvas.legend_above(ax, fit.setup.spec.response if by is None else by)
     if curves.reference is not None:
@@ -88,9 +101,14 @@ def effect(
         group = "" if by is None else f", {by} = {_text(curves.groups[0])}"
         canvas.note(ax, f"Relative to {x} = {_text(curves.reference)}{group}")
     elif fit.setup.family.categorical:
-        ax.set_ylim(0, min(1, ax.get_ylim()[1]))
+        ax.set_ylim(0, min(per, ax.get_ylim()[1]))
     method = method_in_words(fit)
-    canvas.note(ax, "Mean over bags, with the value set on every instance")
+    over = (
+        "instances, each alone at that value"
+        if singly
+        else "bags, with the value set on every instance"
+    )
+    canvas.note(ax, f"Mean over {over}")
     if fit.setup.spec.design and fit.setup.spec.design.clusters:
         canvas.note(ax, "Averaged over the population of clusters")
     canvas.note(ax, f"{level_in_words(alpha)} CI, {method}" if method else "Penalised, no CI")
@@ -113,10 +131,12 @@ def _means_shown(fit: Fit, label: Any, only_one: bool) -> list[tuple[Any, int]]:
     return [(one, classes.code(one)) for one in labels]
 
 
-def _outcome(fit: Fit, means: list[tuple[Any, int]]) -> str:
+def _outcome(fit: Fit, means: list[tuple[Any, int]], singly: bool) -> str:
     spec, family = fit.setup.spec, fit.setup.family
     if spec.classes is None:
         return "Hazard ratio" if family.ratio == "hazard_ratio" else f"Mean of {spec.response}"
+    if singly and isinstance(fit.setup.rule, NoisyOr):
+        return "Prevalence"
     if set(ASSAY) & set(spec.sources):
         return "Probability of being truly positive"
     return "Probability" + f" of {spec.response} = {means[0][0]}" * (len(means) == 1)
