@@ -25,3 +25,18 @@ def slides(n_bags, seed=0, shift=6.0, out=None):
         latent[rng.choice(N_TILES, label * N_TILES // 100, replace=False)] += shift * direction
         bag[:, 0], bag[:, 1:] = 1, latent @ mixing + centre
     return rows, labels
+
+
+def factor_slides(n_bags, seed=0, n_factors=32, noise=0.3, shift=4.0):
+    """Return the like, with columns that are a few factors plus noise, and no offsets.
+
+    The telling tiles move along one direction among the factors.
+    """
+    fixed, rng = np.random.default_rng(0), np.random.default_rng([2, seed])
+    loadings = (fixed.standard_normal((n_factors, WIDTH)) / n_factors**0.5).astype(np.float32)
+    rows, labels = np.ones((n_bags * N_TILES, 1 + WIDTH), np.float32), np.arange(n_bags) % 2
+    for bag, label in zip(np.split(rows, n_bags), labels, strict=True):
+        factors = rng.standard_normal((N_TILES, n_factors), np.float32)
+        factors[rng.choice(N_TILES, label * N_TILES // 100, replace=False), 0] += shift
+        bag[:, 1:] = factors @ loadings + noise * rng.standard_normal((N_TILES, WIDTH), np.float32)
+    return rows, labels

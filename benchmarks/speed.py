@@ -27,12 +27,13 @@ from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold
 from sklearn.preprocessing import scale
-from slides import N_TILES, WIDTH, slides
+from slides import N_TILES, WIDTH, factor_slides, slides
 from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 from milr_stats import (
     MIGLM,
+    Aggregate,
     MILogit,
     MIMNLogit,
     MIOrderedModel,
@@ -231,8 +232,8 @@ def strata(repeats):
     return f"{np.median([seconds(work) for _ in range(repeats)]):.3g} s", "", ""
 
 
-def to_summary(repeats):
-    endog, exog, bags = arrays(100_000)
+def to_summary(repeats, truth=TRUTH):
+    endog, exog, bags = arrays(100_000, truth)
     features, peer = exog[:, 1:].copy(), LogisticRegression(C=np.inf, tol=1e-8)
 
     def ours():
@@ -241,23 +242,32 @@ def to_summary(repeats):
     return race(ours, lambda: peer.fit(features, endog), repeats)
 
 
-def ridge_of(rows, labels):
+def random_slopes(repeats):
+    return to_summary(repeats, np.r_[-2.5, np.random.default_rng(0).normal(0, 1 / 3, 20)])
+
+
+def ridge_of(rows, labels, alpha=0.01):
     endog, bags = labels.repeat(N_TILES), np.arange(len(rows)) // N_TILES
 
     def work():
-        assert MILogit(endog, rows, bags).fit_regularized(0.01, 0, progress=False).converged
+        assert MILogit(endog, rows, bags).fit_regularized(alpha, 0, progress=False).converged
 
     return work
 
 
-def peer_of(rows, labels):
+def peer_of(rows, labels, **options):
     features, endog = rows[:, 1:].copy(), labels.repeat(N_TILES)
-    return lambda: LogisticRegression().fit(features, endog)
+    return lambda: LogisticRegression(**options).fit(features, endog)
 
 
 def slide_ridge(repeats):
     data = slides(100)
     return race(ridge_of(*data), peer_of(*data), repeats)
+
+
+def factor_ridge(repeats):
+    data = factor_slides(100)
+    return race(ridge_of(*data, alpha=0.1), peer_of(*data, max_iter=10_000), repeats)
 
 
 def slide_memory(_):
@@ -320,6 +330,23 @@ def cox(_):
     return race(ours, fitting(sm.PHReg, endog, exog, status=status), 1)
 
 
+def cox_summary(repeats, p=5):
+    """Two slopes, on 600 bags of 600 instances. Three in ten times are censored."""
+    rng = np.random.default_rng(0)
+    exog, bags = rng.standard_normal((360_000, 2)), np.arange(360_000) // 600
+    times = rng.exponential(np.exp(-(exog @ [1.0, -0.5]).reshape(600, -1).max(axis=1)))
+    endog, status = times[bags], (rng.random(600) < 0.7)[bags]
+
+    def work():
+        str(MIPHReg(endog, exog, bags, status=status, pooling=Aggregate(p)).fit().summary())
+
+    return f"{np.median([seconds(work) for _ in range(repeats)]):.3g} s", "", ""
+
+
+def cox_summary_free_p(repeats):
+    return cox_summary(repeats, "estimate")
+
+
 def random_intercepts(repeats):
     """Two nested levels: 75,000 pools at 3,000 sites, against 7,500 at 300."""
     options = {"bags": None, "counts": "size", "pooling": NoisyOr()}
@@ -333,8 +360,9 @@ def random_intercepts(repeats):
 CASES = [logit, formula, weka_milr, bare, bootstrap, multinomial, single_rows, lasso]
 CASES += [more_rows, one_huge_bag, memory, sparse_ridge, classifier]
 CASES += [plates, dorfman, strata, random_intercepts]
-CASES += [to_summary, slide_ridge, slide_memory, slide_classifier, mapped_slides]
-CASES += [glm, ordered, cox]
+CASES += [to_summary, random_slopes]
+CASES += [slide_ridge, factor_ridge, slide_memory, slide_classifier, mapped_slides]
+CASES += [glm, ordered, cox, cox_summary, cox_summary_free_p]
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -23,11 +24,12 @@ _SMALL_BAG = 8
 
 
 class FullPass(NamedTuple):
-    """One pass over all rows: the `point`, and by block, what each row and each bag counts for.
+    """One pass over all rows at `theta`: the `point`, and by block what each row and bag counts for.
 
     `shares` are the rows' shares of their bag's slope, and `pulls` the sizes of the bags' scores.
     """
 
+    theta: Array
     point: Point
     shares: list[Array]
     pulls: list[Array]
@@ -36,7 +38,7 @@ class FullPass(NamedTuple):
     def at(cls, likelihood: Likelihood, theta: Array) -> FullPass:
         totals, shares, pulls = zip(*likelihood.per_unit(theta, _of_block), strict=True)
         value, score = (sum(part[at] for part in totals) for at in (0, 1))
-        return cls(likelihood.point(theta, value, score), list(shares), list(pulls))
+        return cls(theta, likelihood.point(theta, value, score), list(shares), list(pulls))
 
 
 def _of_block(state: Any) -> tuple[Any, Array, Array]:
@@ -71,19 +73,31 @@ class KeyRows:
         covered = sum(kept.sum(shares[rows]) @ pulls for (rows, kept), shares, pulls in parts)
         return float(covered / (sum(map(np.sum, seen.pulls)) + 1e-300))
 
-    def likelihood(self) -> Likelihood:
+    def likelihood(self, seen: FullPass, averaged: bool) -> Likelihood:
+        """With `averaged`, one row a bag is a mean of those left out. That takes half a pass."""
         parts = [
-            Block(
-                block.rows[rows],
-                kept,
-                block.outcome,
-                None if block.offset is None else block.offset[:, rows],
-                block.shift,
-            )
-            for block, (rows, kept) in zip(self._blocks, self._chosen, strict=True)
+            _reduced(block, *chosen, shares if averaged else None)
+            for block, chosen, shares in zip(self._blocks, self._chosen, seen.shares, strict=True)
         ]
         blocks = LocalBlocks.split(Block.joined(parts), self._likelihood.n_logits)
         return replace(self._likelihood, blocks=blocks)
+
+
+def _reduced(block: Block, rows: Array, kept: Layout, shares: Array | None) -> Block:
+    """Return the chosen rows. Given their `shares`, each bag's last is a mean of all the others."""
+    design, offset = block.rows[rows], None if block.offset is None else block.offset[:, rows]
+    if shares is not None:
+        layout, lasts = block.layout, kept.bounds[1:] - 1
+        # Under the roots of the shares, the mean of normal logits is what they pool to.
+        weights = np.sqrt(layout.counted(shares + 1e-30))
+        weights[np.delete(rows, lasts)] = 0
+        weights /= layout.expand(layout.sum(weights))
+        averaging = copy(layout.membership)
+        averaging.data = weights.astype(design.dtype)
+        design[lasts] = averaging @ block.rows
+        if offset is not None:
+            offset[:, lasts] = layout.sum(weights * block.offset)
+    return Block(design, kept, block.outcome, offset, block.shift)
 
 
 def _highest(stride: int, block: Block, priority: Array) -> tuple[Array, Layout]:

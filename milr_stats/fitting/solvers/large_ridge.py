@@ -1,13 +1,12 @@
 """Ridge fits of many dense rows and columns, such as embeddings, in few passes over them.
 
-L-BFGS works on whitened columns. Once a few rows of each bag carry its slope, it works on those
-alone, and a pass over all rows checks each such climb. Products are in the rows' own precision
-until the last steps, which are in float64.
+L-BFGS works on whitened columns. In large bags it works on each bag's key rows and a mean of the
+rest, and a pass over all rows checks each such climb. Products are in the rows' own precision,
+but the last checks are in float64.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -26,14 +25,16 @@ from milr_stats.likelihood.penalties.elastic_net import Penalty
 
 # Whitening costs the cube of the width, which repays itself between these.
 _WIDTHS = range(51, 3_001)
-# The slope per bag at which float32 stops a line search, and the one that counts as converged.
+# The slope per bag down to which checks are in float32, and the one that counts as converged.
 _SINGLE_TOL, _DOUBLE_TOL = 1e-4, 1e-6
-# Key rows that account for less of the score than this lead astray; with nearly all, they can be
-# followed for long.
-_ENOUGH, _NEARLY_ALL = 0.5, 0.99
-# Steps between two looks at which rows matter: on the key rows, and on all.
-_KEY_STEPS, _FULL_STEPS = 15, 6
-_MOST_ROUNDS = 40
+# Key rows that account for this much of the score can be followed for long; with too little, they
+# save no work.
+_NEARLY_ALL, _TOO_LITTLE = 0.99, 0.5
+# Otherwise, the steps between two looks at which rows matter.
+_KEY_STEPS = 15
+_MOST_ROUNDS, _MOST_POOR_ROUNDS = 40, 4
+# What float32 may do to a bag's log-likelihood.
+_ROUNDING = 1e-6
 
 
 def is_large(likelihood: Likelihood) -> bool:
@@ -63,9 +64,15 @@ def large_ridge(
     likelihood: Likelihood, penalty: Penalty, start: Array, maxiter: int, final: bool, tol: float
 ) -> Estimate:
     """Climb from `start` to about `tol`, or to a `final` result that is checked in float64."""
-    climber = _Climber(likelihood, penalty, centring(likelihood, penalty), 10 * maxiter)
-    found = climber.climb(start, max(tol, _SINGLE_TOL), Likelihood.in_place)
-    return climber.climb(found.theta, _DOUBLE_TOL, lambda exact: exact) if final else found
+    centred, single = centring(likelihood, penalty), likelihood.in_place()
+    climber = _Climber(likelihood, penalty, centred, KeyRows(likelihood), 10 * maxiter)
+    tol = max(tol, _SINGLE_TOL)
+    here = climber.climb(single, climber.look(single, start), tol)
+    if final:
+        here = climber.climb(likelihood, here, tol := _DOUBLE_TOL)
+    return Estimate(
+        here.theta, Point(climber.height(here)), climber.slope(here) <= tol, climber.steps
+    )
 
 
 @dataclass(eq=False)
@@ -73,49 +80,45 @@ class _Climber:
     likelihood: Likelihood
     penalty: Penalty
     centred: Parameters
+    keys: KeyRows
     most_steps: int
     steps: int = 0
 
-    def climb(
-        self, theta: Array, tol: float, computed: Callable[[Likelihood], Likelihood]
-    ) -> Estimate:
-        """`computed` says in what precision."""
-        whole, keys = computed(self.likelihood), KeyRows(self.likelihood)
-        rounds = _MOST_ROUNDS if has_large_bags(self.likelihood) else 0
-        here = FullPass.at(whole, theta)
-        keys.note(here)
-        for _ in range(rounds):
-            if (slope := self._slope(theta, here.point)) <= tol or self.steps >= self.most_steps:
+    def look(self, whole: Likelihood, theta: Array) -> FullPass:
+        self.keys.note(seen := FullPass.at(whole, theta))
+        return seen
+
+    def climb(self, whole: Likelihood, here: FullPass, tol: float) -> FullPass:
+        """`whole` is the likelihood of all the rows, in the precision that checks each step."""
+        poor_rounds = 0
+        for _ in range(_MOST_ROUNDS if has_large_bags(self.likelihood) else 0):
+            if (slope := self.slope(here)) <= tol or self.steps >= self.most_steps:
                 break
-            if (covered := keys.choose(here)) < _ENOUGH:
-                step = self._step(whole, theta, here.point, tol, _FULL_STEPS)
-            else:
-                # Past this, the rows that were left out would decide.
-                enough = max(tol / 2, slope * (1 - covered) / 3)
-                steps = _KEY_STEPS if covered < _NEARLY_ALL else 6 * _KEY_STEPS
-                step = self._step(computed(keys.likelihood()), theta, here.point, enough, steps)
-            for length in (1, 0.4, 0.15):
-                keys.note(there := FullPass.at(whole, theta + length * step))
-                if self._value(theta + length * step, there.point) > self._value(theta, here.point):
-                    theta, here = theta + length * step, there
+            partly = (covered := self.keys.choose(here)) < _NEARLY_ALL
+            # Past this, the rows that were left out would decide.
+            enough = max(tol / 2, slope * (1 - covered) / 1.5)
+            keys = self.keys.likelihood(here, averaged=partly).in_place()
+            step = self._step(keys, here, enough, _KEY_STEPS if partly else 6 * _KEY_STEPS)
+            for length in (1, 0.3):
+                there = self.look(whole, here.theta + length * step)
+                if self._rise(here.theta, here.point, there.theta, there.point) > 0:
+                    here = there
                     break
-            else:
+            # A step that fails has shown which rows were missing, so the next may do better.
+            poor_rounds += here is not there or covered < _TOO_LITTLE
+            if poor_rounds == _MOST_POOR_ROUNDS:
                 break
-        point = here.point
-        if self._slope(theta, point) > tol:
-            theta = theta + self._step(whole, theta, point, tol, self.most_steps)
-            point = whole.evaluate(theta, Level.SCORE)
-        converged = self._slope(theta, point) <= tol
-        return Estimate(theta, Point(self._value(theta, point)), converged, self.steps)
+        if self.slope(here) <= tol:
+            return here
+        return self.look(whole, here.theta + self._step(whole, here, tol, self.most_steps))
 
-    def _step(
-        self, likelihood: Likelihood, theta: Array, known: Point, tol: float, steps: int
-    ) -> Array:
-        """Return where L-BFGS leads from `theta`, at which all the rows give `known`.
+    def _step(self, likelihood: Likelihood, here: FullPass, tol: float, steps: int) -> Array:
+        """Return where L-BFGS leads from `here`.
 
-        A likelihood of key rows is tilted to have that score there. A point that it cannot improve
-        is then a maximum for all the rows.
+        A likelihood of key rows is tilted to have the score of all the rows there. A point that it
+        cannot improve is then a maximum for all the rows.
         """
+        theta, known = here.theta, here.point
         nobs, steps = likelihood.moments.nobs, min(steps, self.most_steps - self.steps)
         if steps <= 0:
             return np.zeros_like(theta)
@@ -126,19 +129,26 @@ class _Climber:
         def loss(x: Array) -> tuple[float, Array]:
             step = self._from_white(x)
             point = likelihood.evaluate(theta + step, Level.SCORE) if x.any() else first
-            value = self._value(theta + step, point) + tilt @ step
-            return -value / nobs, -self._white_slopes(theta + step, point.score + tilt)
+            tilted = Point(point.value - first.value + tilt @ step, point.score + tilt)
+            rise = self._rise(theta, known._replace(value=0.0), theta + step, tilted)
+            return -rise / nobs, -self._white_slopes(theta + step, tilted.score)
 
-        options = {"gtol": tol, "ftol": 0, "maxiter": steps, "maxcor": 30}
+        options = {"gtol": tol, "ftol": 0, "maxiter": steps, "maxcor": 30, "maxls": 10}
         found = optimize.minimize(loss, 0 * theta, jac=True, method="L-BFGS-B", options=options)
         self.steps += found.nit
         return self._from_white(found.x)
 
-    def _value(self, theta: Array, point: Point) -> float:
-        return point.value - self.penalty.value(theta)
+    def _rise(self, start: Array, before: Point, end: Array, after: Point) -> float:
+        """Return the gain in the objective; where rounding would hide it, from the two scores."""
+        gain, smooth = after.value - before.value, (before.score + after.score) @ (end - start) / 2
+        hidden = abs(gain - smooth) < _ROUNDING * self.likelihood.moments.nobs
+        return (smooth if hidden else gain) - self.penalty.value(end) + self.penalty.value(start)
 
-    def _slope(self, theta: Array, point: Point) -> float:
-        return float(np.abs(self._white_slopes(theta, point.score)).max())
+    def height(self, seen: FullPass) -> float:
+        return seen.point.value - self.penalty.value(seen.theta)
+
+    def slope(self, seen: FullPass) -> float:
+        return float(np.abs(self._white_slopes(seen.theta, seen.point.score)).max())
 
     def _from_white(self, x: Array) -> Array:
         return self.centred.to_linear(self._whitened(x, "T"))

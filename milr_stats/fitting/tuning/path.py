@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from milr_stats._support import Array, generator
-from milr_stats.fitting.solvers.large_ridge import is_large
+from milr_stats.fitting.solvers.large_ridge import has_large_bags, is_large
 from milr_stats.fitting.solvers.newton import Estimate, newton
 from milr_stats.fitting.solvers.objective import Constraint, Objective
 from milr_stats.fitting.solvers.proximal import FINAL, MAXITER, NARROW, ROUGH, solve
@@ -133,6 +133,9 @@ class Penalized:
         """Under a sharp rule the path alone settles early on key instances, and ends lower."""
         likelihood = self.likelihood
         first, *later = (replace(likelihood, rule=rule) for rule in likelihood.rule.easier_rules())
+        if has_large_bags(likelihood):
+            # A stage costs passes over all the rows, and the first has found the key rows.
+            return replace(self, likelihood=first).approach(alpha, 500 * ROUGH).theta
         theta = replace(self, likelihood=first).approach(alpha, 100 * ROUGH).theta
         for stage in later:
             theta = solve(stage, self.net.at(alpha), theta, 100 * ROUGH).theta
