@@ -42,6 +42,21 @@ class Penalized:
     ) -> Penalized:
         return cls(likelihood, ElasticNet.of(likelihood, l1_weight, standardize, free))
 
+    def free_of_units(self) -> Penalized:
+        """Take the L1 weight as given for a predictor in standard deviations of the response.
+
+        The two terms grow differently with the response's units, which no one alpha can undo.
+        """
+        weight, size = self.net.l1_weight, self.likelihood.family.size_of_logit
+        weight = weight * size / (weight * size + (1 - weight))
+        return replace(self, net=replace(self.net, l1_weight=weight))
+
+    @property
+    def _mix(self) -> float:
+        """The L1 weight that this penalty has in those standard deviations."""
+        weight, size = self.net.l1_weight, self.likelihood.family.size_of_logit
+        return weight / (weight + (1 - weight) * size)
+
     def reweighted(self, weights: Array) -> Penalized:
         """Return the problem on part of the bags. The columns' scales are learnt there afresh."""
         likelihood = self.likelihood.with_outcome(weights=weights)
@@ -72,15 +87,15 @@ class Penalized:
     def entry_alpha(self, null: Array) -> float:
         entry = self.net.entry_alpha(self.likelihood.evaluate(null, Level.SCORE).score)
         # A lasso's alpha has the predictor's units, and a ridge's has none.
-        return entry if self.net.l1_weight else entry / self.likelihood.family.size_of_logit
+        return entry * (self._mix + (1 - self._mix) / self.likelihood.family.size_of_logit)
 
     def grid(self, count: int) -> Array:
         """Return alphas that run from the null model to a nearly free one."""
-        likelihood, l1_weight = self.likelihood, self.net.l1_weight
+        likelihood, mix = self.likelihood, self._mix
         entry = self.entry_alpha(self.null())
         wide = likelihood.n_params > likelihood.moments.n_bags / 2
-        depth = 1e-4 if not wide else 1e-2 if l1_weight >= 0.5 else 1e-3
-        return np.geomspace(entry / max(l1_weight, 1e-3) * (1 + 1e-6), entry * depth, count)
+        depth = 1e-4 if not wide else 1e-2 if round(mix, 3) >= 0.5 else 1e-3
+        return np.geomspace(entry / max(mix, 1e-3) * (1 + 1e-6), entry * depth, count)
 
     def follow(
         self, alphas: Iterable[float], tol: float, start: Array | None = None
@@ -147,7 +162,7 @@ class Penalized:
         if not self.net.l1_weight and is_large(self.likelihood):
             # Each step would cost several passes, and whitened columns need no such help.
             return solve(self.likelihood, self.net.at(alpha), theta, tol)
-        top = self.entry_alpha(theta) / max(self.net.l1_weight, 0.1)
+        top = self.entry_alpha(theta) / max(self._mix, 0.1)
         steps = top * (0.6 if self.net.l1_weight else 0.2) ** np.arange(1, 25)
         for found in self.follow(steps[steps > alpha], 10 * ROUGH, theta):
             theta = found.theta
