@@ -24,7 +24,7 @@ _SMALL_BAG = 8
 
 
 class FullPass(NamedTuple):
-    """One pass over all rows at `theta`: the `point`, and by block what each row and bag counts for.
+    """One pass over all rows at `theta`: the `point`, and by block what rows and bags count for.
 
     `shares` are the rows' shares of their bag's slope, and `pulls` the sizes of the bags' scores.
     """

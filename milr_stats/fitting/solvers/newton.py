@@ -21,7 +21,7 @@ _SMALLEST_STEP = 2e-9
 _ROUNDING = 1e-14
 _FIRST_RADIUS = 4.0
 _NO_GAIN = 1e-11
-_NEARLY_THERE = 1e-4
+_NEARLY_THERE = 1e-3
 _APPROACH_STEPS = 8
 # A gain for each parameter, and a step, that the estimate from a subsample stays within.
 _NEAR_GAIN, _NEAR_STEP = 20, 0.5

@@ -34,6 +34,10 @@ _CONTENDER_MARGIN = 25.0
 _SAME = 100 * LOOSE
 # The tolerance for a maximum that is only listed: about 1e-5 of a standard error.
 _SETTLED = 1e-10
+# On many rows, a step this short is not worth a pass to check. It leaves a hundredth of itself.
+_LAST_STEP = 1e-6
+# The same for a subsample, whose maximum lies about this far from the whole data's.
+_ROUGH_STEP = 0.2
 
 
 @serial_blas()
@@ -161,7 +165,9 @@ def _guides(
     )
     sample = _steadied(replace(objective, likelihood=thinned, terms=terms))
     starts = _guides(sample, n_bags // _STRIDE, n_rows // _STRIDE, rng, maxiter)
-    climbs = [_climb(sample, start, maxiter, _ROUGH) for start in starts]
+    # With no contender to be compared with, a subsample's top is worth no pass to check it.
+    last_step = _LAST_STEP if len(starts) > 1 or n_rows // _STRIDE <= _LARGE_ROWS else _ROUGH_STEP
+    climbs = [_climb(sample, start, maxiter, _ROUGH, last_step) for start in starts]
     if n_rows // _STRIDE <= _LARGE_ROWS and not objective.likelihood.is_concave:
         lead = climbs[0]
         for attempt in range(0, 4 * _SCOUTING_RESTARTS, 4):
@@ -176,10 +182,12 @@ def _guides(
     return [climb.theta for climb in contenders]
 
 
-def _climb(objective: Objective, start: Array, maxiter: int, tol: float) -> Estimate:
-    if objective.likelihood.moments.n_rows > _LARGE_ROWS:
-        start = approach(objective, start, maxiter)
-    return newton(objective, start, maxiter, tol)
+def _climb(
+    objective: Objective, start: Array, maxiter: int, tol: float, last_step: float = _LAST_STEP
+) -> Estimate:
+    if objective.likelihood.moments.n_rows <= _LARGE_ROWS:
+        return newton(objective, start, maxiter, tol)
+    return newton(objective, approach(objective, start, maxiter), maxiter, tol, last_step)
 
 
 def _distance(one: Estimate, other: Estimate) -> float:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
@@ -22,9 +23,9 @@ from milr_stats.likelihood.families import Family
 from milr_stats.likelihood.pooling import Rule
 
 # Instance logits that are held at a time, and the narrowest batch that fills vector registers.
-_CELLS, _NARROWEST = 250_000, 16
-# Between these, a sum of exponentials has lost no term that matters to underflow or overflow.
-_SMALLEST, _LARGEST = 1e-32, 1e38
+_CELLS, _NARROWEST = 130_000, 16
+# Between the last two, a sum of exponentials loses nothing that matters by clipping at the first.
+_REACH, _SMALLEST, _LARGEST = 85, 1e-28, 1e36
 
 
 class _BatchLayout(Layout):
@@ -33,6 +34,13 @@ class _BatchLayout(Layout):
     @cached_property
     def _summing(self) -> sparse.csr_array:
         return self.membership.astype(np.float32)
+
+    @cached_property
+    def pieces(self) -> list[tuple[Layout, slice]]:
+        """Runs of whole bags, with their rows, in which the narrowest batch stays in the cache."""
+        marks = np.linspace(0, self.n_rows, 1 + -(-self.n_rows * _NARROWEST // _CELLS))
+        runs = (self.between(*run) for run in pairwise(np.unique(self.bounds.searchsorted(marks))))
+        return [(_BatchLayout(run.sizes, run.counts), rows) for run, rows in runs]
 
     def counted(self, values: Array) -> Array:
         return values if self.counts is None else values * self.counts.astype(values.dtype)
@@ -45,13 +53,21 @@ class _BatchLayout(Layout):
 
     def log_total(self, values: Array) -> Array:
         # Subtracting each bag's maximum would cost more than all the rest, and is seldom needed.
-        totals = self.sum(self.counted(np.exp(values)))
+        totals = self.sum(self.counted(_exp(values)))
         logs = np.log(totals)
         if not _SMALLEST < totals.min() <= totals.max() < _LARGEST:
             unsafe = ~((totals > _SMALLEST) & (totals < _LARGEST)).all(axis=(1, 2))
-            plain = Layout(self.sizes, self.counts)
-            logs[unsafe] = plain.log_total(np.ascontiguousarray(values[unsafe]))
+            values = np.ascontiguousarray(values[unsafe])
+            top = self.max(values)
+            terms = _exp(values - self.expand(np.nan_to_num(top)))
+            logs[unsafe] = top + np.log(super().sum(self.counted(terms)))
         return logs
+
+
+def _exp(values: Array) -> Array:
+    """An exponential that underflows takes ten times as long, so the arguments are clipped."""
+    clipped = values.clip(-_REACH, _REACH)
+    return np.exp(clipped, out=clipped)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,17 +87,20 @@ class _Model:
             added = self.level * values.coefficients[..., [self.intercept]]
             added = added.astype(np.float32 if self.family.categorical else float)
             coefficients[..., self.intercept] = 0
-        cells = n_logits * block.layout.n_rows
-        step = max(_CELLS // cells, min(_NARROWEST, 1 + 20 * _CELLS // cells))
+        assert isinstance(block.layout, _BatchLayout)
+        pieces = [(run, block.rows[rows], rows) for run, rows in block.layout.pieces]
+        cells = n_logits * max(block.layout.n_bags, *(run.n_rows for run, *_ in pieces))
+        step = max(_CELLS // cells, min(_NARROWEST, 1 + 40 * _CELLS // cells))
         for first in range(0, count, step):
             some = slice(first, first + step)
-            logits = block.rows @ coefficients[some].T.reshape(width, n_logits * len(added[some]))
-            logits = logits.reshape(len(logits), n_logits, -1).T
-            if block.offset is not None:
-                logits += (block.offset / self.family.size_of_logit).astype(np.float32)
-            rule = self.rule.at(values.rule[some].astype(np.float32))
-            pooled = self.family.pool_values(rule, logits, block.layout)
-            yield some, np.add(pooled, added[some], order="C")
+            batch = coefficients[some].T.reshape(width, n_logits * len(added[some])).copy()
+            rule, pooled = self.rule.at(values.rule[some].astype(np.float32)), []
+            for run, design, rows in pieces:
+                logits = (design @ batch).reshape(run.n_rows, n_logits, -1).T
+                if block.offset is not None:
+                    logits += (block.offset[:, rows] / self.family.size_of_logit).astype(np.float32)
+                pooled.append(self.family.pool_values(rule, logits, run))
+            yield some, np.add(np.concatenate(pooled, axis=-1), added[some], order="C")
 
     def totals(self, values: Values, block: Block) -> tuple[Array]:
         totals = np.empty(len(values.coefficients))
