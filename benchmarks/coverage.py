@@ -24,7 +24,7 @@ import pandas as pd
 from joblib import Parallel, delayed
 from retests import Retested, dorfman, plates
 from scipy import special
-from statsmodels.genmod.families import Poisson
+from statsmodels.genmod.families import NegativeBinomial, Poisson
 
 from milr_stats import (
     MIGLM,
@@ -43,6 +43,8 @@ from milr_stats.frames.bags.layout import Layout
 RESULTS = Path(__file__).parent / "results" / "coverage"
 DEFAULT_RULE = Aggregate(5)
 STANDARD = (1.5, -1.0, 0.5)
+#: That of the negative binomial counts.
+ALPHA = 0.5
 
 
 @dataclass(frozen=True)
@@ -159,14 +161,29 @@ class Simulated:
                 bags["y"] = (noise > shares.cumsum(axis=0)[:-1]).sum(axis=0)
                 return MIMNLogit, {}
             case "Gaussian":
-                # p acts on η / sd(y), so the noise makes the sample's sd one.
-                error, s = special.ndtri(noise), s - s.mean()
-                sd = np.roots([error.var(), 2 * np.mean(s * error), s.var() - 1]).max()
-                bags["y"] = s + sd * error
+                bags["y"] = _of_unit_spread(s, special.ndtri(noise))
                 return MIGLM, {}
             case "Poisson":
                 bags["y"] = rng.poisson(np.exp(s))
                 return MIGLM, {"family": Poisson()}
+            case "alpha estimated":
+                bags["y"] = rng.poisson(np.exp(s + 2) * rng.gamma(1 / ALPHA, ALPHA, len(s)))
+                return MIGLM, {"family": NegativeBinomial(alpha=1), "dispersion": "estimate"}
+            case "trials":
+                bags["n"] = rng.integers(2, 13, len(s))
+                bags["y"] = rng.binomial(bags["n"], special.expit(s))
+                return MILogit, {"trials": "n"}
+            case "variance weights":
+                bags["n"] = rng.choice([1, 8], len(s))
+                bags["y"] = _of_unit_spread(s, special.ndtri(noise) / np.sqrt(bags["n"].to_numpy()))
+                return MIGLM, {"var_weights": "n"}
+            case "delayed entry":
+                # Bags of higher risk tend to enter later, so ignoring entry would bias the slopes.
+                bags["entry"] = rng.exponential(np.exp(s / 2))
+                event, censoring = -np.log(noise) / np.exp(s), rng.exponential(3, len(s))
+                bags["y"] = bags["entry"] + np.minimum(event, censoring)
+                bags["died"] = 1 * (event < censoring)
+                return MIPHReg, {"status": "died", "entry": "entry"}
             case "ordered":
                 bags["y"] = np.digitize(s + special.logit(noise), [-1.3, -0.3, 0.7])
                 return MIOrderedModel, {}
@@ -175,6 +192,12 @@ class Simulated:
                 bags["y"], bags["died"] = np.minimum(event, censoring), 1 * (event < censoring)
                 return MIPHReg, {"status": "died"}
         raise ValueError(f"There is no outcome {self.outcome!r}.")
+
+
+def _of_unit_spread(s: np.ndarray, error: np.ndarray) -> np.ndarray:
+    """p acts on η / sd(y), so add as much of the error as makes the sample's sd one."""
+    s = s - s.mean()
+    return s + error * np.roots([error.var(), 2 * np.mean(s * error), s.var() - 1]).max()
 
 
 def _centred(rule: Any, logits: np.ndarray, layout: Layout) -> np.ndarray:
@@ -300,6 +323,16 @@ CELLS = [
         for slopes in ((), (weak,), (3 * weak, -2 * weak))
         for estimate_p in (False, True)
     ),
+    *(
+        Simulated(200, 7, slopes, outcome=outcome)
+        for outcome, slope in (
+            ("alpha estimated", 0.35),
+            ("trials", 0.35),
+            ("variance weights", 0.25),
+            ("delayed entry", 0.5),
+        )
+        for slopes in ((), (slope,))
+    ),
     Retested(dorfman, 500),
     Retested(dorfman, 2000, (0.5,)),
     Retested(dorfman, 3000, (1.0, -0.5), estimate_assay=True),
@@ -318,6 +351,7 @@ MEASURES = [
     "Covered",
     "Covered, Wald",
     "p covered",
+    "alpha covered",
     "Power",
     "All slopes rejected",
     "Widened",
@@ -346,6 +380,9 @@ def one_set(cell: Any, seed: int) -> dict[str, float]:
     if "p" in table.index and truth.any():
         low, high = table.loc["p", ["ci_lower", "ci_upper"]]
         found["p covered"] = not (cell.rule.p < low or high < cell.rule.p)
+    if "alpha" in table.index:
+        low, high = table.loc["alpha", ["ci_lower", "ci_upper"]]
+        found["alpha covered"] = not (low > ALPHA or high < ALPHA)
     found |= {"Widened": fit.inference == "widened", "Failed": not fit.converged}
     return found | {"Seconds": time.process_time() - start}
 

@@ -66,6 +66,7 @@ def fit_likelihood(
             design=sandwich.design,
             effective_params=float((curvature * cov).sum()) if setup.is_survey else None,
             n_starts=search.n_starts,
+            joined=sandwich.joined,
         ),
     )
 

@@ -1,6 +1,7 @@
 """The contract that every family has to meet, under a given and an estimated p."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -21,9 +22,9 @@ from milr_stats import (
     MIPHReg,
     NoisyOr,
     Softmax,
-    families,
 )
 from milr_stats.fitting.setup import setup_of
+from milr_stats.likelihood import families
 from milr_stats.likelihood.engine import blocks
 from milr_stats.likelihood.engine.derivatives import Level
 
@@ -37,6 +38,19 @@ MODELS = {
     "gaussian": (MIGLM, "size", {}),
     "poisson": (MIGLM, "count", {"family": F.Poisson(), "exposure": "time"}),
     "negative binomial": (MIGLM, "count", {"family": F.NegativeBinomial(alpha=0.5)}),
+    "trials": (MILogit, "grade", {"trials": "wells"}),
+    "cloglog trials": (MIGLM, "grade", {"family": F.Binomial(L.CLogLog()), "trials": "wells"}),
+    "free alpha": (
+        MIGLM,
+        "burst",
+        {"family": F.NegativeBinomial(alpha=1), "dispersion": "estimate"},
+    ),
+    "weighted gamma": (MIGLM, "size", {"family": F.Gamma(L.Log()), "var_weights": "wells"}),
+    "entry": (
+        MIPHReg,
+        "time",
+        {"status": "died", "ties": "efron", "strata": "site", "entry": "start"},
+    ),
     "gamma": (MIGLM, "size", {"family": F.Gamma(L.Log())}),
     "gamma inverse": (MIGLM, "size", {"family": F.Gamma()}),
     "ordered": (MIOrderedModel, "grade", {}),
@@ -44,7 +58,10 @@ MODELS = {
     "breslow": (MIPHReg, "time", {"status": "died"}),
     "efron": (MIPHReg, "time", {"status": "died", "ties": "efron", "strata": "site"}),
 }
-CASES = [(name, rule) for name in MODELS for rule in (Aggregate(2), Aggregate("estimate"))]
+CASES = [(name, Aggregate("estimate")) for name in MODELS]
+SHORT = ("cloglog trials", "free alpha", "weighted gamma", "entry")
+CASES += [(name, Aggregate(2)) for name in MODELS if name not in SHORT]
+CASES += [("cloglog trials", NoisyOr())]
 CASES += [("gaussian", Geometric()), ("efron", Geometric()), ("multinomial", Mean())]
 CASES += [(name, rule) for name in ("probit", "cloglog") for rule in (NoisyOr(), Softmax(2))]
 every_case = pytest.mark.parametrize(("name", "rule"), CASES, ids=str)
@@ -66,6 +83,9 @@ def frame(n_bags=160):
         "site": np.arange(n_bags) % 3,
         "w": rng.integers(0, 4, n_bags),
     }
+    bags["wells"] = rng.integers(2, 5, n_bags)
+    bags["burst"] = rng.poisson(np.exp(1 + drive / 2) * rng.gamma(2, 0.5, n_bags))
+    bags["start"] = np.floor(bags["time"] * rng.random(n_bags))
     rows = {"bag": bag, "x": x + 5, "z": z, "k": rng.integers(1, 4, len(bag))}
     return pd.DataFrame(rows | {name: values[bag] for name, values in bags.items()})
 
@@ -87,7 +107,7 @@ def same_fits(one, other, *names):
 
 def test_every_family_is_under_contract():
     kinds = {type(setup_of(model(name, Aggregate())).family).__name__ for name in MODELS}
-    assert kinds == set(families.__all__) - {"Family", "Outcome"}
+    assert kinds >= set(families.__all__) - {"Family", "Outcome"}
 
 
 @every_case
@@ -151,7 +171,10 @@ def test_blocks_row_order_and_saving_change_nothing(name, rule, monkeypatch):
     same_fits(loaded, whole)
     assert_allclose(loaded.predict(data), whole.predict())
     assert_allclose(loaded.get_prediction(data).predicted, np.ravel(whole.predict()))
-    assert loaded.instances(data).filter(like="key").groupby(data["bag"]).any().all(axis=None)
+    with warnings.catch_warnings(record=True) as undecided:
+        warnings.filterwarnings("always", "No instance decides")
+        keys = loaded.instances(data).filter(like="key")
+    assert (keys.groupby(data["bag"]).any() != bool(undecided)).all(axis=None)
     assert str(loaded.summary()) == str(whole.summary())
 
 

@@ -97,7 +97,7 @@ def assess(subject: Any, task: str, data: Any = None, **keywords: Any) -> Assess
             ~np.isnan(labels),
         )
     elif not spec.has_codes:
-        pairs = {1: (predictor.predict(sample, "mean").to_numpy(), labels / columns["trials"])}
+        pairs = {1: (predictor.predict(sample, "mean").to_numpy(), labels)}
         known = labels >= 0
         check_successes(labels, columns["trials"], sample.grouping.ids)
     else:
@@ -153,7 +153,7 @@ def _of_folds(table: pd.DataFrame) -> Assessment:
         check_task("A plot of fit", {"cox"})
     labels, pairs = table["label"], dict[Any, tuple[Array, Array]]()
     if "trials" in table:
-        pairs[1] = table["prob"].to_numpy(), (labels / table["trials"]).to_numpy()
+        pairs[1] = table["prob"].to_numpy(), labels.to_numpy()
     elif "prob" in table:
         # The predicted label is the positive one just where that is the likelier.
         hits = (labels == table["predicted"]) == (table["prob"] > 0.5)
@@ -169,7 +169,13 @@ def _of_known(
     source: str, response: str | None, pairs: Any, known: Array, columns: Mapping, repeats: Array
 ) -> Assessment:
     frequencies, sampling = (np.asarray(columns.get(name, np.ones(len(known)))) for name in WEIGHTS)
-    frequencies = frequencies * np.asarray(columns.get("trials", 1)) / len(np.unique(repeats))
+    frequencies = frequencies / len(np.unique(repeats))
+    if "trials" in columns:
+        # A bag stands once for its failures, and once for its successes.
+        (predicted, successes), trials = pairs[1], np.asarray(columns["trials"])
+        frequencies = (frequencies * [trials - successes, successes]).ravel()
+        pairs = {1: (np.tile(predicted, 2), np.repeat([False, True], len(known)))}
+        sampling, known, repeats = (np.tile(values, 2) for values in (sampling, known, repeats))
     weights = frequencies * sampling
     kept = known & (weights > 0) & np.isfinite(next(iter(pairs.values()))[0])
     if not kept.any():
