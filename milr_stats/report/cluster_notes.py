@@ -33,5 +33,5 @@ def cluster_notes(fit: Fit, method: str) -> list[str]:
     return notes + [
         f"{extra.name} is zero: these clusters differ no more than chance would make them."
         for extra, value in spreads
-        if abs(value) < _ZERO
+        if abs(value) < _ZERO and fit.ending.converged
     ]

@@ -215,3 +215,12 @@ def test_the_note_on_a_perfect_assay_is_true_under_each_method():
     assert "the interval is from the profile" in words(res.summary())
     assert 0.8 < res.conf_int().loc["sensitivity", 0] < 1
     assert "the interval is from the profile" not in words(res.summary(method="wald"))
+
+
+def test_a_separated_fit_with_random_intercepts_has_one_sided_rows():
+    data = make_bags(70, bag_size=5, rng=1).assign(s=lambda d: d["bag"] % 7)
+    data["label"] = 1 * (data.groupby("bag")["x1"].transform("max") > 1.1)
+    with pytest.warns(PerfectSeparationWarning):
+        res = MILogit.from_formula("label ~ x1 + (1 | s)", data, bags="bag").fit()
+    lower, upper = res.conf_int().loc["x1"]
+    assert res.pvalues["x1"] < 1e-4 and 0 < lower < 20 < upper == np.inf

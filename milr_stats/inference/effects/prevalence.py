@@ -43,7 +43,7 @@ _COLUMNS = ["prevalence", "se", "ci_lower", "ci_upper"]
 # interval. Past the second, the estimate is on its way to 0 or 1.
 _SKEWED, _AT_EDGE = 0.25, 100
 # Logits past which an end counts as 0 or 1.
-_LIMITS = (-30.0, 20.0)
+_LIMITS = (-40.0, 30.0)
 
 
 def warn_of_missing_counts(setup: Setup) -> None:
@@ -232,8 +232,14 @@ def _ends(objective: Objective, theta: Array, top: float, own: Average, critical
     profile = Profile.of(objective, starts, top, quantity)
     profile.limits = _LIMITS
     if likelihood.unit.sketch() is not None:
-        profile.effort = COSTLY._replace(maxiter=25)
-    return expit(profile.ends(critical))
+        profile.effort = COSTLY._replace(maxiter=25, growth=SMOOTH.growth)
+    # The likelihood is flat out to a hundredth of an instance, and steps that grew on the way
+    # there would leap far past the end.
+    flat = np.log(100 * likelihood.moments.nobs * likelihood.moments.mean_size)
+    if abs(profile.origin) < flat:
+        return expit(profile.ends(critical))
+    side, profile.error = -1 if profile.origin > 0 else 1, 4.0
+    return expit(np.sort([-side * np.inf, profile.end(critical, side, -side * flat)]))
 
 
 def _own_loglike(people: Average, group: int) -> float:

@@ -35,7 +35,7 @@ _VAGUE = 2.0
 # In the engine's logits: a deviation that is still not ruled out counts as having no bound. Classes
 # get there sooner, since a cluster's chances are by then all 0 or 1, which no quadrature settles.
 _WIDEST, _WIDEST_OF_CLASSES = 60.0, 10.0
-# Rows × passes × parameters × runaways. Each runaway takes some fifty climbs, too many for a
+# Rows × parameters × runaways. Each runaway takes some fifty climbs, too many for a
 # summary of more than this.
 _MOST_WORK = 300_000
 # A short search for the test. If it falls short, the p-value of the draws is the larger and counts.
@@ -178,15 +178,19 @@ def _one_sided(fit: Fit, at: int, alpha: float) -> list[float]:
     ends, pvalue = np.tile([-np.inf, np.inf], (len(fit.theta), 1)), np.nan
     work = setup.moments.n_rows * len(fit.theta) * len(fit.ending.unbounded)
     in_memory = isinstance(setup.rows, Sample)
-    if in_memory and not fit.is_robust and "mixed" not in fit.traits and work < _MOST_WORK:
+    if in_memory and not fit.is_robust and work < _MOST_WORK:
         row = parameters.gradient_in_theta(unit_rows([at], len(fit.theta)))[0]
         side, length = -1 if row @ fit.theta > 0 else 1, np.linalg.norm(row)
         critical, direction = critical_value(alpha, None), row / length
-        profile = Profile.along(fit.objective, fit.theta, fit.details.value, direction, None)
-        profile.effort, rivals = HURRIED, near_rivals(fit, critical**2 / 2)
-        profile.visit(rivals @ direction, rivals)
-        ends[at, (side + 1) // 2] = length * profile.end(critical, side)
         pvalue = _pvalue_of_zero(fit, at) if parameters.can_be_zero[at] else np.nan
+        if "mixed" not in fit.traits:
+            profile = Profile.along(fit.objective, fit.theta, fit.details.value, direction, None)
+            profile.effort, rivals = HURRIED, near_rivals(fit, critical**2 / 2)
+            profile.visit(rivals @ direction, rivals)
+            ends[at, (side + 1) // 2] = length * profile.end(critical, side)
+        elif pvalue < alpha:
+            # Quadrature would take minutes out there, so the draws alone will place this end.
+            ends[at, (side + 1) // 2] = row @ fit.theta
     return [pvalue, *parameters.reported_ends(ends)[at]]
 
 
@@ -196,7 +200,7 @@ def _pvalue_of_zero(fit: Fit, at: int) -> float:
         replace(fit.objective, constraint=zero),
         generator(None),
         starts=[fit.theta, *near_rivals(fit, np.inf)[:_MOST_STARTS]],
-        n_starts=_MOST_STARTS,
+        n_starts=1 if "mixed" in fit.traits else _MOST_STARTS,
         maxiter=HURRIED.maxiter,
     )
     top, restricted = fit.likelihood.profiled(np.array([fit.details.value, found.value]))

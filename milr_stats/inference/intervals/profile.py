@@ -224,15 +224,15 @@ class Profile:
         """Return the least and the greatest place that the test accepts."""
         return np.array([self.end(critical, side) for side in (-1, 1)])
 
-    def end(self, critical: float, side: int) -> float:
-        """Return the last place on one side that the test accepts.
+    def end(self, critical: float, side: int, start: float | None = None) -> float:
+        """Return the last place on one side that the test accepts, as it does any `start`.
 
         Where the likelihood is not concave, those places may lie in several pieces. The score test
         has so little power that it mostly has one around zero, and the likelihood ratio has one
         around each maximum that comes close to the highest.
         """
         try:
-            place = self._end_of_piece(critical, side, self.origin)
+            place = self._end_of_piece(critical, side, self.origin if start is None else start)
             if np.isinf(place) or not self._may_branch:
                 return place
             for further in self._further_places(critical, side, place):
