@@ -65,6 +65,7 @@ def _columns(spec: Spec, terms: Any) -> Array:
 def fit_penalized(
     setup: Setup, problem: Penalized, alpha: Any, tuning: Tuning, search: Search
 ) -> Fit:
+    problem = problem.free_of_units() if isinstance(alpha, str) else problem
     likelihood, net = setup.likelihood, problem.net
     maxiter = proximal.MAXITER if search.maxiter is None else search.maxiter
     chosen_by, table, thetas, runaway = None, None, None, None

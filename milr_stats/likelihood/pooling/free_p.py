@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import accumulate
+
 import numpy as np
 
 from milr_stats._support import Array
@@ -45,7 +47,8 @@ def pool_freely(logits: Array, layout: Layout, p: float) -> Pooled:
 
 def _series(deviations: Array, layout: Layout, p: float) -> Array:
     """Return K(p)/p = Σ κ_n pⁿ⁻¹ / n! and its first two derivatives, up to κ_5."""
-    second, third, fourth, fifth = (layout.mean(deviations**power) for power in range(2, 6))
+    # Products, since a general power takes forty times as long.
+    _, second, third, fourth, fifth = map(layout.mean, accumulate([deviations] * 5, np.multiply))
     terms = [
         second / 2,
         third / 6,
