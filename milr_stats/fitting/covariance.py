@@ -15,7 +15,7 @@ from milr_stats.fitting.jackknife import jackknife
 from milr_stats.fitting.remote import RemoteSample
 from milr_stats.fitting.setup import Setup, clusters_of
 from milr_stats.fitting.survey import LONELY, SurveyDesign
-from milr_stats.frames.values import column_names, doubt
+from milr_stats.frames.values import doubt
 from milr_stats.likelihood.engine.blocks import Block
 from milr_stats.likelihood.engine.likelihood import Likelihood
 from milr_stats.likelihood.engine.products import cross_product, dense
@@ -76,9 +76,9 @@ class Sandwich:
         elif isinstance(groups, np.ndarray) and groups.ndim == 2:
             names = [f"column {at}" for at in range(groups.shape[1])]
         else:
-            rows: Any = self.setup.rows
-            table = getattr(rows, "source", None) or rows.frame
-            names = list(column_names(groups, getattr(table, "columns", ())))
+            # A list that is too short to hold each bag's id holds names.
+            short = isinstance(groups, list | tuple) and len(groups) < self.setup.moments.n_bags
+            names = list(groups) if short else []
         return tuple(map(str, names)) if len(names) > 1 else ()
 
     def warn_of_two_ways(self) -> None:

@@ -94,6 +94,19 @@ class _OfPHReg(CoefficientResults):
         """
         return self._ratios(alpha, options)
 
+    def hazards_test(self) -> pd.DataFrame:
+        """Test that each term's effect stays the same over time, as R's ``cox.zph`` does.
+
+        It is the score test of a coefficient that changes in step with the Kaplan–Meier curve, and
+        follows the fit's `cov_type`.
+
+        Returns
+        -------
+        DataFrame, shape (n_terms + 1, 3)
+            ``statistic``, ``df`` and ``pvalue`` for each term, and for ``all`` of them together.
+        """
+        return hazards_test(self._fit)
+
     def survival_function(self, exog: Any = None, times: Any = None, **data: Any) -> pd.DataFrame:
         """Return each bag's probability of lasting past each time.
 
@@ -154,8 +167,7 @@ class _OfPHReg(CoefficientResults):
                 raise ValueError("A hazard ratio is the same at all times; leave endog out.")
             if kind == "mean":
                 self._warn_if_far("A hazard ratio")
-            with np.errstate(over="ignore"):
-                return super().predict(exog, which=kind, **data)
+            return super().predict(exog, which=kind, **data)
         if endog is None and exog is not None:
             raise ValueError(f"{kind!r} needs a time for the new bags: pass endog=.")
 
@@ -210,19 +222,6 @@ class PHRegResults(_OfPHReg, LikelihoodResults, stored_as="PHRegResults"):
         if (kind := _OWN_NAMES.get(which, which)) != "linear":
             self._warn_if_far("A hazard ratio")
         return super().get_prediction(exog, which=kind, **data)
-
-    def hazards_test(self) -> pd.DataFrame:
-        """Test that each term's effect stays the same over time, as R's ``cox.zph`` does.
-
-        It is the score test of a coefficient that changes in step with the Kaplan–Meier curve, and
-        follows the fit's `cov_type`.
-
-        Returns
-        -------
-        DataFrame, shape (n_terms + 1, 3)
-            ``statistic``, ``df`` and ``pvalue`` for each term, and for ``all`` of them together.
-        """
-        return hazards_test(self._fit)
 
 
 class PenalizedPHRegResults(_OfPHReg, PenalizedResults, stored_as="PenalizedPHRegResults"):

@@ -157,7 +157,8 @@ class Cox(Family):
         )
 
     def unlinked(self, values: Array, outcome: Outcome | None) -> tuple[Array, Array]:
-        return np.exp(values), np.exp(values)
+        with np.errstate(over="ignore"):
+            return np.exp(values), np.exp(values)
 
     def baseline(self, logits: Array, outcome: Outcome) -> tuple[RiskSets, Array]:
         """Return the risk sets, and the log cumulative hazard at each moment for a logit of 0."""
