@@ -10,6 +10,7 @@ from milr_stats.plots.clusters import random_effects
 from milr_stats.plots.effects import effect
 from milr_stats.plots.forest import coefficients
 from milr_stats.plots.penalty import cv_curve, path, profile_p
+from milr_stats.plots.screen import screen
 from milr_stats.plots.surveillance import prevalence
 
 __all__ = [
@@ -25,4 +26,5 @@ __all__ = [
     "profile_p",
     "random_effects",
     "roc",
+    "screen",
 ]

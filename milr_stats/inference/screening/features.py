@@ -56,13 +56,32 @@ class Features:
         if isinstance(matrix, pd.DataFrame):
             yield 0, matrix.iloc[:, columns].to_numpy(float, na_value=np.nan), slice(None)
         elif self.by_columns:
-            yield 0, matrix[:, columns].tocsr(), slice(None)
+            part = matrix[:, columns] if sparse.issparse(matrix) else _read(matrix, columns)
+            yield 0, part.tocsr(), slice(None)
         elif isinstance(matrix, np.ndarray) or sparse.issparse(matrix):
             yield 0, matrix, columns
         else:
             step = max(n_rows * _SLAB // max(self.n_values, 1), 1)
             for first in range(0, n_rows, step):
-                yield first, matrix[first : min(first + step, n_rows)], columns
+                rows = slice(first, min(first + step, n_rows))
+                yield (
+                    first,
+                    _read(matrix, rows) if hasattr(matrix, "group") else matrix[rows],
+                    columns,
+                )
+
+
+def _read(matrix: Any, run: slice) -> Any:
+    """Read rows of CSR, or columns of CSC, from the three arrays in an AnnData's file.
+
+    anndata's own indexing leans on SciPy's internals, and fails with some pairs of releases.
+    """
+    group, count = matrix.group, run.stop - run.start
+    ends = group["indptr"][run.start : run.stop + 1]
+    parts = group["data"][ends[0] : ends[-1]], group["indices"][ends[0] : ends[-1]], ends - ends[0]
+    if matrix.format == "csc":
+        return sparse.csc_array(parts, (matrix.shape[0], count))
+    return sparse.csr_array(parts, (count, matrix.shape[1]))
 
 
 def rows_of(sample: Sample) -> tuple[Rows, Array]:

@@ -45,9 +45,13 @@ class Errors:
 
     def variances(self, bags: Array, scores: Array) -> Array:
         """Take the scores of some bags (n, B, K) to the covariances of their totals (B, K, K)."""
-        padded = np.zeros((len(self.design.units), scores[0].size))
-        padded[bags] = scores.reshape(len(bags), -1)
-        return np.einsum("bcbd->bcd", self.design.meat(padded).reshape(scores.shape[1:] * 2))
+        found = []
+        for part in np.array_split(scores, -(-scores[0].size // BATCH), axis=1):
+            padded = np.zeros((len(self.design.units), part[0].size))
+            padded[bags] = part.reshape(len(bags), -1)
+            meat = self.design.meat(padded).reshape(part.shape[1:] * 2)
+            found.append(np.einsum("bcbd->bcd", meat))
+        return np.concatenate(found)
 
     def df(self, bags: Array) -> float:
         """Return the units that hold these bags, less their strata."""

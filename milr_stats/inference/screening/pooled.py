@@ -14,9 +14,9 @@ from milr_stats._support import Array
 from milr_stats.likelihood.engine.threads import map_in_order
 
 # Values that are worked on together: few enough to stay in the cache.
-_CHUNK = 65_536
-# exp() of this, times any number of instances, is finite.
-_LARGEST_EXPONENT = 650.0
+_CHUNK = 100_000
+# exp() of this stays finite when it is summed over a bag, and then centred.
+_LARGEST_EXPONENT = 450.0
 # A variance below this share of the mean square is rounding.
 _CONSTANT = 1e-12
 # Standard deviations from zero, within which features need no centring before exp().
@@ -48,24 +48,24 @@ class _Chunk:
     def __init__(
         self, slab: Any, columns: slice, rows: Array, codes: Array, counts: Array | None
     ) -> None:
-        starts = np.flatnonzero(np.diff(codes, prepend=-1))
-        self.bags, bounds = codes[starts], np.append(starts, len(codes))
-        self.is_sparse, self._counts = sparse.issparse(slab), counts
+        bounds = np.concatenate([[0], 1 + np.flatnonzero(codes[1:] != codes[:-1]), [len(codes)]])
+        self.bags, self.is_sparse = codes[bounds[:-1]], sparse.issparse(slab)
         if self.is_sparse:
-            values, self._columns, ends, width = _stored(slab, columns, rows)
+            values, columns_of, ends, width = _stored(slab, columns, rows)
             self.values = values.astype(float)
             self._counts = None if counts is None else counts.repeat(np.diff(ends))
             # Repeated entries of a row add up as it is made dense, so a bag can pose as one row.
-            parts, shape = (self.values, self._columns, ends[bounds]), (len(starts), width)
+            # The constructor would copy these.
+            self._adder = sparse.csr_array((len(self.bags), width))
+            self._adder.indices, self._adder.indptr = columns_of, ends[bounds]
         else:
             self.values = slab[rows, columns].astype(float, copy=False)
             weights = np.ones(len(rows)) if counts is None else counts
-            parts, shape = (weights, np.arange(len(rows)), bounds), (len(starts), len(rows))
-        self._adder = sparse.csr_array(parts, shape)
+            self._adder = sparse.csr_array((weights, np.arange(len(rows)), bounds))
 
     def spread(self, per_feature: Array) -> Array:
         """Return, for each value, that of its feature."""
-        return per_feature.take(self._columns) if self.is_sparse else per_feature
+        return per_feature.take(self._adder.indices, mode="wrap") if self.is_sparse else per_feature
 
     def totals(self, values: Array) -> Array:
         """Sum numbers shaped like `values` over each bag's instances."""
@@ -95,10 +95,19 @@ def _stored(slab: Any, columns: slice, rows: Array) -> tuple[Array, Array, Array
 class Pools:
     """Some features in one group. `measure` has to see every slab, then `settle`, then `tilt`.
 
-    Tables have a row for each bag and a column for each feature.
+    Tables have a row for each bag and a column for each feature. `advance` is told of the rows
+    times the features that are done.
     """
 
-    def __init__(self, members: Members, width: int, p: Array, whole_bags: bool) -> None:
+    def __init__(
+        self,
+        members: Members,
+        width: int,
+        p: Array,
+        whole_bags: bool,
+        advance: Callable[[int], None],
+    ) -> None:
+        self._advance = advance
         self.members, self._p, self._whole_bags = members, p[p != 0], whole_bags
         self._sums, self._squares, self._zeros = np.zeros((3, len(members.bags), width))
         self._origin: Array | None = None
@@ -116,7 +125,7 @@ class Pools:
         ):
             self._sums[bags] += sums
             self._squares[bags] += squares
-            self._zeros[bags] -= stored
+            self._zeros[bags] -= 0 if stored is None else stored
             if missing is not None:
                 self.missing = np.zeros_like(self._sums) if self.missing is None else self.missing
                 self.missing[bags] += missing
@@ -129,6 +138,8 @@ class Pools:
             missing = chunk.totals((absent := np.isnan(values)) * 1.0)
             sums = chunk.totals(values := np.where(absent, 0, values))
         squares = chunk.totals(np.square(values, out=values))
+        if not chunk.is_sparse:
+            return sums, squares, None, missing
         values.fill(1)
         return sums, squares, chunk.totals(values), missing
 
@@ -139,7 +150,7 @@ class Pools:
     def settle(self) -> None:
         """Standardise each feature over its instances. A constant one becomes zero."""
         sizes = self.members.sizes[:, None]
-        self._zeros += sizes
+        self._zeros += sizes * (self._origin is None)
         if self.missing is not None:
             sizes = sizes * (self.missing == 0) if self._whole_bags else sizes - self.missing
         #: The number of instances that count, in one column if all features agree.
@@ -153,6 +164,8 @@ class Pools:
         #: Each bag's mean of the standardised feature.
         self.means = (self._sums / np.where(sizes > 0, sizes, 1) - mean) * self._scale
         centre = mean * (np.abs(mean) * self._scale > _OFF_CENTRE)
+        self._reach = ((np.sqrt(self._squares.max(axis=0)) + np.abs(centre)) * self._scale).max()
+        self._off_centre = (mean - centre) * self._scale
         self._centre = centre if self._origin is None else centre + self._origin
         zeros, self._sums, self._squares, self._zeros = self._zeros, *[np.empty(0)] * 3
         self._tilted = {p: zeros * self._exp(-p * centre * self._scale) for p in self._p}
@@ -173,8 +186,8 @@ class Pools:
         if centre:
             values -= chunk.spread(self._centre)
         values *= chunk.spread(self._scale)
-        limit = _LARGEST_EXPONENT / np.abs(self._p).max()
-        np.clip(values, -limit, limit, out=values)
+        if self._reach > (limit := _LARGEST_EXPONENT / np.abs(self._p).max()):
+            np.clip(values, -limit, limit, out=values)
         known = None if self.missing is None else ~np.isnan(values)
         rising, spare = np.empty_like(values), np.empty_like(values)
 
@@ -199,6 +212,7 @@ class Pools:
             return self._exp(self.means.T[features][:, bags])
         sizes = self.sizes[bags, features[0] if self.sizes.shape[1] > 1 else 0]
         totals = self._tilted[p].T[features][:, bags]
+        totals *= np.exp(-p * self._off_centre[features, None])
         return totals / sizes if p > 0 else sizes / totals
 
     def _each(
@@ -223,4 +237,7 @@ class Pools:
                     chunk
                 )
 
-        return map_in_order(run, range(0, len(inside), step), threaded=True)
+        starts = range(0, len(inside), step)
+        for start, found in zip(starts, map_in_order(run, starts, threaded=True), strict=True):
+            self._advance(min(step, len(inside) - start) * width)
+            yield found

@@ -38,23 +38,30 @@ def normal_scores(levels: Array, copies: Array) -> tuple[Array, Array]:
     mask = (1 << count.bit_length()) - 1
     keys = levels.view(np.int64) & ~mask | np.arange(count)
     keys.sort()
-    order, is_first = keys & mask, np.ones(keys.shape, dtype=bool)
-    is_first[:, 1:] = np.diff(keys) > max(_TIED, 2 * mask)
-    scores, total = np.empty(keys.shape), copies.sum()
-    if (copies == 1).all() and is_first.all():
-        in_order, others = (
-            special.ndtri((np.arange(count) + 0.5) / count),
-            np.full(len(keys), total - 1),
-        )
+    order, total = keys & mask, copies.sum()
+    is_first = np.ones(keys.shape, dtype=bool)
+    np.greater(keys[:, 1:] - keys[:, :-1], max(_TIED, 2 * mask), out=is_first[:, 1:])
+    others, scores = np.full(len(keys), total - 1), np.empty(keys.shape)
+    if alike := (copies == 1).all():
+        by_half_ranks = special.ndtri(np.arange(2 * count) / (2 * count))
+        in_order = np.tile(by_half_ranks[1::2], (len(keys), 1))
     else:
-        starts, weights = np.flatnonzero(is_first), copies[order]
-        ties, before = np.add.reduceat(weights.ravel(), starts), weights.cumsum(axis=1) - weights
-        middles = special.ndtri((before.ravel()[starts] + ties / 2) / total)
-        in_order = middles.repeat(np.diff(starts, append=keys.size)).reshape(keys.shape)
-        others = total - np.maximum.reduceat(
-            ties, starts.searchsorted(count * np.arange(len(keys)))
-        )
-    scores.ravel()[order + count * np.arange(len(keys))[:, None]] = in_order
+        in_order = np.empty(keys.shape)
+    if len(uneven := np.flatnonzero(~(is_first.all(axis=1) & alike))):
+        starts = np.flatnonzero(is_first[uneven])
+        lengths = np.diff(starts, append=count * len(uneven))
+        if alike:
+            ties, middles = lengths, by_half_ranks[2 * (starts % count) + lengths]
+        else:
+            weights = copies[order]
+            ties = np.add.reduceat(weights.ravel(), starts)
+            before = (weights.cumsum(axis=1) - weights).ravel()[starts]
+            middles = special.ndtri((before + ties / 2) / total)
+        in_order[uneven] = middles.repeat(lengths).reshape(-1, count)
+        firsts = starts.searchsorted(count * np.arange(len(uneven)))
+        others[uneven] = total - np.maximum.reduceat(ties, firsts)
+    order += count * np.arange(len(keys))[:, None]
+    scores.ravel()[order] = in_order
     return scores, others
 
 
@@ -65,6 +72,12 @@ class RankTest:
         self._null, outcome = null, null.block.outcome
         scores, information = null.terms
         self._copies = outcome.weights
+        strata = np.unique(outcome.columns.get("strata", 0 * null.bags), return_inverse=True)[1]
+        if null.likelihood.family.traits & {"ordered", "cox"}:
+            logits = null.likelihood.bag_logits(null.theta)[0]
+            information = _smoothed(information.ravel(), logits, strata, self._copies)[
+                :, None, None
+            ]
         # For several classes this is 1 − Σ P², whichever is the baseline.
         self._own = np.einsum("icc->i", information) + information.sum(axis=(1, 2))
         self._weights = weights = self._copies * self._own
@@ -72,7 +85,6 @@ class RankTest:
         if not null.directions.size:
             raise Untestable("the formula's terms and bag size explain the outcome in full")
 
-        strata = np.unique(outcome.columns.get("strata", 0 * null.bags), return_inverse=True)[1]
         totals = np.bincount(strata, weights)
         shares = weights / np.where(totals > 0, totals, 1)[strata]
         self._strata, self._averager = (
@@ -102,8 +114,9 @@ class RankTest:
             raise Untestable("there are too few bags or clusters for a further term")
 
     def _centred(self, rows: Array) -> Array:
-        means = (self._averager @ rows.T).T
-        return rows - (means if means.shape[1] == 1 else means[:, self._strata])
+        if self._averager.shape[0] == 1:
+            return rows - (rows @ self._averager.data)[:, None]
+        return rows - (self._averager @ rows.T).T[:, self._strata]
 
     def _residuals(self, rows: Array) -> Array:
         rows = self._centred(rows)
@@ -181,6 +194,25 @@ class RankTest:
         if of_paired[0] > FLAT * of_alone[0]:
             variance += np.multiply.outer(of_paired[1:] / of_paired[0], paired)
         return variance
+
+
+def _smoothed(information: Array, logits: Array, strata: Array, copies: Array) -> Array:
+    """Return what a bag's stratum and predictor say of its information.
+
+    That of a grade or a time depends on the outcome itself, which would be noise in the variance.
+    """
+    weights = copies * (information > 0)
+    totals = np.maximum(np.bincount(strata, weights), SMALLEST)
+
+    def means(values: Array) -> Array:
+        return (np.bincount(strata, weights * values) / totals)[strata]
+
+    logits = logits - means(logits)
+    basis = orthonormal(np.column_stack([logits, logits**2 - means(logits**2)]), weights)
+    typical = means(information)
+    return np.maximum(typical + basis @ (weights * information @ basis), typical / 10) * (
+        weights > 0
+    )
 
 
 def _inverse_root(matrix: Array) -> Array:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -100,16 +101,19 @@ def screen(
     names = parts[0].names.append([part.names for part in parts[1:]]).to_flat_index()
     found, incomplete = np.empty((len(groups), len(names), len(COLUMNS))), set()
     starts = np.cumsum([0, *(len(part.names) for part in parts)])
-    with with_progress(None, "Screening", 100, progress) as bar:  # type: ignore[arg-type]
-        done = 0
+    members = list(groups.values())
+    # One pass for the means, one for the tails, and about as long for the tests.
+    work = (2 + grid.any()) * len(names) * sum(len(group.places) for group in members)
+    with _progress(work, progress) as advance:
+        pool = partial(Pools, p=grid, whole_bags=missing == "drop_bags", advance=advance)
+        check = partial(_check_values, sample.grouping.ids, missing)
         for part, start in zip(parts, starts, strict=False):
-            for at, columns, pools in _pooled(part, list(groups.values()), grid, missing, sample):
+            for at, columns, pools in _pooled(part, members, len(grid), pool, check):
                 own = slice(start + columns.start, start + columns.stop)
                 found[at, own] = tester.run(pools)
                 if pools.missing is not None:
                     incomplete |= set(own.start + np.flatnonzero(pools.missing.any(axis=0)))
-                done += own.stop - own.start
-                bar.update(100 * done // found[..., 0].size - bar.n)
+                advance(len(pools.members.places) * (own.stop - own.start))
 
     index = names.rename("feature")
     if by is not None:
@@ -223,12 +227,30 @@ def _groups(sample: Sample, by: Any, missing: str) -> dict[Any, Members]:
     return groups
 
 
+@contextmanager
+def _progress(total: int, progress: bool | None) -> Iterator[Callable[[int], None]]:
+    """Yield a function to tell of work done. The bar counts percent."""
+    done = 0
+
+    def advance(work: int) -> None:
+        nonlocal done
+        done += work
+        bar.update(int(100 * done // total) - bar.n)
+
+    with with_progress(range(100), "Screening", 100, progress) as bar:
+        yield advance
+
+
 def _pooled(
-    features: Features, groups: list[Members], grid: Array, missing: str, sample: Sample
+    features: Features,
+    groups: list[Members],
+    n_p: int,
+    pool: Callable[[Members, int], Pools],
+    check: Callable[[Pools, pd.Index], None],
 ) -> Iterator[tuple[int, slice, Pools]]:
     """Pool as many groups and columns at one time as the memory allows."""
     groups = [replace(members, places=features.places[members.places]) for members in groups]
-    column_bytes = 8 * (len(grid) + 3) * max(len(members.bags) for members in groups)
+    column_bytes = 8 * (n_p + 3) * max(len(members.bags) for members in groups)
     room = max(max(_MEMORY, features.n_values) // column_bytes, 1)
     count = len(features.names)
     width = -(-count // -(-count // min(room, features.widest)))
@@ -239,14 +261,14 @@ def _pooled(
             slabs = list(slabs()).copy
         for first in range(0, len(groups), room // width):
             batch = [
-                Pools(members, columns.stop - start, grid, missing == "drop_bags")
+                pool(members, columns.stop - start)
                 for members in groups[first : first + room // width]
             ]
             for slab in slabs():
                 for pools in batch:
                     pools.measure(*slab)
             for pools in batch:
-                _check_values(pools, features.names[columns], sample.grouping.ids, missing)
+                check(pools, features.names[columns])
                 pools.settle()
             for slab in slabs():
                 for pools in batch:
@@ -255,7 +277,7 @@ def _pooled(
                 yield at, columns, batch.pop(0)
 
 
-def _check_values(pools: Pools, names: pd.Index, ids: pd.Index, missing: str) -> None:
+def _check_values(ids: pd.Index, missing: str, pools: Pools, names: pd.Index) -> None:
     def first(wrong: Array) -> tuple[str, str]:
         bag, feature = np.argwhere(wrong)[0]
         return listing([names[feature]]), listing([ids[pools.members.bags[bag]]])

@@ -21,7 +21,7 @@ _WEIGHT_OF_MEAN = 4
 # In Cauchy's rule a p-value near one would cancel any other, however small.
 _LARGEST_PVALUE = 0.99
 # Numbers in one batch of features, when the bags are many.
-_CELLS = 500_000
+_CELLS = 100_000
 
 
 class Tester:
@@ -60,22 +60,21 @@ class Tester:
         self, null: Null, test: RankTest, pools: Pools, bags: Array, features: Array
     ) -> Array:
         copies, means = pools.members.copies[bags], pools.means.T[features][:, bags]
-        of_means, pvalues, signs = null.pvalues(means), [], []
+        levels = np.vstack([pools.levels(p, bags, features) for p in self._p])
+        scores, present = normal_scores(np.ascontiguousarray(levels), copies)
+        pvalues, signs, present = np.reshape([*test.run(scores), present], (3, len(self._p), -1))
         # What the terms explain in full has ranks that they do not, but it is no finding.
         is_term = ~test.adds_to_terms(means) & (np.ptp(means, axis=1) > 1e-9)
-        for p in self._p:
-            scores, present = normal_scores(pools.levels(p, bags, features), copies)
-            found, sign = test.run(scores)
-            pvalues.append(np.where((present < LEAST_BAGS) | is_term, np.nan, found))
-            signs.append(sign)
-            if p == 0:
-                of_means[present < LEAST_BAGS] = np.nan
-        joint = _joined(np.array(pvalues), np.where(self._p == 0, _WEIGHT_OF_MEAN, 1))
+        pvalues[(present < LEAST_BAGS) | is_term] = np.nan
+        of_means = null.pvalues(means)
+        of_means[(present[self._p == 0] < LEAST_BAGS).any(axis=0)] = np.nan
+        weights = np.where(self._p == 0, _WEIGHT_OF_MEAN, 1)
+        joint = _joined(pvalues, weights)
         # Equal ranks give p-values that differ by rounding. Name the p nearest the mean.
-        handicaps = 1 + 1e-8 * np.arange(len(self._p))[:, None]
+        handicaps = ((1 + 1e-8 * np.arange(len(weights))) / weights)[:, None]
         best = np.nan_to_num(pvalues * handicaps, nan=2).argmin(axis=0)
         chosen = best, np.arange(len(features))
-        z = -special.ndtri(np.array(pvalues)[chosen] / 2) * np.array(signs)[chosen]
+        z = -special.ndtri(pvalues[chosen] / 2) * signs[chosen]
         rows = np.column_stack([self._p[best], z, joint, of_means])
         return np.where(np.isnan(joint)[:, None], np.nan, rows)
 

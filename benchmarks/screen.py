@@ -1,0 +1,241 @@
+"""The screen's level, power and speed for each outcome, and its findings on public data.
+
+Usage: python benchmarks/screen.py [level] [clusters] [power] [speed] [findings]
+                                   [--repeats N] [--outcomes NAME...]
+
+`findings` needs MILR_STATS_DATA. `speed` needs about 6 GB; time it on an idle machine.
+"""
+
+import argparse
+import os
+import time
+import tracemalloc
+import warnings
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, stats
+from statsmodels.genmod import families
+
+from milr_stats import MIGLM, MILogit, MIMNLogit, MIOrderedModel, MIPHReg, screen
+
+LOG = families.links.Log()
+#: The model of each outcome, and how to draw values of it.
+OUTCOMES = {
+    "binary": (MILogit, {}, lambda rng, n: np.arange(n) >= n // 2),
+    "classes": (MIMNLogit, {}, lambda rng, n: np.digitize(np.arange(n) / n, [0.5, 0.75])),
+    "ordered": (MIOrderedModel, {}, lambda rng, n: 4 * np.arange(n) // n),
+    "Gaussian": (MIGLM, {}, lambda rng, n: rng.normal(size=n)),
+    "Gamma": (MIGLM, {"family": families.Gamma(LOG)}, lambda rng, n: rng.gamma(3, size=n)),
+    "Poisson": (MIGLM, {"family": families.Poisson()}, lambda rng, n: rng.poisson(4, n)),
+    "neg. binomial": (
+        MIGLM,
+        {"family": families.NegativeBinomial(alpha=0.25)},
+        lambda rng, n: rng.negative_binomial(4, 0.4, n),
+    ),
+    "Cox": (MIPHReg, {"status": "died"}, lambda rng, n: -rng.exponential(size=n)),
+}
+N_FEATURES = 1000
+#: Data sets for each number of bags. With few bags, the rates differ more from one to the next.
+SETS = {20: 12, 100: 5, 500: 3}
+
+
+def patients(rng, n_bags, size, spread=0.5, larger=1.0):
+    """Return a row for each cell. The later half of the bags are the cases."""
+    case = np.arange(n_bags) >= n_bags // 2
+    sizes = np.ceil(size * larger**case * rng.lognormal(0, spread, n_bags)).astype(int)
+    bags = pd.DataFrame({"bag": range(n_bags), "case": case, "age": case + rng.normal(size=n_bags)})
+    bags["died"] = rng.random(n_bags) < 0.8
+    return bags.loc[bags.index.repeat(sizes)].reset_index(drop=True)
+
+
+def model_of(outcome, cells, rng, terms="1", owner="bag", **more):
+    """Give the cases the higher half of the outcomes, or the shorter half of the times."""
+    kind, options, draw = OUTCOMES[outcome]
+    count = cells[owner].max() + 1
+    values = np.sort(draw(rng, count))
+    values = np.concatenate([rng.permutation(half) for half in np.split(values, [count // 2])])
+    values = -values if outcome == "Cox" else values
+    data = cells.assign(y=values[cells[owner]])
+    return kind.from_formula(f"y ~ {terms}", data, bags="bag", **options, **more)
+
+
+def noise(rng, cells, kind, slope=0.0, owner="bag"):
+    """Each bag has a shift of its own in each feature, and `slope` times its age."""
+    owners = cells[owner].to_numpy()
+    shifts = rng.normal(0, 0.25, (owners.max() + 1, N_FEATURES))[owners]
+    shifts += slope * cells[["age"]].to_numpy()
+    if kind == "counts":
+        return sparse.csr_array(rng.poisson(np.geomspace(0.01, 0.5, N_FEATURES) * np.exp(shifts)))
+    values = shifts + rng.standard_normal(shifts.shape)
+    return np.exp(values) if kind == "skewed" else values
+
+
+def rejected(found, keys, pooled=None):
+    """Tabulate the percentage of the tested features that are rejected."""
+    pvalues = pd.concat(found, names=[*keys, "outcome", "set"]).dropna()
+    tables = [(0.05, keys)] + [(0.001, keys), (0.05, [pooled]), (0.001, [pooled])] * bool(pooled)
+    for alpha, rows in tables:
+        rates = 100 * (pvalues < alpha).groupby(level=[*rows, "outcome"], sort=False).mean()
+        print(f"\nPercent rejected at {alpha:.1%}")
+        print(rates.unstack(sort=False).round(2).to_string())
+
+
+def level(options):
+    designs = {"plain": (1, 0, "1"), "more cells": (2, 0, "1"), "covariate": (1, 0.3, "age")}
+    found = {}
+    for kind, design, n_bags in product(("skewed", "counts"), designs, SETS):
+        larger, slope, terms = designs[design]
+        for seed in range(options.repeats * SETS[n_bags]):
+            rng = np.random.default_rng([seed, n_bags, len(found)])
+            cells = patients(rng, n_bags, 20, larger=larger)
+            features = noise(rng, cells, kind, slope)
+            for outcome in options.outcomes:
+                model = model_of(outcome, cells, rng, terms)
+                try:
+                    table = screen(model, features, progress=False)
+                except ValueError:  # size alone tells the cases from the controls
+                    continue
+                found[kind, design, n_bags, outcome, seed] = table["pvalue"]
+    rejected(found, ["noise", "design", "bags"], pooled="bags")
+
+
+def clusters(options):
+    """Three images of each patient share the outcome and the shifts; or a survey's weights vary."""
+    found = {}
+    for kind, design, count in product(("skewed", "counts"), ("images", "survey"), (20, 60)):
+        for seed in range(options.repeats * 4):
+            rng = np.random.default_rng([seed, count])
+            cells = patients(rng, count, 60).rename(columns={"bag": "patient"})
+            cells["bag"] = 3 * cells["patient"] + rng.integers(3, size=len(cells))
+            cells["weight"] = rng.lognormal(0, 0.5, 3 * count)[cells["bag"]]
+            cells["stratum"] = cells["patient"] % 2
+            features = noise(rng, cells, kind, 0.3, "patient")
+            keywords = {"groups": "patient"} | ({"strata": "stratum"} if design == "survey" else {})
+            for outcome in options.outcomes:
+                extra = {"sampling_weights": "weight"} if design == "survey" else {}
+                model = model_of(outcome, cells, rng, "age", "patient", **extra)
+                table = screen(
+                    model, features, cov_type="cluster", cov_kwds=keywords, progress=False
+                )
+                found[kind, design, count, outcome, seed] = table["pvalue"]
+    rejected(found, ["noise", "design", "patients"], pooled="patients")
+
+
+def power(options):
+    """100 bags of about 600 cells, of which a share is shifted in each case."""
+    signals = {
+        "all + 0.2": (1, 0.2),
+        "all + 0.1": (1, 0.1),
+        "1% + 4": (0.01, 4),
+        "5% − 2": (0.05, -2),
+    }
+    found = {}
+    for seed in range(options.repeats):
+        rng = np.random.default_rng(seed)
+        cells = patients(rng, 100, 600, 0.3)
+        plain = noise(rng, cells, "normal")
+        models = {outcome: model_of(outcome, cells, rng) for outcome in options.outcomes}
+        for signal, (share, shift) in signals.items():
+            hit = (rng.random(plain.shape) < share) & cells[["case"]].to_numpy()
+            features = plain + shift * hit
+            for outcome, model in models.items():
+                table = screen(model, features, progress=False)
+                for name, column in (("means", "pvalue_mean"), ("screen", "pvalue")):
+                    found[signal, name, outcome, seed] = table[column]
+    rejected(found, ["signal", "test"])
+
+
+def expression(rng, n_cells, n_features):
+    """Return float32 CSR of which 5% is non-zero: log counts over a cell's size, as is usual."""
+    rates = rng.lognormal(0, 1, n_features)
+    filled = rng.random((2000, n_features)) < 0.05 * rates / rates.mean()
+    matrix = sparse.csr_array(filled)[rng.integers(2000, size=n_cells)]
+    values = np.log1p(rng.standard_exponential(matrix.nnz, np.float32) + 1)
+    return sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
+
+
+def fastest(task):
+    times = []
+    for _ in range(3):
+        start = time.perf_counter()
+        task()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def timings(n_cells, n_features, outcomes):
+    """Yield the time in seconds and in products that sum the bags, and the extra memory."""
+    rng = np.random.default_rng(0)
+    bags, matrix = patients(rng, 200, 1, 0), expression(rng, n_cells, n_features)
+    cells = bags.loc[bags.index.repeat(n_cells // 200)].reset_index(drop=True)
+    # The quickest such product: nothing in it has to be converted.
+    index = np.arange(n_cells + 1, dtype=matrix.indices.dtype)
+    adder = sparse.csr_array((np.ones(n_cells, np.float32), index[:-1], index[:: n_cells // 200]))
+    once = fastest(lambda: adder @ matrix)
+    for outcome in outcomes:
+        task = partial(screen, model_of(outcome, cells, rng, "age"), matrix, progress=False)
+        seconds = fastest(task)
+        tracemalloc.start()
+        task()
+        extra = tracemalloc.get_traced_memory()[1] / (matrix.data.nbytes + matrix.indices.nbytes)
+        tracemalloc.stop()
+        yield n_cells, n_features, outcome, seconds, seconds / once, extra
+
+
+def speed(options):
+    rows = list(timings(200_000, 5_000, options.outcomes))
+    for shape in ((20_000, 5_000), (200_000, 500), (2_000_000, 5_000), (200_000, 50_000)):
+        rows += timings(*shape, ["binary"])
+    columns = ["cells", "features", "outcome", "seconds", "products", "memory / data"]
+    print(pd.DataFrame(rows, columns=columns).round(2).to_string(index=False))
+
+
+def findings(options):
+    folder = Path(os.environ["MILR_STATS_DATA"])
+    kidney = pd.read_csv(folder / "studies" / "kidney_glomeruli.csv.gz")
+    breast = pd.read_csv(
+        folder / "studies" / "breast_imc_cells.csv.gz", dtype={"cell_type": "category"}
+    )
+    studies = {
+        "kidney": (
+            MILogit.from_formula("low ~ age + sex", kidney, bags="patient"),
+            kidney.columns[6:],
+        ),
+        "breast": (MIOrderedModel.from_formula("grade ~ age", breast, bags="patient"), "cell_type"),
+    }
+    for name in ("musk1", "musk2", "elephant", "fox", "tiger"):
+        data = pd.read_csv(folder / "benchmarks" / f"{name}.csv.gz")
+        studies[name] = MILogit.from_formula("label ~ 1", data, bags="bag"), data.filter(like="x")
+    rows = {}
+    for name, (model, features) in studies.items():
+        table = screen(model, features, progress=False).dropna(subset="pvalue")
+        ours = table["qvalue"] < 0.05
+        means = stats.false_discovery_control(table["pvalue_mean"].fillna(1)) < 0.05
+        rows[name] = (
+            len(table),
+            means.sum(),
+            ours.sum(),
+            (ours & ~means).sum(),
+            (means & ~ours).sum(),
+        )
+    print(pd.DataFrame(rows, ["tested", "means", "screen", "gained", "lost"]).T)
+
+
+def main():
+    studies = {study.__name__: study for study in (level, clusters, power, speed, findings)}
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("studies", nargs="*", default=list(studies), help=", ".join(studies))
+    parser.add_argument("--repeats", type=int, default=1, help="multiplies the number of data sets")
+    parser.add_argument("--outcomes", nargs="+", default=list(OUTCOMES), choices=OUTCOMES)
+    options = parser.parse_args()
+    warnings.filterwarnings("ignore", ".*features have NaN")
+    for name in options.studies:
+        studies[name](options)
+
+
+if __name__ == "__main__":
+    main()

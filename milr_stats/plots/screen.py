@@ -1,0 +1,98 @@
+"""What a screen found, beside what the bags' means would have."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from milr_stats._support import Array, check_count, check_level
+from milr_stats.inference.screening.ranks import SMALLEST
+from milr_stats.inference.screening.screen import qvalues
+from milr_stats.plots import canvas
+
+_NEEDED = ["best_p", "z", "pvalue", "qvalue", "pvalue_mean"]
+# Names that fit beside axes of the usual height.
+_LINES = 10
+
+
+def screen(found: pd.DataFrame, *, alpha: float = 0.05, n_names: int = 8, ax: Any = None) -> Any:
+    """Plot each feature's evidence against that of its means, and name the strongest findings.
+
+    Parameters
+    ----------
+    found : DataFrame
+        From `screen`. The means' findings are by Benjamini and Hochberg's rule over its rows.
+    alpha : float, default 0.05
+        The false discovery rate.
+    n_names : int, default 8
+        How many findings to name; those that the means miss have first claim to half the places.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Figure
+        Beside a name are the direction, and where in a bag the evidence lies.
+    """
+    check_level(alpha)
+    check_count("n_names", n_names, least=0)
+    if not isinstance(found, pd.DataFrame) or not set(_NEEDED) <= set(found.columns):
+        raise TypeError(f"Pass the table that screen() returns, with the columns {_NEEDED}.")
+    tested = found[found["pvalue"].notna()]
+    if tested.empty:
+        raise ValueError("No feature in this table was tested, so there is nothing to draw.")
+    pvalues = tested[["pvalue_mean", "pvalue"]].fillna(1).to_numpy()
+    x, y = -np.log10(np.maximum(pvalues, SMALLEST)).T
+    ours, theirs = tested["qvalue"].to_numpy() < alpha, qvalues(pvalues[:, 0]) < alpha
+    named = _strongest(y, ours, ours & ~theirs, n_names)
+
+    height = 3.2 + canvas.LINE * max(len(named) - _LINES, 0)
+    ax = canvas.axes(ax, height=height, width=canvas.WIDTH + 1.3 * bool(len(named)))
+    ax.axline((0, 0), slope=1, **canvas.GUIDE)
+    kinds = {
+        "missed by the means": (ours & ~theirs, {"color": canvas.ACCENT, "marker": "D", "s": 13}),
+        "found by both": (ours & theirs, {"color": canvas.BLUE, "s": 14}),
+        "by the means only": (
+            theirs & ~ours,
+            {"color": "black", "marker": "x", "s": 14, "lw": 0.8},
+        ),
+        "not found": (~ours & ~theirs, {"color": "0.65", "s": 6, "zorder": 0.5}),
+    }
+    for label, (own, style) in kinds.items():
+        style = {"lw": 0, "rasterized": own.sum() > canvas.MOST_VECTORS} | style
+        ax.scatter(x[own], y[own], label=f"{label} ({own.sum():,})", **style)
+    for turn, at in enumerate(named):
+        place = 1.04, 1 - (turn + 0.5) / max(len(named), _LINES)
+        line = {"arrowstyle": "-", "color": "0.75", "lw": 0.4, "relpos": (0, 0.5), "shrinkB": 3}
+        ax.annotate(
+            _caption(tested.index[at], *tested[["best_p", "z"]].iloc[at]),
+            (x[at], y[at]),
+            place,
+            textcoords="axes fraction",
+            arrowprops=line,
+            va="center",
+            size=canvas.small(ax),
+            color=canvas.BLUE if theirs[at] else canvas.ACCENT,
+            zorder=0.8,
+            gid="name",
+        )
+    ax.set(xlabel="Means alone, −log₁₀ p", ylabel="Means and tails, −log₁₀ p")
+    canvas.legend_above(ax, room=72)
+    terms = found.attrs.get("adjusted_for", ["log bag size"])
+    adjusted = canvas.wrapped(", ".join(terms), 120, 1).replace(r"\$", "$")
+    canvas.note(ax, f"False discovery rate {100 * alpha:g}%. Adjusted for {adjusted}.", 64)
+    return ax.figure
+
+
+def _strongest(evidence: Array, found: Array, missed: Array, count: int) -> Array:
+    """Return the positions of the findings to name, strongest first."""
+    order = np.argsort(-evidence, kind="stable")
+    claims = pd.unique(np.append(order[missed[order]][: -(-count // 2)], order[found[order]]))
+    return order[np.isin(order, claims[:count])]
+
+
+def _caption(name: Any, best_p: float, z: float) -> str:
+    name = ": ".join(map(str, name)) if isinstance(name, tuple) else name
+    where = "mean" if best_p == 0 else "upper tail" if best_p > 0 else "lower tail"
+    return f"{canvas.wrapped(name, 28, 1)} {'↑' if z > 0 else '↓'} {where}"
