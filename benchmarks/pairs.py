@@ -59,6 +59,7 @@ OPTIONS = {
     "NoisyOr": Option({"pooling": mi.NoisyOr()}),
     "Mean": Option({"pooling": mi.Mean()}),
     "Softmax": Option({"pooling": mi.Softmax(3)}),
+    "Attention": Option({"pooling": mi.Attention()}),
     "counts": Option({"counts": "copies"}),
     "offset": Option({"offset": "shift"}),
     "freq_weights": Option({"freq_weights": "frequency"}),

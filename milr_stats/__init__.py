@@ -3,7 +3,7 @@
 from milr_stats import datasets, io, plots
 from milr_stats.inference.checks.cross_validation import cross_validate
 from milr_stats.inference.screening.screen import screen
-from milr_stats.likelihood.pooling import Aggregate, Geometric, Mean, NoisyOr, Softmax
+from milr_stats.likelihood.pooling import Aggregate, Attention, Geometric, Mean, NoisyOr, Softmax
 from milr_stats.likelihood.units.stages import Stage
 from milr_stats.models.gaussian_process import MIGaussianProcess
 from milr_stats.models.glm import MIGLM
@@ -28,6 +28,7 @@ __version__ = "0.3.0"
 __all__ = [
     "MIGLM",
     "Aggregate",
+    "Attention",
     "Geometric",
     "MIGaussianProcess",
     "MILogit",

@@ -104,6 +104,15 @@ TRAITS = {
             ("A Gaussian process",): "it cannot estimate 'p'. Give it as a number.",
         },
     ),
+    "attention": Trait(
+        "under Attention",
+        {
+            ("firth=True", "A Gaussian process"): "its penalty is for the coefficients of one "
+            "predictor. Use fit_regularized().",
+            ("alpha='bic'",): "the two penalties are tuned apart, on folds. Use alpha='cv'.",
+            ("A Dask frame",): "the weights' design is learnt in one place. Use a pandas frame.",
+        },
+    ),
     "survey": Trait(
         "under sampling_weights",
         {

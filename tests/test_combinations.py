@@ -40,6 +40,7 @@ EXAMPLES = {
     "no rates": {"kind": mi.MIGLM, "family": families.Binomial()},
     "no hazards": {"kind": mi.MIGLM, "family": families.Binomial(families.links.Probit())},
     "free p": {"pooling": mi.Aggregate("estimate")},
+    "attention": {"pooling": mi.Attention("~ z")},
     "survey": {"sampling_weights": "weight"},
     "mixed": {"kind": mi.MIGLM, "family": families.Binomial(), "term": " + (1 | site)"},
     "stages": {"kind": mi.MIGLM, "family": families.Binomial(), "sensitivity": 0.9, **RETESTS},

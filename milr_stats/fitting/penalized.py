@@ -19,12 +19,12 @@ from milr_stats.fitting.solvers.maximum import Search, maximize
 from milr_stats.fitting.solvers.objective import Objective
 from milr_stats.fitting.trouble import ending
 from milr_stats.fitting.tuning import alpha as choice
+from milr_stats.fitting.tuning.attention import tune_apart
 from milr_stats.fitting.tuning.folds import folds_of_units
 from milr_stats.fitting.tuning.path import Penalized
 from milr_stats.frames.bags.sample import Spec
 from milr_stats.likelihood.engine.identification import check_identified
 from milr_stats.likelihood.engine.progress import counting_passes
-from milr_stats.likelihood.pooling import Geometric
 from milr_stats.likelihood.pooling.rule import is_finite_number
 from milr_stats.prediction.predictor import Predictor
 
@@ -65,6 +65,12 @@ def _columns(spec: Spec, terms: Any) -> Array:
 def fit_penalized(
     setup: Setup, problem: Penalized, alpha: Any, tuning: Tuning, search: Search
 ) -> Fit:
+    if isinstance(alpha, tuple | list) and problem.net.attention.any():
+        if len(alpha) != 2 or not all(is_finite_number(one) and one > 0 for one in alpha):
+            raise ValueError(
+                f"alpha={alpha!r} must be two numbers above zero: the slopes' and the attention's."
+            )
+        alpha, problem = alpha[0], problem.with_attention_alpha(float(alpha[1]))
     problem = problem.free_of_units() if isinstance(alpha, str) else problem
     likelihood, net = setup.likelihood, problem.net
     maxiter = proximal.MAXITER if search.maxiter is None else search.maxiter
@@ -78,7 +84,9 @@ def fit_penalized(
         # Only this maximum was scored. A wider search might find another, with other terms.
         penalty = best.net.at(alpha)
         found = proximal.solve(best.likelihood, penalty, thetas[row], proximal.FINAL, maxiter)
-        if best is not problem:
+        if best.likelihood is problem.likelihood:
+            problem = best
+        else:
             found = replace(found, theta=np.append(found.theta, 0))
             thetas = np.pad(thetas, ((0, 0), (0, 1)))
     elif not is_finite_number(alpha) or alpha < 0:
@@ -109,6 +117,7 @@ def fit_penalized(
             path,
             free,
             tuning.clusters,
+            problem.net.attention_alpha,
         ),
     )
 
@@ -122,13 +131,13 @@ def _best_path(
     penalty drives p away from zero whatever the truth, and a free p has to earn its place: by BIC,
     or by a standard error of the held-out loss.
     """
-    likelihood, net, same_folds = problem.likelihood, problem.net, deepcopy(rng)
-    thetas, table = _scored_path(setup, problem, criterion, tuning, rng)
-    if not likelihood.rule.extras or likelihood.unit.extras:
+    likelihood, same_folds = problem.likelihood, deepcopy(rng)
+    problem, thetas, table = _scored_path(setup, problem, criterion, tuning, rng)
+    if "free p" not in setup.traits or likelihood.unit.extras:
         return problem, thetas, table
-    means = replace(likelihood, rule=Geometric())
-    held = Penalized.of(means, net.l1_weight, net.standardize, net.free)
-    held_thetas, held_table = _scored_path(setup, held, criterion, tuning, same_folds)
+    held, held_thetas, held_table = _scored_path(
+        setup, problem.of_means(), criterion, tuning, same_folds
+    )
     column = "bic" if criterion == "bic" else "cv_loss"
     best = table.iloc[table[column].argmin()]
     if best[column] + best.get("cv_se", 0) < held_table[column].min():
@@ -138,23 +147,38 @@ def _best_path(
 
 def _scored_path(
     setup: Setup, problem: Penalized, criterion: str, tuning: Tuning, rng: np.random.Generator
-) -> tuple[Array, pd.DataFrame]:
+) -> tuple[Penalized, Array, pd.DataFrame]:
     if criterion == "bic":
         setup.check("alpha='bic'")
         if tuning.clusters is not None:
             raise ValueError("BIC counts bags as independent, so with groups= use alpha='cv'.")
         choice.check_bic_is_available(problem)
-        thetas, table = _path(problem, tuning)
-        return thetas, choice.bic_columns(problem, thetas, table)
+        thetas, table = _path(problem, tuning, problem.grid(tuning.n_alphas))
+        return problem, thetas, choice.bic_columns(problem, thetas, table)
     setup.check("alpha='cv'")
     outcome = setup.outcome("alpha='cv'")
     folds = folds_of_units(problem.likelihood, outcome, tuning.n_folds, rng, tuning.clusters)
-    thetas, table = _path(problem, tuning)
-    return thetas, choice.cv_columns(problem, outcome, folds, table, tuning.n_jobs, tuning.progress)
+    alphas = problem.grid(tuning.n_alphas)
+    if problem.net.attention.any():
+        masks = [folds == fold for fold in range(folds.max() + 1)]
+        with counting_passes(tuning.progress):
+            problem, tried, losses = tune_apart(problem, outcome, masks, alphas)
+        thetas, table = _path(problem, tuning, tried.to_numpy())
+        return (
+            problem,
+            thetas,
+            choice.with_losses(table, losses, [outcome.weights @ m for m in masks]),
+        )
+    thetas, table = _path(problem, tuning, alphas)
+    return (
+        problem,
+        thetas,
+        choice.cv_columns(problem, outcome, folds, table, tuning.n_jobs, tuning.progress),
+    )
 
 
-def _path(problem: Penalized, tuning: Tuning) -> tuple[Array, pd.DataFrame]:
-    likelihood, alphas = problem.likelihood, problem.grid(tuning.n_alphas)
+def _path(problem: Penalized, tuning: Tuning, alphas: Array) -> tuple[Array, pd.DataFrame]:
+    likelihood = problem.likelihood
     with counting_passes(tuning.progress):
         thetas = choice.trace_path(problem, alphas)
     counts = np.count_nonzero(thetas[:, likelihood.is_slope], axis=1)

@@ -87,6 +87,8 @@ class Shrinkage(Record):
     path: Array | None = None
     unpenalized: tuple[str, ...] = ()
     clusters: Array | None = None
+    #: The strength on the coefficients of `Attention`, unless that is alpha too.
+    attention_alpha: float | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,7 @@ from milr_stats.fitting.units import unit_of
 from milr_stats.frames.bags.clusters import levels_of
 from milr_stats.frames.bags.columns import ASSAY
 from milr_stats.frames.bags.sample import DataSummary, Sample, Spec
+from milr_stats.likelihood.engine.attended import with_attention
 from milr_stats.likelihood.engine.blocks import Block, LocalBlocks
 from milr_stats.likelihood.engine.identification import constant_direction
 from milr_stats.likelihood.engine.likelihood import Likelihood, is_divisible
@@ -69,12 +70,14 @@ class Setup(Record):
                 f"The column {spec.names[at]!r} is constant, and a {family.title} model has no "
                 "intercept. Remove it."
             )
-        if rule.extras and found.moments.n_rows == found.moments.n_bags:
+        if (rule.extras or rule.has_design) and found.moments.n_rows == found.moments.n_bags:
             raise ValueError(
                 "Every bag has one row, so there is nothing to pool and the likelihood does not "
-                "depend on p. Check bags=, or leave pooling out."
+                "depend on the rule's parameters. Check bags=, or leave pooling out."
             )
-        setup = cls(spec, summary, rule, found.family, found.parameters, found.moments, rows)
+        if rule.has_design:
+            found = _with_attention(found, spec)
+        setup = cls(spec, summary, found.rule, found.family, found.parameters, found.moments, rows)
         if taken := [extra.name for extra in found.parameters.extras if extra.name in spec.names]:
             raise ValueError(f"The model has a parameter {listing(taken)}; rename that column.")
         vars(setup).update(likelihood=found, unit=unit)
@@ -156,6 +159,19 @@ class Setup(Record):
         return [*self.spec.param_names, *(extra.name for extra in self.parameters.extras)]
 
     @property
+    def attention_terms(self) -> dict[str, Array]:
+        """The positions among the parameters of each term of the rule's design."""
+        design, own = self.spec.design, np.flatnonzero(self.parameters.is_attention)
+        if not len(own):
+            return {}
+        terms, columns = self.spec.term_columns, getattr(self.rule, "columns", None)
+        if design and design.rule_terms:
+            terms = {term.name: range(term.start, term.stop) for term in design.rule_terms}
+            columns = len(design.names) + np.arange(len(own))
+        found = {f"attention[{name}]": own[np.isin(columns, at)] for name, at in terms.items()}
+        return {name: at for name, at in found.items() if len(at)}
+
+    @property
     def is_survey(self) -> bool:
         return "sampling_weights" in self.spec.sources
 
@@ -204,6 +220,22 @@ def _check_parts(spec: Spec, rule: Rule, family: Family, rows: Any) -> None:
     }
     for task in (*(part for part, present in parts.items() if present), *family.tasks):
         check_task(task, traits)
+
+
+def _with_attention(likelihood: Likelihood, spec: Spec) -> Likelihood:
+    """Refuse a term of the rule's formula that is constant within every bag, unless in a fold."""
+    terms = spec.design.rule_terms if spec.design else ()
+    found = with_attention(
+        likelihood, spec.design.rule_names if spec.design and terms else spec.names
+    )
+    varies = np.append(np.ones(len(spec.names), bool), found.rule.sd > 0)  # type: ignore[attr-defined]
+    constant = [term.name for term in terms if not varies[term.start : term.stop].any()]
+    if constant and not likelihood.rule.extras:
+        raise ValueError(
+            f"The attention's term {listing(constant)} is constant within every bag, so it cannot "
+            "make one instance count for more than another. Move it to the model's formula."
+        )
+    return found
 
 
 def _blocks(rows: Sample | RemoteSample, family: Family, unit: Unit) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from statsmodels.base.model import Model
 
+from milr_stats._compatibility import check_task
 from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.remote import RemoteSample, read_remote
 from milr_stats.fitting.setup import Setup
@@ -80,10 +81,18 @@ class BagModel(Storable, Model):
         if isinstance(family, Family):
             family.under(pooling)
         rows: Sample | RemoteSample
+        of_rule = getattr(pooling, "formula", None)
         if (given := self.__dict__.pop("_formula_data", None)) is not None:
+            if is_dask(given.data):
+                check_task("A Dask frame", pooling.traits)
             read = read_remote if is_dask(given.data) else from_formula
             spec, data_summary, rows = read(
-                given._replace(intercept=self._TAKES_INTERCEPT), request
+                given._replace(intercept=self._TAKES_INTERCEPT, of_rule=of_rule), request
+            )
+        elif of_rule is not None:
+            raise ValueError(
+                f"{pooling!r} needs a model made by from_formula. With arrays, Attention() uses "
+                "the model's own columns."
             )
         elif is_dask(exog):
             raise TypeError("Dask data enter through from_formula.")
@@ -116,7 +125,7 @@ class BagModel(Storable, Model):
     @property
     def pooling(self) -> Rule:
         """The rule that turns the instances' predictors into the bag's."""
-        return self._setup.rule
+        return self._setup.rule.as_given
 
     @property
     def formula(self) -> str | None:
@@ -160,7 +169,7 @@ class BagModel(Storable, Model):
     def exog(self) -> Any:
         """The design, shape (n_instances, n_columns); None without rows in memory."""
         rows = self._setup.rows
-        return rows.grouping.ungrouped(rows.exog) if isinstance(rows, Sample) else None
+        return rows.grouping.ungrouped(rows.model_rows) if isinstance(rows, Sample) else None
 
     @cached_property
     def k_constant(self) -> int:

@@ -205,10 +205,9 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
         """Return the constraint matrix that picks out each term, in all classes."""
         spec = self._spec
         starts = len(spec.names) * np.arange(spec.n_logits)
-        return {
-            name: unit_rows(np.add.outer(starts, columns).ravel(), len(self._fit.theta))
-            for name, columns in spec.term_columns.items()
-        }
+        places = {name: np.add.outer(starts, at).ravel() for name, at in spec.term_columns.items()}
+        places |= self._fit.setup.attention_terms
+        return {name: unit_rows(at, len(self._fit.theta)) for name, at in places.items()}
 
     def wald_test_terms(
         self,

@@ -262,7 +262,7 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
         self._check_ratio_test()
         fit, rows = for_ratio_tests(self._fit), {}
         for name, matrix in self._term_rows().items():
-            if list(self._spec.term_columns[name]) != [fit.parameters.basis.intercept]:
+            if list(self._spec.term_columns.get(name, ())) != [fit.parameters.basis.intercept]:
                 constraint = constraint_on(fit.parameters, matrix, np.zeros(len(matrix)))
                 test = ratio.constraint_ratio(fit, constraint)
                 rows[name] = test.statistic, test.df, test.pvalue

@@ -239,7 +239,7 @@ class LinearModel(BagModel, GenericLikelihoodModel):
 
     def fit_regularized(
         self,
-        alpha: float | str = "cv",
+        alpha: float | str | tuple[float, float] = "cv",
         L1_wt: float = 1.0,
         standardize: bool = True,
         *,
@@ -261,7 +261,9 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         Parameters
         ----------
         alpha : float, "cv" or "bic", default "cv"
-            The penalty's strength, or how to choose it from a path.
+            The penalty's strength, or how to choose it from a path. Under `Attention` a number
+            holds for both blocks, a pair gives the slopes' and then the attention's, and "cv" tunes
+            them apart.
         L1_wt : float, default 1
             1 is the lasso and 0 is ridge.
         standardize : bool, default True

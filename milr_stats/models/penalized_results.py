@@ -68,6 +68,12 @@ class PenalizedResults(CoefficientResults, stored_as="PenalizedResults"):
         return self._fit.details.alpha
 
     @property
+    def attention_alpha(self) -> float | None:
+        """The penalty's strength on the coefficients of `Attention`; None under other rules."""
+        own = self._fit.details.attention_alpha or self.alpha
+        return own if "attention" in self._fit.traits else None
+
+    @property
     def L1_wt(self) -> float:
         return self._fit.details.l1_weight
 
@@ -86,9 +92,10 @@ class PenalizedResults(CoefficientResults, stored_as="PenalizedResults"):
 
     def _problem(self) -> Penalized:
         details = self._fit.details
-        return penalized_problem(
+        problem = penalized_problem(
             self._fit.setup, self.L1_wt, details.standardize, details.unpenalized
         )
+        return problem.with_attention_alpha(details.attention_alpha)
 
     @cached_property
     def df_modelwc(self) -> float:

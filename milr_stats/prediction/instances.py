@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,7 +27,10 @@ def uses_labels(predictor: Predictor) -> bool:
 
 def instances(predictor: Predictor, sample: Sample) -> pd.DataFrame:
     spec, family, grouping = predictor.spec, predictor.family, sample.grouping
-    layout, rule = Block.of(sample).layout, predictor.rule.at(predictor.values.rule)
+    layout, extra = Block.of(sample).layout, predictor.values.rule
+    if predictor.rule.has_design:
+        extra = np.nan_to_num(predictor.per_bag(sample, _scores, (1,), singly=True).T)
+    rule = predictor.rule.at(extra)
     shape = (spec.n_logits,)
     logits = predictor.per_bag(sample, lambda state: state.instance_logits.T, shape, True, False).T
     whole = ~layout.expand(layout.max(np.isnan(logits[0])))
@@ -56,6 +60,10 @@ def instances(predictor: Predictor, sample: Sample) -> pd.DataFrame:
         columns["posterior"] = grouping.ungrouped(_posterior(predictor, sample, log_q))
     bags = grouping.ids.to_flat_index()[grouping.codes]
     return pd.DataFrame({"bag": bags.array, **columns}, sample.index)
+
+
+def _scores(state: Any) -> Array:
+    return state.rule.scores.T
 
 
 def _own_scores(predictor: Predictor, logits: Array) -> dict[str, Array]:

@@ -14,6 +14,7 @@ from milr_stats.inference.intervals.irregular import near_perfect
 from milr_stats.likelihood.pooling import Aggregate
 from milr_stats.likelihood.units.stages import assay_in_words, has_stages, stage_notes
 from milr_stats.report import outcome_facts
+from milr_stats.report.attention_notes import attention_notes
 from milr_stats.report.check_notes import check_notes
 from milr_stats.report.cluster_notes import cluster_counts, cluster_notes
 from milr_stats.report.inference_notes import inference_notes
@@ -82,16 +83,18 @@ def _by_class(results: Any, table: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """Split a table of flat parameters. Each part is indexed by the columns' positions."""
     fit = fit_of(results)
     spec, width = fit.setup.spec, len(fit.setup.spec.names)
-    if not (spec.classes and spec.multinomial):
-        return {"": table}
-    parts = {
-        f"{spec.response}={label}": table[table.index // width == at]
-        for at, label in enumerate(spec.classes.others)
-    }
-    parts = {name: part.set_axis(part.index % width) for name, part in parts.items()}
-    end = fit.parameters.n_coefficients
-    extras = table[table.index >= end]
-    return parts | ({"": extras.set_axis(extras.index - end + width)} if len(extras) else {})
+    end, attention = fit.parameters.n_coefficients, fit.parameters.is_attention[table.index]
+    # After the coefficients, rows are numbered as if there were one class.
+    shown = table.set_axis(
+        np.where(table.index < end, table.index % max(width, 1), table.index - end + width)
+    )
+    parts = {"": shown[~attention]}
+    if spec.classes and spec.multinomial:
+        classes = np.where(table.index < end, table.index // width, -1)
+        labels = enumerate(spec.classes.others)
+        parts = {f"{spec.response}={label}": shown[classes == at] for at, label in labels}
+        parts |= {"": rest} if len(rest := shown[(classes < 0) & ~attention]) else {}
+    return parts | ({"Attention": shown[attention]} if attention.any() else {})
 
 
 def _row_names(fit: Fit) -> list[str]:
@@ -140,6 +143,7 @@ def of_likelihood(results: Any, alpha: float, inference: str | None = None) -> C
         )
     if (at := fit.parameters.position("p")) is not None:
         notes += outcome_facts.notes_on_p(*table.iloc[at, -2:])
+    notes += attention_notes(fit, table)
     right |= cluster_counts(fit)
     notes += cluster_notes(fit, inference)
     notes += inference_notes(fit, inference) + check_notes(results)
@@ -158,6 +162,8 @@ def of_penalized(results: Any) -> Content:
     )
     left, right, notes = _describe(results, kind)
     left |= {"alpha": f"{details.alpha:.4g}", "Choice of alpha": _CHOSEN_BY[details.chosen_by]}
+    if results.attention_alpha is not None:
+        left["Attention's alpha"] = f"{results.attention_alpha:.4g}"
     table = results.tidy()[["coef"]]
     shown = table[table["coef"] != 0]
     slopes = fit.theta[fit.parameters.is_slope]

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from statsmodels.tools.numdiff import approx_fprime
 
-from milr_stats import Aggregate, Geometric, Mean, MILogit, MIMNLogit, NoisyOr, Softmax
+from milr_stats import Aggregate, Attention, Geometric, Mean, MILogit, MIMNLogit, NoisyOr, Softmax
 from milr_stats.likelihood.engine import blocks
 from milr_stats.likelihood.pooling import Rule
 
@@ -36,7 +36,8 @@ def model(rule, labels, exog, bags, **keywords):
 
 
 def test_every_rule_is_under_contract():
-    assert {type(rule) for rule in RULES} == set(Rule.__subclasses__())
+    # Attention has parameters of its own, and so a contract of its own in test_attention.py.
+    assert {type(rule) for rule in RULES} | {Attention} == set(Rule.__subclasses__())
 
 
 @every_case

@@ -97,7 +97,8 @@ def _reduced(block: Block, rows: Array, kept: Layout, shares: Array | None) -> B
         design[lasts] = averaging @ block.rows
         if offset is not None:
             offset[:, lasts] = layout.sum(weights * block.offset)
-    return Block(design, kept, block.outcome, offset, block.shift)
+    own = None if block.rule_rows is None else block.rule_rows[rows]
+    return Block(design, kept, block.outcome, offset, block.shift, rule_rows=own)
 
 
 def _highest(stride: int, block: Block, priority: Array) -> tuple[Array, Layout]:

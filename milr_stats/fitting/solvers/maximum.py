@@ -82,7 +82,7 @@ def maximize(objective: Objective, search: Search) -> tuple[Estimate, Array]:
 
 
 def _no_lower_than_the_means(objective: Objective, found: Estimate, maxiter: int) -> Estimate:
-    """An estimated p includes the model of the mean rows, so climb from that if it is higher."""
+    """A rule with parameters includes the means, so climb from their fit if that is higher."""
     likelihood = objective.likelihood
     if not likelihood.rule.extras or likelihood.unit.codes is not None:
         return found
@@ -90,7 +90,7 @@ def _no_lower_than_the_means(objective: Objective, found: Estimate, maxiter: int
     lower = newton(Objective(means), means.null_start(), maxiter)
     if not lower.value > found.value:
         return found
-    return newton(objective, np.append(lower.theta, 0.0), maxiter)
+    return newton(objective, np.pad(lower.theta, (0, len(likelihood.rule.extras))), maxiter)
 
 
 def checked_for_runaway(objective: Objective, found: Estimate) -> tuple[Estimate, Array]:

@@ -22,7 +22,10 @@ def centring(likelihood: Likelihood, penalty: Penalty) -> Parameters:
     end = len(penalty.means) - len(parameters.extras)
     means = penalty.means[:end].reshape(-1, len(basis.scale))
     centred = Basis(np.ones_like(basis.scale), means, basis.intercept, np.sign(basis.level))
-    return replace(parameters, basis=centred, n_logits=len(means), size_of_logit=1.0)
+    unscaled = tuple(replace(extra, scale=1.0) for extra in parameters.of_rule)
+    return replace(
+        parameters, basis=centred, n_logits=len(means), of_rule=unscaled, size_of_logit=1.0
+    )
 
 
 def quasi_newton(

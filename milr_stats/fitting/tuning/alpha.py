@@ -27,7 +27,7 @@ def _fold_losses(
 def trace_path(problem: Penalized, alphas: Array) -> Array:
     """Return `theta` at each alpha."""
     # More digits would double the time of a wide ridge; the chosen fit is refined in any case.
-    tol = ROUGH if folds_go_together(problem) else 100 * FINAL
+    tol = ROUGH if folds_go_together(problem) or problem.net.attention.any() else 100 * FINAL
     return np.array([found.theta for found in problem.sweep(alphas, tol)])
 
 
@@ -62,10 +62,14 @@ def cv_columns(
     else:
         apart, task = [[mask] for mask in masks], partial(task, False)
         losses = np.vstack(run_tasks(task, apart, n_jobs=n_jobs, progress=progress, title="Folds"))
-    mass = [outcome.weights[mask].sum() for mask in masks]
+    return with_losses(table, losses, [outcome.weights[mask].sum() for mask in masks])
+
+
+def with_losses(table: pd.DataFrame, losses: Array, mass: list[float]) -> pd.DataFrame:
+    """Add the mean and error of `losses` (n_folds, n_alphas), in folds of this `mass`."""
     mean = np.average(losses, axis=0, weights=mass)
     variance = np.average((losses - mean) ** 2, axis=0, weights=mass)
-    return table.assign(cv_loss=mean, cv_se=np.sqrt(variance / (len(masks) - 1)))
+    return table.assign(cv_loss=mean, cv_se=np.sqrt(variance / (len(mass) - 1)))
 
 
 def chosen_row(table: pd.DataFrame, rule: str) -> int:

@@ -48,21 +48,22 @@ def held_out_losses(
     else:
         steps = zip(*(trace(fold, alphas, tol) for fold in folds), strict=True)
         path = ([found.theta for found in step] for step in steps)
-    held_out, whole = outcome.weights - weights, problem.likelihood
-    whole = whole.in_place() if is_large(whole) else whole
+    held_out = outcome.weights - weights
     for thetas in path:
-        if whole.is_divisible:
-            losses = [
-                -part @ np.where(part > 0, whole.loglikes(theta), 0)
-                for part, theta in zip(held_out, thetas, strict=True)
-            ]
-        else:
-            losses = [
-                fold.likelihood.evaluate(theta, Level.VALUE).value
-                - whole.evaluate(theta, Level.VALUE).value
-                for fold, theta in zip(folds, thetas, strict=True)
-            ]
-        yield np.array(losses) / held_out.sum(axis=1)
+        parts = zip(folds, held_out, thetas, strict=True)
+        yield np.array([held_out_loss(problem, *part) for part in parts]) / held_out.sum(axis=1)
+
+
+def held_out_loss(problem: Penalized, fold: Penalized, held_out: Array, theta: Array) -> float:
+    """Return the total loss of the bags with these `held_out` weights, which the fold lacks."""
+    whole = problem.likelihood
+    whole = whole.in_place() if is_large(whole) else whole
+    if whole.is_divisible:
+        return float(-held_out @ np.where(held_out > 0, whole.loglikes(theta), 0))
+    return (
+        fold.likelihood.evaluate(theta, Level.VALUE).value
+        - whole.evaluate(theta, Level.VALUE).value
+    )
 
 
 def _joint_path(

@@ -20,6 +20,7 @@ from milr_stats.likelihood.engine.moments import measure
 from milr_stats.likelihood.engine.threads import serial_blas
 from milr_stats.likelihood.penalties.elastic_net import ElasticNet
 from milr_stats.likelihood.penalties.term import Ridge
+from milr_stats.likelihood.pooling import Geometric
 
 #: Non-zero coefficients up to which the effective degrees of freedom of a ridge term are found.
 MOST_TRACED = 3_000
@@ -51,12 +52,6 @@ class Penalized:
         weight = weight * size / (weight * size + (1 - weight))
         return replace(self, net=replace(self.net, l1_weight=weight))
 
-    @property
-    def _mix(self) -> float:
-        """The L1 weight that this penalty has in those standard deviations."""
-        weight, size = self.net.l1_weight, self.likelihood.family.size_of_logit
-        return weight / (weight + (1 - weight) * size)
-
     def reweighted(self, weights: Array) -> Penalized:
         """Return the problem on part of the bags. The columns' scales are learnt there afresh."""
         likelihood = self.likelihood.with_outcome(weights=weights)
@@ -65,11 +60,21 @@ class Penalized:
         net = ElasticNet.of(
             likelihood, self.net.l1_weight, self.net.standardize, self.net.free, moments
         )
-        return Penalized(likelihood, net)
+        return Penalized(likelihood, replace(net, attention_alpha=self.net.attention_alpha))
+
+    def with_attention_alpha(self, alpha: float | None) -> Penalized:
+        return replace(self, net=replace(self.net, attention_alpha=alpha))
+
+    def of_means(self) -> Penalized:
+        """Return the problem under `Geometric`, which is the rule with its parameters at zero."""
+        means, net = replace(self.likelihood, rule=Geometric()), self.net
+        return Penalized.of(means, net.l1_weight, net.standardize, net.free)
 
     def null(self) -> Array:
         """Return the fit of the parameters that the penalty leaves alone."""
         likelihood, net = self.likelihood, self.net
+        if net.attention.any():
+            return np.pad(self.of_means().null(), (0, net.attention.sum()))
         theta, parameters = likelihood.null_start(), likelihood.parameters
         free = (net.factors == 0) & ~net.idle
         if free.any():
@@ -87,11 +92,11 @@ class Penalized:
     def entry_alpha(self, null: Array) -> float:
         entry = self.net.entry_alpha(self.likelihood.evaluate(null, Level.SCORE).score)
         # A lasso's alpha has the predictor's units, and a ridge's has none.
-        return entry * (self._mix + (1 - self._mix) / self.likelihood.family.size_of_logit)
+        return entry * (self.net.mix + (1 - self.net.mix) / self.likelihood.family.size_of_logit)
 
     def grid(self, count: int) -> Array:
         """Return alphas that run from the null model to a nearly free one."""
-        likelihood, mix = self.likelihood, self._mix
+        likelihood, mix = self.likelihood, self.net.mix
         entry = self.entry_alpha(self.null())
         wide = likelihood.n_params > likelihood.moments.n_bags / 2
         depth = 1e-4 if not wide else 1e-2 if round(mix, 3) >= 0.5 else 1e-3
@@ -162,7 +167,7 @@ class Penalized:
         if not self.net.l1_weight and is_large(self.likelihood):
             # Each step would cost several passes, and whitened columns need no such help.
             return solve(self.likelihood, self.net.at(alpha), theta, tol)
-        top = self.entry_alpha(theta) / max(self._mix, 0.1)
+        top = self.entry_alpha(theta) / max(self.net.mix, 0.1)
         steps = top * (0.6 if self.net.l1_weight else 0.2) ** np.arange(1, 25)
         for found in self.follow(steps[steps > alpha], 10 * ROUGH, theta):
             theta = found.theta

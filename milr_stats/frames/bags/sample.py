@@ -103,10 +103,16 @@ class Sample(Record, unsaved=("source", "kept", "owner")):
     source: Rows | None = None
     kept: Array | None = None
     owner: Any = None
+    #: How many columns at the end of `exog` belong to the rule's design, and not to the model's.
+    n_rule_columns: int = 0
 
     offset = property(lambda self: self.columns.get("offset"))
     sensitivity = property(lambda self: self.columns.get("sensitivity"))
     specificity = property(lambda self: self.columns.get("specificity"))
+
+    @property
+    def model_rows(self) -> Any:
+        return self.exog[:, : -self.n_rule_columns] if self.n_rule_columns else self.exog
 
     def take(self, bags: Array) -> Sample:
         """Return the bags at these increasing positions."""
@@ -125,6 +131,7 @@ class Sample(Record, unsaved=("source", "kept", "owner")):
             self.weights[bags],
             columns,
             None if self.frame is None else self.frame.iloc[places],
+            n_rule_columns=self.n_rule_columns,
         )
 
     def fingerprint(self, spec: Spec) -> tuple[int, ...]:

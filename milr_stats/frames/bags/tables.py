@@ -35,9 +35,12 @@ class FormulaData(NamedTuple):
     subset: Any
     environment: Mapping[str, Any]
     intercept: bool = True
+    of_rule: str | None = None
 
     def draft(self, columns: pd.Index, reserved: list[Any]) -> Draft:
-        return Draft.parse(self.formula, columns, reserved, self.environment, self.intercept)
+        return Draft.parse(
+            self.formula, columns, reserved, self.environment, self.intercept, self.of_rule
+        )
 
 
 class ArrayTable:
@@ -105,7 +108,7 @@ class FormulaTable:
             return {}
         if isinstance(self.formula, Design):
             self.matrix = self.formula.matrix(self.inputs(reading))
-            return missing_rows(self.matrix, self.formula.names, reading.index)
+            return missing_rows(self.matrix, self.formula.all_names, reading.index)
         gaps, values = self.formula.scan(self.inputs(reading))
         self._scanned = reading.kept, values
         return gaps
@@ -159,7 +162,16 @@ def from_formula(given: FormulaData, request: Request) -> tuple[Spec, DataSummar
     )
     design = replace(design, response=table.response.factor)
     spec = Spec(names=design.names, design=design, by_name=True, **learnt)
-    return spec, summary, reading.sample(assembled(design, reading, coded), spec, frame=inputs)
+    return (
+        spec,
+        summary,
+        reading.sample(
+            assembled(design, reading, coded),
+            spec,
+            frame=inputs,
+            n_rule_columns=len(design.rule_names),
+        ),
+    )
 
 
 def assembled(design: Design, reading: Reading, coded: list[Array]) -> Array:
@@ -208,8 +220,13 @@ class NewData:
         rows = Rows.of(len(data), index, data, request.bags)
         table = FormulaTable(design, data, rows, request, labelled)
         reading = read(table, request)
-        matrix = table.matrix if reading.kept.any() else np.empty((0, len(spec.names)))
-        return reading.sample(reading.grouping.grouped(matrix), spec, frame=table.inputs(reading))
+        matrix = table.matrix if reading.kept.any() else np.empty((0, len(design.all_names)))
+        return reading.sample(
+            reading.grouping.grouped(matrix),
+            spec,
+            frame=table.inputs(reading),
+            n_rule_columns=len(design.rule_names),
+        )
 
 
 def _matrix_like_the_fits(exog: Any, spec: Spec) -> Any:

@@ -40,7 +40,8 @@ class Design(Record):
     """A formula with everything learnt from the data.
 
     `namespace` holds the caller's names. `clusters` are the levels of random intercepts, in the
-    order written; they have no columns in the matrix.
+    order written; they have no columns in the matrix. The matrix has the model's columns, and
+    then those of any `rule_terms`, from the formula of `Attention`.
     """
 
     formula: str
@@ -50,6 +51,16 @@ class Design(Record):
     names: list[str]
     namespace: Namespace
     clusters: tuple[Cluster, ...] = ()
+    rule_terms: Sequence[Term] = ()
+    rule_names: Sequence[str] = ()
+
+    @property
+    def all_terms(self) -> list[Term]:
+        return [*self.terms, *self.rule_terms]
+
+    @property
+    def all_names(self) -> list[str]:
+        return [*self.names, *self.rule_names]
 
     @property
     def columns(self) -> list[Any]:
@@ -81,7 +92,7 @@ class Design(Record):
         values = [self.values(factor, frame) for factor in self.factors] if len(frame) else []
         # A factor that has no value on any row has no width either.
         if any(one.ndim == 2 and np.isnan(one[0]).all() and np.isnan(one).all() for one in values):
-            return np.full((len(frame), len(self.names)), np.nan)
+            return np.full((len(frame), len(self.all_names)), np.nan)
         return self.assemble(values, len(frame), order)
 
     def values(self, factor: Factor, frame: pd.DataFrame) -> Array:
@@ -116,12 +127,12 @@ class Design(Record):
 
     def assemble(self, values: Sequence[Array], n_rows: int, order: Array | None = None) -> Array:
         """Multiply coded factors out, with the rows in the given order."""
-        check_cells(n_rows, len(self.names))
-        matrix = np.empty((n_rows, len(self.names)))
+        check_cells(n_rows, len(self.all_names))
+        matrix = np.empty((n_rows, len(self.all_names)))
         for first in range(0, n_rows, _CHUNK_ROWS):
             chunk = slice(first, first + _CHUNK_ROWS)
             rows = chunk if order is None else order[chunk]
-            for term in self.terms:
+            for term in self.all_terms:
                 pieces = [_product(piece, values, rows) for piece in term.pieces]
                 matrix[chunk, term.start : term.stop] = (
                     pieces[0] if len(pieces) == 1 else np.hstack(pieces)

@@ -17,7 +17,7 @@ from milr_stats.frames.formula.evaluation import MOST_FACTOR_COLUMNS
 from milr_stats.frames.formula.expressions import BAG_SIZE, Expression, column_of
 from milr_stats.frames.formula.factors import FACTOR_REMEDY, Factor, Value
 from milr_stats.frames.formula.namespace import Namespace
-from milr_stats.frames.formula.parsing import Cluster, Formula, TermCodes
+from milr_stats.frames.formula.parsing import Cluster, Formula, FormulaError, TermCodes
 from milr_stats.frames.formula.patsy_internals import StandIn, coded_terms, learns_in_chunks
 from milr_stats.frames.values import (
     distinct_values,
@@ -128,6 +128,7 @@ class Draft:
     namespace: Namespace
     clusters: tuple[Cluster, ...]
     intercept: bool
+    rule_terms: Sequence[TermCodes] = ()
 
     @classmethod
     def parse(
@@ -137,8 +138,12 @@ class Draft:
         reserved: Sequence[Any],
         environment: Mapping[str, Any],
         intercept: bool = True,
+        of_rule: str | None = None,
     ) -> Draft:
-        """`reserved` columns are left out of "."; `environment` holds the caller's names."""
+        """`reserved` columns are left out of "."; `environment` holds the caller's names.
+
+        `of_rule` is the formula of a rule that has a design.
+        """
         parsed, names = Formula.parse(formula), set()
 
         def factor(code: str) -> Factor:
@@ -156,9 +161,18 @@ class Draft:
         if BAG_SIZE in response.columns:
             raise ValueError("bag_size() belongs among the terms, not in the response.")
         terms = parsed.terms(columns, [*reserved, *response.columns, BAG_SIZE])
-        factors = [factor(code) for code in dict.fromkeys(code for term in terms for code in term)]
-        namespace = Namespace.of(names, environment)
-        return cls(formula, response, factors, terms, namespace, parsed.clusters, intercept)
+        taken = [
+            *reserved,
+            *response.columns,
+            BAG_SIZE,
+            *(c for one in parsed.clusters for c in one.columns),
+        ]
+        rule_terms = [] if of_rule is None else _terms_of_rule(of_rule, columns, taken)
+        codes = dict.fromkeys(code for term in (*terms, *rule_terms) for code in term)
+        factors, namespace = [factor(code) for code in codes], Namespace.of(names, environment)
+        return cls(
+            formula, response, factors, terms, namespace, parsed.clusters, intercept, rule_terms
+        )
 
     def outside_columns(self, n_rows: int) -> dict[str, Any]:
         """Return the caller's vectors and matrices that the formula uses as columns, by name.
@@ -263,25 +277,25 @@ class Draft:
             for factor, one in zip(factors, summaries, strict=True)
         ]
         self._check_size(stand_ins, max((one.n_rows for one in summaries), default=0))
-        terms, names = [], list[str]()
-        for name, columns, pieces in coded_terms(self.terms, stand_ins):
-            if pieces and not columns:
-                raise ValueError(
-                    f"The term {name!r} is constant, since a factor has one level only. Remove it "
-                    "from the formula."
-                )
-            if columns and (self.intercept or pieces != [[]]):
-                terms.append(Term(name, len(names), len(names) + len(columns), pieces))
-                names += columns
+        terms, names = _coded(self.terms, stand_ins, self.intercept, 0)
+        of_rule = _coded(self.rule_terms, stand_ins, False, len(names)) if self.rule_terms else ()
         return Design(
-            self.formula, self.response, factors, terms, names, self.namespace, self.clusters
+            self.formula,
+            self.response,
+            factors,
+            terms,
+            names,
+            self.namespace,
+            self.clusters,
+            *of_rule,
         )
 
     def _check_size(self, factors: Sequence[StandIn], n_rows: int) -> None:
         """Refuse from the counts, before patsy spends minutes on naming millions of columns."""
         least = {f.code: f.width if f.levels is None else len(f.levels) - 1 for f in factors}
-        widths = [math.prod(least[code] for code in term) for term in self.terms]
-        for term, width in zip(self.terms, widths, strict=True):
+        terms = [*self.terms, *self.rule_terms]
+        widths = [math.prod(least[code] for code in term) for term in terms]
+        for term, width in zip(terms, widths, strict=True):
             if len(term) > 1 and width > MOST_INTERACTION_COLUMNS:
                 raise ValueError(
                     f"The term {':'.join(term)!r} would have at least {width:,} columns, past the "
@@ -289,6 +303,36 @@ class Draft:
                     "design of the combinations that occur."
                 )
         check_cells(n_rows, sum(widths))
+
+
+def _terms_of_rule(text: str, columns: pd.Index, reserved: Sequence[Any]) -> list[TermCodes]:
+    """Factors are coded as beside an intercept, which the weights' sum of one stands for."""
+    before, _, after = text.strip().partition("~")
+    if after and before:
+        raise FormulaError(f"Attention({text!r}) has a response. Write it as '~{after}'.")
+    parsed = Formula.parse(f"weights ~ {after or before}")
+    if parsed.clusters:
+        raise FormulaError(f"Attention({text!r}) cannot have random intercepts; remove them.")
+    if not (terms := [term for term in parsed.terms(columns, reserved) if term]):
+        raise FormulaError(f"Attention({text!r}) has no term. For equal weights use Geometric().")
+    return [(), *terms]
+
+
+def _coded(
+    codes: Sequence[TermCodes], factors: Sequence[StandIn], intercept: bool, first: int
+) -> tuple[list[Term], list[str]]:
+    """Return the terms and their columns' names. The columns are numbered from `first`."""
+    terms, names = [], list[str]()
+    for name, columns, pieces in coded_terms(codes, factors):
+        if pieces and not columns:
+            raise ValueError(
+                f"The term {name!r} is constant, since a factor has one level only. Remove it "
+                "from the formula."
+            )
+        if columns and (intercept or pieces != [[]]):
+            terms.append(Term(name, first + len(names), first + len(names) + len(columns), pieces))
+            names += columns
+    return terms, names
 
 
 def _absorbed(

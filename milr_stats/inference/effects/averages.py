@@ -148,7 +148,7 @@ class _OverClusters(Average):
     @cached_property
     def _uncentred(self) -> Sample:
         sample = self.sample or self.fit.setup.sample("An average")
-        shift = self.fit.parameters.basis.shift
+        shift = np.pad(self.fit.parameters.basis.shift, (0, sample.n_rule_columns))
         return replace(sample, exog=sample.exog + shift) if self.centred else sample
 
     def only(self, group: int) -> Self:

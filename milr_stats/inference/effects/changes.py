@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -49,6 +49,11 @@ def changes(
     """Yield the designs to compare for each effect. The options are those of `get_margeff`."""
     check_choice("at", at, ("overall", "mean"))
     scenario = _Scenario.of(sample, spec, atexog)
+    if count := sample.n_rule_columns:
+        scales = np.maximum(sample.exog[:, -count:].std(axis=0), 1e-300)
+        basis = replace(
+            basis, scale=np.append(basis.scale, scales), shift=np.pad(basis.shift, (0, count))
+        )
     layout = sample.grouping.layout
     weights = layout.expand(sample.weights) * sample.columns.get("counts", 1)
 
@@ -174,7 +179,7 @@ def _variable_moves(
     """Move each variable once, through every term that uses it, in the order of the terms."""
     frame, factors = pd.DataFrame(scenario.sample.frame), design.factors
     _check_rowwise([factor for factor in factors if factor.levels is None])
-    in_terms = [at for term in design.terms for piece in term.pieces for at, _ in piece]
+    in_terms = [at for term in design.all_terms for piece in term.pieces for at, _ in piece]
     positions = list(dict.fromkeys(in_terms))
     data = {name: plain(frame[name]) for name in design.columns if name != BAG_SIZE}
     settings = {at: _settings(design, at, frame) for at in positions}
@@ -265,7 +270,7 @@ def _check_rowwise(factors: list[Any]) -> None:
 
 def _reference_level(design: Design, position: int) -> int:
     """Return the level that treatment coding leaves out, or else the first."""
-    for term in design.terms:
+    for term in design.all_terms:
         for at, coding in term.pieces[0]:
             if at == position and coding is not None and not coding.any(axis=1).all():
                 return int(coding.any(axis=1).argmin())

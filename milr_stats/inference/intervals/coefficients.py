@@ -15,7 +15,7 @@ from milr_stats.fitting.solvers.newton import newton
 from milr_stats.fitting.solvers.objective import Objective
 from milr_stats.frames.bags.sample import Sample
 from milr_stats.inference.intervals.estimand import Estimand, Profiled, critical_value, infer
-from milr_stats.inference.intervals.irregular import irregular
+from milr_stats.inference.intervals.irregular import irregular, open_ended
 from milr_stats.inference.intervals.profile import Profile
 from milr_stats.inference.tests import ratio
 from milr_stats.inference.tests.maxima import near_rivals
@@ -67,10 +67,16 @@ def parameter_table(
     # The draws know nothing of an edge, nor of a unit's parameters, whose intervals are their own.
     own = fit.with_an_edge | (np.arange(count) >= count - len(parameters.of_unit))
     table = found.table(alpha, parameters.reported_ends, own)
+    # Past its bound the likelihood is flat, so an end there is no end.
+    limits = np.where(parameters.is_attention, parameters.bounds / parameters.scale, np.inf)
+    unbounded = open_ended(fit, alpha)
+    for end, side in (("ci_lower", -1), ("ci_upper", 1)):
+        ran = unbounded & (side * fit.theta > 0)
+        table.loc[ran | (side * table[end] >= limits), end] = side * np.inf
     errors = standard_errors(fit)
     if "mixed" in fit.traits:
         # As elsewhere, z is the ratio of the two columns before it.
-        plain = ~parameters.is_of_rule & table["z"].notna()
+        plain = ~parameters.transformed_by("sinh") & table["z"].notna()
         table.loc[plain, "z"] = (params / errors)[plain]
     table.loc[~parameters.can_be_zero, ["z", "pvalue"]] = np.nan
     return table.assign(coef=params, std_err=errors)[COLUMNS].iloc[positions]
@@ -97,8 +103,8 @@ def _linear(fit: Fit, matrix: Array) -> Estimand:
     """Return `matrix` @ the parameters on the linear scale."""
     parameters = fit.parameters
     gradients = parameters.gradient_in_theta(matrix)
-    # Runaways and a rule's parameter have profiles, and the others cannot be zero.
-    testable = parameters.can_be_zero & ~parameters.is_of_rule
+    # Runaways and p have profiles, and the others cannot be zero.
+    testable = parameters.can_be_zero & ~parameters.transformed_by("sinh")
     testable[list(fit.ending.unbounded)] = False
     tested = ~(matrix[:, ~testable] != 0).any(axis=1)
     return Estimand(

@@ -137,6 +137,29 @@ def _trace_p(fit: Fit, at: int) -> RootCurve | None:
     return RootCurve(places[known], np.sqrt(2 * (heights.max() - heights) / effect))
 
 
+def open_ended(fit: Fit, alpha: float) -> Array:
+    """Mark the coefficients of attention that may be infinite, in the direction of their sign.
+
+    Once a kind of instance has nearly all the weight, the likelihood levels off, and so a parabola
+    puts an end where there is none.
+    """
+
+    @serial_blas()
+    def roots_at_bound() -> Array:
+        theta, errors = fit.theta, np.sqrt(np.abs(np.diag(np.asarray(fit.predictor.cov))))
+        roots = np.where(fit.at_bound & own, 0, np.inf)
+        for at in np.flatnonzero(own & ~fit.at_bound & (np.abs(theta) > 1) & (errors > 0.5)):
+            profile = _along(fit, at, theta, HURRIED, guided=False)
+            roots[at] = profile.root(np.sign(theta[at]) * fit.parameters.bounds[at])
+        return roots / np.sqrt(
+            fit.design_effects(np.eye(len(theta))[fit.parameters.is_slope]).mean()
+        )
+
+    if not (own := fit.parameters.is_attention).any():
+        return own
+    return fit.remembered("open ends", roots_at_bound) < critical_value(alpha, fit.df_of_t)
+
+
 def near_perfect(fit: Fit) -> Array:
     """Return the positions of the assay's parameters that lie at or near one."""
     if (cov := fit.predictor.cov) is None or not fit.ending.converged:

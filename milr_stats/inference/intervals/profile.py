@@ -177,8 +177,12 @@ class Profile:
         starts = [start, branch[nearest] + (place - nearest) * secant]
         return starts[objective.likelihood.values(np.array(starts)).argmax()]
 
+    def root(self, place: float) -> float:
+        """Return the root of the test statistic at a place."""
+        return self._root(place)[0]
+
     def _root(self, place: float) -> tuple[float, float]:
-        """Return the root of the test statistic at a place, and how far the quantity is off it."""
+        """Return that root, and how far the quantity is off the place."""
         if place == self.origin:
             return 0.0, 0.0
         found = self.fit(place)
@@ -197,7 +201,7 @@ class Profile:
         has bracketed.
         """
         side, start, outside = np.sign(limit - inside), inside, None
-        last, width = (inside, self._root(inside)[0]), np.inf
+        last, width = (inside, self.root(inside)), np.inf
         if last[1] > critical:
             return inside
         place = side * min(side * first, side * limit)
@@ -238,7 +242,7 @@ class Profile:
             for further in self._further_places(critical, side, place):
                 if side * further > side * place:
                     self._branched(further)
-                    if self._root(further)[0] <= critical:
+                    if self.root(further) <= critical:
                         return self._end_of_piece(critical, side, further)
         except _OutOfStepsError:
             return side * np.inf
@@ -284,5 +288,5 @@ class Profile:
             last = abs(self.origin) + _SCANNED_ERRORS * min(self.error, _FIRST_STEP)
             steps = np.arange(side * place // self._stride + 1, last // self._stride + 1)
             grid = (side * self._stride * steps).tolist()
-            places = {0.0, *(at for at in grid if self._root(at)[0] <= critical)}
+            places = {0.0, *(at for at in grid if self.root(at) <= critical)}
         return sorted(places, reverse=side > 0)

@@ -15,8 +15,11 @@ from milr_stats.likelihood.engine.identification import invert_information
 _NO_GAIN = 1e-6
 
 
-def ratio_pvalue(fit: Fit, statistic: float, constraint: Constraint) -> float:
-    """Return the p-value of a likelihood ratio, before any widening."""
+def ratio_pvalue(fit: Fit, statistic: float, constraint: Constraint, spent: int = 1) -> float:
+    """Return the p-value of a likelihood ratio, before any widening.
+
+    The full model has `spent` more parameters, which counts those that the hypothesis leaves idle.
+    """
     if fit.setup.is_survey:
         return _by_design(fit, statistic, constraint)
     df, has_edge = len(constraint.values), fit.with_an_edge
@@ -29,7 +32,7 @@ def ratio_pvalue(fit: Fit, statistic: float, constraint: Constraint) -> float:
         return 1.0 if statistic < _NO_GAIN else float(stats.binom.pmf(free, edges, 0.5) @ tails)
     few_clusters = "mixed" in fit.traits and fit.details.use_t
     if not few_clusters or linalg.norm(constraint.fixed[:, ~has_edge]) < 1e-9:
-        return float(stats.chi2.sf(statistic, df))
+        return float(stats.chi2.sf(statistic, spent))
     # Among n clusters, the ratio is n log(1 + W/n) in Wald's W, whose distribution is known.
     predictor: Any = fit.predictor
     factor, freedom = predictor.error_parts.of_all(constraint.fixed)

@@ -74,14 +74,14 @@ def embedding(full: Fit, restricted: Fit) -> tuple[Array, Array]:
         raise ValueError(f"The fits are not nested: they are of different data. {SAME_DATA}")
     single = big.moments.n_instances == big.moments.n_bags
     spreads = [e for e in big.parameters.of_unit if e.transform == "magnitude"]
-    fixed = _fixed_extras(big, small)
-    fixed |= _fixed_alpha(big, small)
+    of_rule = _fixed_extras(big, small)
+    fixed = of_rule | _fixed_alpha(big, small)
     fixed |= {extra.name: 0.0 for extra in spreads if extra not in small.parameters.of_unit}
     levels = tuple(cluster_column(level).name for level in levels_of(small.spec))
     for differs, reason in (
         (big.fingerprint != small.fingerprint, "their baselines or class orders differ"),
         (
-            big.rule != small.rule and not (single or "p" in fixed),
+            big.rule.as_given != small.rule.as_given and not (single or of_rule),
             "their pooling rules differ; use compare()",
         ),
         (not big.family.is_like(small.family), "their families or links differ; use compare()"),
@@ -108,9 +108,19 @@ def embedding(full: Fit, restricted: Fit) -> tuple[Array, Array]:
 
 def _fixed_extras(big: Setup, small: Setup) -> dict[str, float]:
     """Return the values at which the restricted model holds extras of the full one."""
-    if big.rule.extras and isinstance(rule := small.rule, Aggregate) and not rule.extras:
+    ours, rule = big.rule.extras, small.rule
+    if rule == Geometric():
+        return {extra.name: 0.0 for extra in ours}
+    if big.rule.has_design and rule.has_design:
+        sd, theirs = (
+            dict(zip((e.name for e in r.extras), r.sd, strict=True)) for r in (big.rule, rule)
+        )  # type: ignore[attr-defined]
+        # Columns are known by their names and their spread within bags.
+        same = all(np.isclose(sd.get(name, np.nan), value) for name, value in theirs.items())
+        return {extra.name: 0.0 for extra in ours if extra.name not in theirs and same}
+    if "free p" in big.rule.traits and isinstance(rule, Aggregate) and not rule.extras:
         return {"p": rule.p} if rule.normalize else {}
-    return {"p": 0.0} if big.rule.extras and small.rule == Geometric() else {}
+    return {}
 
 
 def _fixed_alpha(big: Setup, small: Setup) -> dict[str, float]:
@@ -172,12 +182,12 @@ def _same_rows(one: Sample, other: Sample) -> bool:
 
 def _regress(big: Setup, one: Sample, other: Sample) -> tuple[Array, Array, Array]:
     """Express the restricted columns, and the difference in offsets, in the full design's."""
-    basis, width = big.parameters.basis, other.exog.shape[1]
+    basis, width = big.parameters.basis, other.model_rows.shape[1]
     gap = np.zeros((big.spec.n_logits, len(one.index)))
     for sign, offset in ((-1, Block.of(one).offset), (1, Block.of(other).offset)):
         gap += 0 if offset is None else sign * offset
-    design = (dense(one.exog) - (0 if basis.intercept is None else basis.shift)) / basis.scale
-    targets = np.column_stack([dense(other.exog), gap.T])
+    design = (dense(one.model_rows) - (0 if basis.intercept is None else basis.shift)) / basis.scale
+    targets = np.column_stack([dense(other.model_rows), gap.T])
     solution = np.linalg.lstsq(design, targets, rcond=None)[0]
     misfit = np.abs(targets - design @ solution).max(axis=0)
     outside = misfit > 1e-7 * np.ptp(targets, axis=0) + 1e-10 * np.abs(targets).max(axis=0)

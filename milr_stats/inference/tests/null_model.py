@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from milr_stats.fitting.solvers.newton import Estimate, newton
 from milr_stats.fitting.solvers.objective import Objective
 from milr_stats.likelihood.engine.likelihood import Likelihood
 from milr_stats.likelihood.penalties.term import Ridge
-from milr_stats.likelihood.pooling import Geometric
 
 
 def null_fit(likelihood: Likelihood) -> tuple[Likelihood, Estimate]:
     """Fit intercepts alone, under the same rule, offset, weights, assay and units."""
     null = likelihood.intercept_only()
-    if null.rule.extras:
-        # Equal instances say nothing of p, so the null model takes their mean.
-        null = replace(null, rule=Geometric())
     # A family without an intercept has a column of zeros in its place, which any ridge holds.
     idle = null.parameters.each(np.array([1.0 - null.family.takes_intercept]), 0)
     objective = Objective(null, [Ridge(idle)] if idle.any() else [])

@@ -97,7 +97,7 @@ def score_test(fit: Fit, constraint: Constraint) -> ChiSquareTest:
 
 def calibrated(fit: Fit, test: ChiSquareTest, constraint: Constraint) -> ChiSquareTest:
     """Return a likelihood-ratio test that allows for the fit's design, units and roughness."""
-    pvalue = ratio_pvalue(fit, test.statistic, constraint)
+    pvalue = ratio_pvalue(fit, test.statistic, constraint, test.df)
     if fit.inference == "widened":
         pvalue = _widened(fit, test, pvalue, constraint)
     return test if pvalue == test.pvalue else replace(test, adjusted_pvalue=pvalue)
@@ -121,8 +121,10 @@ def _widened(fit: Fit, test: ChiSquareTest, pvalue: float, constraint: Constrain
     safe = safe_pvalue(fit, test.statistic, test.df)
     if test.df == 1 and not fit.details.legacy:
         found = infer(fit, _gaps(fit, rows, values))
-        # Wald's test of a runaway or of a rule's parameter is void.
-        void = fit.ending.separated or np.abs(rows[:, parameters.is_of_rule]).sum() > 1e-9
+        # Wald's test of a runaway or of p is void.
+        void = (
+            fit.ending.separated or np.abs(rows[:, parameters.transformed_by("sinh")]).sum() > 1e-9
+        )
         found = replace(found, ratio_pvalues=np.array([pvalue]))
         drawn = float(found.drawn_pvalues[0])
         if drawn > _USUAL and safe < _BEYOND_DOUBT:

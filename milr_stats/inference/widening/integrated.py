@@ -33,6 +33,8 @@ _KEPT_STEPS = 10
 # The Cauchy scale, in standard errors of a slope whose key instances are known. From 1.4 to 2 the
 # level holds; wider scales find more false slopes, and narrower ones are hard to sample.
 _SPIKE = 1.6
+# The same for a standardised coefficient of attention, of which noise says nothing.
+_ATTENTION_SPIKE = 0.5
 # The standard deviation of a standardised slope's normal prior, which keeps the density proper.
 _VAGUE = 4.0
 # The level's error on this many bags stays below its standard error, however many there are in all.
@@ -77,17 +79,21 @@ def draw(
     within = likelihood.parameters.each(np.diag(within_covariance(likelihood)), 0)
     slopes = within > 0 if within.any() else likelihood.is_slope
     # The likelihood levels off in a rule's parameter, so no linear stretch suits it.
-    regular = ~likelihood.parameters.is_of_rule & (np.abs(maxima[0]) < likelihood.parameters.bounds)
+    parameters, attention = likelihood.parameters, likelihood.parameters.is_attention
+    vague = parameters.is_of_rule & (~attention | (np.diag(np.linalg.inv(information)) > 1))
+    regular = ~vague & (np.abs(maxima[0]) < parameters.bounds)
     robust = _Sandwich.of(sandwich, information, slopes, regular, least_dispersion)
     # As with degrees of freedom, each slope that can chase a key instance uses up two bags.
     nobs = likelihood.moments.nobs
-    power = nobs / (nobs + 2 * np.count_nonzero(within)) / robust.dispersion
+    n_rough = np.count_nonzero(within) + attention.sum()
+    power = nobs / (nobs + 2 * n_rough) / robust.dispersion
     standard = _standard_slopes(likelihood)
     spike = standard * _spike(likelihood, within, robust.dispersion)
+    spike[attention] = _ATTENTION_SPIKE
     target = _Target(likelihood, maxima[0], power, spike, _VAGUE * standard)
     peaks = [target.peak(maxima[0], information)]
     peaks += [target.peak(theta, _information(likelihood, theta)) for theta in maxima[1:]]
-    most = _STEPS if np.count_nonzero(within) <= 5 else _MORE_STEPS
+    most = _STEPS if n_rough <= 5 else _MORE_STEPS
     n_steps = int(np.clip(_WORK / _work_of_a_step(likelihood), _FEWEST_STEPS, most))
     chains = run_chains(target.log_density, target.guide(peaks), n_steps, rng)
     # Chain by chain, so that every other draw still comes from all of them.
@@ -280,8 +286,9 @@ class _Target:
         if (flat := self._levelled_off).any():
             # The mass lies between the estimate and the prior's mean.
             shares.append(0.5)
-            means.append(np.where(flat, 0.6 * centre, centre))
-            covs.append(1.5 * cov * np.outer(~flat, ~flat) + np.diag(flat * (0.3 * centre) ** 2))
+            far = np.clip(centre, -2.5 * self._prior[1], 2.5 * self._prior[1])
+            means.append(np.where(flat, 0.6 * far, centre))
+            covs.append(1.5 * cov * np.outer(~flat, ~flat) + np.diag(flat * (0.3 * far) ** 2))
         # With zero slopes a rule's own parameter has no effect, and so follows its prior.
         free, (mean, sd) = rough | self.likelihood.parameters.is_of_rule, self._prior
         ball = 1.5 * cov * np.outer(~free, ~free) + np.diag(

@@ -8,6 +8,7 @@ from milr_stats._support import Array
 from milr_stats.likelihood.engine.blocks import Block
 from milr_stats.likelihood.engine.derivatives import Level
 from milr_stats.likelihood.engine.parameters import Values
+from milr_stats.likelihood.engine.predictors import Predictors
 from milr_stats.likelihood.engine.unit import Unit
 from milr_stats.likelihood.families import Family
 from milr_stats.likelihood.pooling import Rule
@@ -18,8 +19,8 @@ _CELLS = 100_000
 
 def bag_logits(block: Block, rule: Rule, family: Family, values: Values) -> Array:
     """Return the bag logits, shape (M, K, n_bags), at a batch of M values."""
-    logits = block.logits(block.design(), values.coefficients, family.size_of_logit)
-    return family.pool_values(rule.at(values.rule), logits, block.layout)
+    logits, rule = Predictors.of(block, rule, family, values)
+    return family.pool_values(rule, logits, block.layout)
 
 
 def block_totals(block: Block, rule: Rule, family: Family, unit: Unit, values: Values) -> Array:

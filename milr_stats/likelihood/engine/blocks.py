@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
@@ -13,7 +12,7 @@ import numpy as np
 
 from milr_stats._support import Array
 from milr_stats.frames.bags.layout import Layout
-from milr_stats.likelihood.engine.products import Matrix, bag_sums, dense, row_products, stacked
+from milr_stats.likelihood.engine.products import Matrix, bag_sums, dense, stacked
 from milr_stats.likelihood.engine.progress import count_pass
 from milr_stats.likelihood.engine.threads import map_in_order
 from milr_stats.likelihood.families.outcome import Outcome
@@ -36,6 +35,7 @@ class Block:
 
     `offset` is (1 or K, n_rows). `shift` is subtracted from the rows on use, so that a large
     design is centred without a copy. `first` is the position of the first bag among all.
+    `rule_rows` is the design of a rule that has one of its own.
     """
 
     rows: Matrix
@@ -44,6 +44,7 @@ class Block:
     offset: Array | None = None
     shift: Array | None = None
     first: int = 0
+    rule_rows: Matrix | None = None
 
     @classmethod
     def of(cls, sample: Any) -> Block:
@@ -59,7 +60,12 @@ class Block:
             if values.shape == (layout.n_bags,)
         }
         outcome = Outcome(sample.labels, sample.weights, per_bag)
-        return cls(sample.exog, layout, outcome, offset)
+        if not sample.n_rule_columns:
+            return cls(sample.exog, layout, outcome, offset)
+        own = sample.exog[:, -sample.n_rule_columns :]
+        # Only differences within a bag matter, and these keep the digits of a calendar year.
+        own = own - own[layout.bounds[:-1]].repeat(layout.sizes, axis=0)
+        return cls(sample.model_rows, layout, outcome, offset, rule_rows=own)
 
     @classmethod
     def joined(cls, parts: list[Block]) -> Block:
@@ -70,6 +76,7 @@ class Block:
             Outcome.joined([part.outcome for part in parts]),
             np.hstack(offsets) if offsets else None,
             parts[0].shift,
+            rule_rows=None if parts[0].rule_rows is None else stacked([p.rule_rows for p in parts]),
         )
 
     @property
@@ -82,21 +89,23 @@ class Block:
             return np.subtract(dense(self.rows), self.shift, order="C")
         return self.rows.astype(float, copy=False) if _is_dense(self) else self.rows
 
-    def logits(self, design: Matrix, coefficients: Array, unit: float = 1.0) -> Array:
-        """Return instance logits (..., K, n_rows). `unit` is one of them in the offset's units."""
-        *batch, width = coefficients.shape
-        logits = row_products(coefficients.reshape(math.prod(batch), width), design)
-        logits = logits.reshape(*batch, -1)
-        return logits if self.offset is None else logits + self.offset / unit
-
     def row_weights(self) -> Array:
         """Return how many instances each row stands for in all."""
         return self.layout.counted(self.layout.expand(self.outcome.weights))
 
     def take(self, bags: Array) -> Block:
-        layout, rows = self.layout.take(bags)
+        return self.part(*self.layout.take(bags), bags)
+
+    def between(self, first: int, last: int) -> Block:
+        """Return a run of bags. Dense rows are viewed, not copied."""
+        run = self.part(*self.layout.between(first, last), slice(first, last))
+        return replace(run, first=int(first))
+
+    def part(self, layout: Layout, rows: Array | slice, bags: Array | slice) -> Block:
+        """Return these rows and these bags' outcome, under the `layout` that they have."""
         offset = None if self.offset is None else self.offset[:, rows]
-        return Block(self.rows[rows], layout, self.outcome.take(bags), offset, self.shift)
+        own = None if self.rule_rows is None else self.rule_rows[rows]
+        return Block(self.rows[rows], layout, self.outcome.take(bags), offset, self.shift, 0, own)
 
     def singly(self) -> Block:
         """Make each instance a bag, weighted by its bag's weight and trials, with no columns."""
@@ -147,7 +156,7 @@ class LocalBlocks:
 
     @classmethod
     def split(cls, whole: Block, n_logits: int, divisible: bool = True) -> LocalBlocks:
-        """Cut between bags, where that is `divisible`. Dense rows are viewed, not copied."""
+        """Cut between bags, where that is `divisible`."""
         size = _DENSE_ROWS if _is_dense(whole) else _SPARSE_ROWS
         size //= max(1, n_logits // 3)
         bounds, n_rows = whole.layout.bounds, whole.layout.n_rows
@@ -159,13 +168,7 @@ class LocalBlocks:
         if 0 < n_rows <= size:
             return cls([whole], n_logits)
         cuts = np.searchsorted(bounds, np.linspace(0, n_rows, -(-n_rows // size) + 1))
-        blocks = []
-        for first, last in pairwise(np.unique(cuts)):
-            layout, rows = whole.layout.between(first, last)
-            offset = None if whole.offset is None else whole.offset[:, rows]
-            outcome = whole.outcome.take(slice(first, last))
-            blocks.append(Block(whole.rows[rows], layout, outcome, offset, whole.shift, int(first)))
-        return cls(blocks, n_logits)
+        return cls([whole.between(*run) for run in pairwise(np.unique(cuts))], n_logits)
 
     def sum(self, task: Callable[[Block], tuple[Any, ...]]) -> tuple[Any, ...]:
         return add_tuples(self._results(task))

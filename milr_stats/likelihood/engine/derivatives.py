@@ -11,6 +11,7 @@ import numpy as np
 from milr_stats._support import Array
 from milr_stats.likelihood.engine.blocks import Block
 from milr_stats.likelihood.engine.parameters import Values
+from milr_stats.likelihood.engine.predictors import Designs, Predictors
 from milr_stats.likelihood.engine.products import (
     Matrix,
     bag_sums,
@@ -20,6 +21,7 @@ from milr_stats.likelihood.engine.products import (
     scale_rows,
     side_by_side,
 )
+from milr_stats.likelihood.engine.rule_slopes import OfDesign, OfNumber
 from milr_stats.likelihood.families.family import Family, Terms
 from milr_stats.likelihood.pooling import Geometric, Rule
 
@@ -41,17 +43,20 @@ class BlockState:
 
     def __init__(self, block: Block, rule: Rule, family: Family, values: Values) -> None:
         self.layout, self.outcome, self.family = block.layout, block.outcome, family
-        self.design, self.extra = block.design(), values.family
+        designs = Designs.of(block, rule)
+        self.design, self.extra = designs.model, values.family
         self.n_logits, self.n_columns = values.coefficients.shape
         self.n_params = sum(part.size for part in values)
         end = values.coefficients.size
         self._coefficients, self._extras = slice(end), slice(end, end + len(self.extra))
-        self._rule_at = self._extras.stop
-        self.instance_logits = block.logits(self.design, values.coefficients, family.size_of_logit)
+        self._of_rule = slice(self._extras.stop, self._extras.stop + len(values.rule))
+        self.instance_logits, self.rule = Predictors.of(block, rule, family, values, designs)
         # Every rule is the identity on a single instance, and this one is the cheapest.
         alone = self.layout.single_instances
-        rule = Geometric() if alone else rule.at(values.rule)
-        self.pooled = family.pool(rule, self.instance_logits, self.layout)
+        pooling = Geometric() if alone else self.rule
+        self.pooled = family.pool(pooling, self.instance_logits, self.layout)
+        kind, extra = OfDesign if rule.has_design else OfNumber, self.pooled.extra
+        self._rule_slopes = None if extra is None else kind(extra, designs, self.layout)
         self.coupled = self.pooled.slopes.ndim == 3
         # Not cached_property: in Python 3.11 that takes one lock for all threads.
         self._terms: Terms | None = None
@@ -88,9 +93,10 @@ class BlockState:
         end, own = self._coefficients.stop, multipliers[self.n_logits :]
         slopes = np.zeros((self.n_params - end, self.layout.n_bags))
         slopes[: len(own)] = own
-        if self.pooled.extra is not None:
-            on_logits = multipliers[: self.n_logits] * self.pooled.extra.slope
-            slopes[self._rule_at - end] = on_logits.sum(axis=0)
+        if self._rule_slopes is not None:
+            by_bag, first = self._rule_slopes.by_bag(), self._of_rule.start - end
+            on_logits = np.einsum("ci,cim->mi", multipliers[: self.n_logits], by_bag)
+            slopes[first : first + len(on_logits)] = on_logits
         return slopes
 
     def combined(self, multipliers: Array) -> Matrix:
@@ -106,26 +112,32 @@ class BlockState:
 
     def gradient(self, multipliers: Array) -> Array:
         """Return the sum of `combined` over the bags, without forming the Jacobians for it."""
-        total = np.zeros(self.n_params)
+        total, own = np.zeros(self.n_params), multipliers[self.n_logits :]
+        total[self._extras.start :][: len(own)] = own.sum(axis=1)
+        multipliers, rule = multipliers[: self.n_logits], self._rule_slopes
         if self._jacobians and self._jacobians[0] is not self.design:
             for c, jacobian in enumerate(self._jacobians):
                 total[self.span(c)] += multipliers[c] @ jacobian
+            if rule is not None:
+                total[self._of_rule] = np.einsum("ci,cim->m", multipliers, rule.by_bag())
+            return total
+        on_rows, slopes = self.layout.expand(multipliers), self.pooled.slopes
+        pulls = np.einsum("cj,cdj->dj", on_rows, slopes) if self.coupled else on_rows * slopes
+        if rule is None:
+            by_class = column_products(pulls, self.design)
         else:
-            on_rows, slopes = self.layout.expand(multipliers[: self.n_logits]), self.pooled.slopes
-            pulls = np.einsum("cj,cdj->dj", on_rows, slopes) if self.coupled else on_rows * slopes
-            total[self._coefficients] = column_products(pulls, self.design).ravel()
-        if self.n_params > self._coefficients.stop:
-            total[self._coefficients.stop :] = self._in_extras(multipliers).sum(axis=1)
+            by_class, total[self._of_rule] = rule.totals(multipliers, pulls)
+        total[self._coefficients] = by_class.ravel()
         return total
 
     def covariances(self, cov: Array) -> Array:
         """Return the delta-method covariance of each bag's predictors, (n_bags, K + E, K + E)."""
         places, ones = np.arange(self.n_params), np.ones((self.layout.n_bags, 1))
         parts = [(dense(rows), places[self.span(c)]) for c, rows in enumerate(self.jacobians)]
-        if self.pooled.extra is not None:
+        if self._rule_slopes is not None:
             parts = [
-                (np.column_stack([rows, slope]), np.append(span, self._rule_at))
-                for (rows, span), slope in zip(parts, self.pooled.extra.slope, strict=True)
+                (np.hstack([rows, slopes]), np.append(span, places[self._of_rule]))
+                for (rows, span), slopes in zip(parts, self._rule_slopes.by_bag(), strict=True)
             ]
         parts += [(ones, places[[at]]) for at in places[self._extras]]
         out = np.empty((self.layout.n_bags, len(parts), len(parts)))
@@ -179,14 +191,18 @@ class BlockState:
         return total
 
     def _outer_products(self, weights: Array | None, with_rule: bool = False) -> Array:
-        """Return Σ weight × J Jᵀ over logits and bags. J may include the rule's parameter."""
+        """Return Σ weight × J Jᵀ over logits and bags. J may include the rule's parameters."""
         total = np.zeros((self.n_params,) * 2)
         if weights is not None:
             for c, jacobian in enumerate(self.jacobians):
                 total[self.span(c), self.span(c)] += cross_product(jacobian, weights[c])
-            if with_rule and self.pooled.extra is not None:
-                total[self._rule_at] = self.gradient(weights * self.pooled.extra.slope)
-                total[:, self._rule_at] = total[self._rule_at]
+            for c, own in enumerate(
+                self._rule_slopes.by_bag() if with_rule and self._rule_slopes else ()
+            ):
+                mixed = (self.jacobians[c].T @ (own * weights[c, :, None])).T
+                total[self._of_rule, self.span(c)] += mixed
+                total[self.span(c), self._of_rule] += mixed.T
+                total[self._of_rule, self._of_rule] += cross_product(own, weights[c])
         return total
 
     def _mean_zero_curvature(self, residuals: Array) -> Array:
@@ -202,13 +218,11 @@ class BlockState:
             total -= self._outer_products(excess, with_rule=True)
         if terms.extra is not None:
             total -= self._of_extras(terms.extra.cross_excess, terms.extra.excess)
-        if extra is not None:
-            mixed = column_products(
-                self.layout.expand(residuals) * extra.cross, self.design
-            ).ravel()
-            total[self._rule_at, self._coefficients] += mixed
-            total[self._coefficients, self._rule_at] += mixed
-            total[self._rule_at, self._rule_at] += (residuals * extra.bend).sum()
+        if self._rule_slopes is not None:
+            mixed, own = self._rule_slopes.curvature(residuals, self.jacobians)
+            total[self._of_rule, self._coefficients] += mixed
+            total[self._coefficients, self._of_rule] += mixed.T
+            total[self._of_rule, self._of_rule] += own
         if cross is not None:
             for c, sums in enumerate(self.bag_sums(cross)):
                 half = dense(self.jacobians[c].T @ sums)

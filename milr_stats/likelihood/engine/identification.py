@@ -8,6 +8,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from milr_stats._support import Array, listing
+from milr_stats.likelihood.engine.attended import check_attention_identified
 from milr_stats.likelihood.engine.blocks import Block
 from milr_stats.likelihood.engine.likelihood import Likelihood
 from milr_stats.likelihood.engine.products import dense
@@ -46,6 +47,8 @@ def check_identified(likelihood: Likelihood, names: Sequence[str]) -> None:
             f"These columns are constant{where}: {listing(columns[constant])}. "
             f"Remove them, {_REMEDY}"
         )
+    if likelihood.rule.has_design:
+        check_attention_identified(likelihood)
     gram = likelihood.gram
     if not likelihood.family.takes_intercept:
         between, mass, stratified = likelihood.summands.sum(_stratum_totals)

@@ -21,7 +21,7 @@ from milr_stats.likelihood.engine.parameters import Parameters
 from milr_stats.likelihood.engine.products import Copies, InPlace, cross_product, dense
 from milr_stats.likelihood.engine.unit import BAGS, Unit, UnitState
 from milr_stats.likelihood.families import Family, Outcome
-from milr_stats.likelihood.pooling import Rule
+from milr_stats.likelihood.pooling import Geometric, Rule
 
 # A design up to this many cells is centred once; a larger one on use, and only if it must be.
 _COPY_CELLS = 1_000_000
@@ -254,7 +254,7 @@ class Likelihood:
     def with_columns(self, columns: Array) -> Likelihood:
         """Return the likelihood of some columns, fit for `evaluate` only."""
         basis = Basis(self.basis.scale[columns], self.basis.shift[columns])
-        blocks = self.summands.transform(partial(_columns, columns=columns))
+        blocks = self.summands.transform(partial(_columns, columns, self.rule.has_design))
         return replace(self, blocks=blocks, basis=basis)
 
     def in_place(self) -> Likelihood:
@@ -286,7 +286,9 @@ class Likelihood:
             whole = Block.joined(blocks.blocks)
             whole = _tallied(whole) if self.family.categorical else whole
             blocks = LocalBlocks.split(whole, self.n_logits)
-        null = Likelihood.of(blocks, self.rule, self.family, self.unit, False)
+        # Equal instances say nothing of a rule's parameters, so the null model takes their mean.
+        rule = Geometric() if self.rule.extras else self.rule
+        null = Likelihood.of(blocks, rule, self.family, self.unit, False)
         return replace(null, family=self.family)
 
     def of_instances(self) -> Likelihood:
@@ -328,7 +330,9 @@ def _shifted(block: Block, shift: Array, copy: bool) -> Block:
     return replace(block, rows=lazy.design()) if copy else lazy
 
 
-def _columns(block: Block, columns: Array) -> Block:
+def _columns(columns: Array, rule_reads: bool, block: Block) -> Block:
+    if rule_reads and block.rule_rows is None:
+        block = replace(block, rule_rows=block.rows)
     rows = block.rows
     rows = rows.take(columns, axis=1) if isinstance(rows, np.ndarray) else rows[:, columns]
     if block.shift is None:
@@ -355,7 +359,8 @@ def _constant(level: float, may_merge: bool, block: Block) -> Block:
     if may_merge and block.offset is None and not layout.singletons:
         # A bag's rows are now all alike, so one with a count does for them.
         layout = Layout(np.ones_like(layout.sizes), layout.instances.astype(float))
-    return replace(block, rows=np.full((layout.n_rows, 1), level), layout=layout, shift=None)
+    rows = np.full((layout.n_rows, 1), level)
+    return replace(block, rows=rows, layout=layout, shift=None, rule_rows=None)
 
 
 def _tallied(null: Block) -> Block:

@@ -41,7 +41,7 @@ class Parameters(Record):
     of_unit: tuple[Extra, ...] = ()
     size_of_logit: float = 1.0
 
-    @property
+    @cached_property
     def extras(self) -> tuple[Extra, ...]:
         return self.of_family + self.of_rule + self.of_unit
 
@@ -65,7 +65,7 @@ class Parameters(Record):
     @cached_property
     def scale(self) -> Array:
         """What `theta` is divided by to give `Values`."""
-        return self.each(self.basis.scale, 1)
+        return self.each(self.basis.scale, [extra.scale for extra in self.extras])
 
     @cached_property
     def is_slope(self) -> Array:
@@ -90,8 +90,13 @@ class Parameters(Record):
     @cached_property
     def is_of_rule(self) -> Array:
         """Marks the rule's own parameters."""
-        own = [extra in self.of_rule for extra in self.extras]
-        return self.each(np.zeros(len(self.basis.scale), bool), own)
+        places = np.arange(len(self)) - self.n_coefficients - len(self.of_family)
+        return (places >= 0) & (places < len(self.of_rule))
+
+    @cached_property
+    def is_attention(self) -> Array:
+        """Marks those of them that are coefficients of the rule's design."""
+        return self.is_of_rule & self.transformed_by("identity")
 
     def inside(self, theta: Array) -> Array:
         """Move the rule's parameters just off their wall, whose curvature is no information."""
@@ -102,13 +107,15 @@ class Parameters(Record):
         by_class = theta[..., :end].reshape(*theta.shape[:-1], self.n_logits, len(self.basis.scale))
         rule = end + len(self.of_family)
         unit = rule + len(self.of_rule)
-        extras = theta[..., end:rule], theta[..., rule:unit], theta[..., unit:]
+        scale = self.scale[rule:unit]
+        extras = theta[..., end:rule], theta[..., rule:unit] / scale, theta[..., unit:]
         return Values(by_class / self.basis.scale, *extras)
 
     @cached_property
     def _units(self) -> Array:
         scaled = self.each(np.ones(len(self.basis.scale), bool), [e.scaled for e in self.extras])
-        return np.where(scaled, self.size_of_logit, 1)
+        own = self.each(np.ones(len(self.basis.scale)), [extra.scale for extra in self.extras])
+        return np.where(scaled, self.size_of_logit, 1) / own
 
     def _mapped(self, method: str, vectors: Array) -> Array:
         """Apply one of the basis's maps to the coefficients, and copy the extras."""
@@ -119,7 +126,7 @@ class Parameters(Record):
     def _relocated(self, linear: Array, sign: int, transposed: bool = False) -> Array:
         """Let an extra that stands in for the intercept absorb the columns' shift."""
         end, shift = self.n_coefficients, np.ravel(self.basis.shift)
-        for at in (end + at for at, extra in enumerate(self.extras) if extra.location):
+        for at in (end + at for at, extra in enumerate(self.of_family) if extra.location):
             if transposed:
                 linear[..., :end] += sign * linear[..., at, None] * shift
             else:
@@ -140,10 +147,15 @@ class Parameters(Record):
         """Turn gradients on the linear scale, such as a constraint's rows, into ones in `theta`."""
         return self._mapped("gradient_in_theta", self._relocated(gradient * self._units, 1, True))
 
+    @cached_property
+    def _by_transform(self) -> dict[str, Array]:
+        names = {extra.transform for extra in self.extras}
+        return {name: np.flatnonzero(self.transformed_by(name)) for name in names}
+
     def _transformed(self, method: str, linear: Array) -> Array:
         done = np.array(linear, dtype=float)
-        for at, extra in enumerate(self.extras, self.n_coefficients):
-            done[..., at] = getattr(TRANSFORMS[extra.transform], method)(done[..., at])
+        for name, at in self._by_transform.items():
+            done[..., at] = getattr(TRANSFORMS[name], method)(done[..., at])
         return done
 
     def reported(self, linear: Array) -> Array:

@@ -19,6 +19,8 @@ from milr_stats.frames.bags.layout import Layout
 from milr_stats.likelihood.engine.blocks import Block, Blocks
 from milr_stats.likelihood.engine.likelihood import Likelihood
 from milr_stats.likelihood.engine.parameters import Values
+from milr_stats.likelihood.engine.predictors import Designs, Predictors
+from milr_stats.likelihood.engine.products import Matrix
 from milr_stats.likelihood.families import Family
 from milr_stats.likelihood.pooling import Rule
 
@@ -70,6 +72,13 @@ def _exp(values: Array) -> Array:
     return np.exp(clipped, out=clipped)
 
 
+def _product(coefficients: Array, design: Matrix) -> Array:
+    """Return the predictors (M, K, n_rows), with the batch last in memory."""
+    count, n_logits, width = coefficients.shape
+    batch = np.ascontiguousarray(coefficients.T.reshape(width, n_logits * count))
+    return (design @ batch).reshape(-1, n_logits, count).T
+
+
 @dataclass(frozen=True, eq=False)
 class _Model:
     """What travels to the blocks. An `intercept` is added after pooling, to keep its digits."""
@@ -81,25 +90,26 @@ class _Model:
 
     def bag_logits(self, block: Block, values: Values) -> Iterator[tuple[slice, Array]]:
         """Yield parts of the batch, with their bag logits (m, K, n_bags)."""
-        count, n_logits, width = values.coefficients.shape
+        count, n_logits, _ = values.coefficients.shape
         coefficients, added = values.coefficients.astype(np.float32), np.zeros((count, 1, 1), "f")
         if self.intercept is not None:
             added = self.level * values.coefficients[..., [self.intercept]]
             added = added.astype(np.float32 if self.family.categorical else float)
             coefficients[..., self.intercept] = 0
         assert isinstance(block.layout, _BatchLayout)
-        pieces = [(run, block.rows[rows], rows) for run, rows in block.layout.pieces]
-        cells = n_logits * max(block.layout.n_bags, *(run.n_rows for run, *_ in pieces))
+        pieces = [block.part(run, rows, slice(0)) for run, rows in block.layout.pieces]
+        cells = n_logits * max(block.layout.n_bags, *(piece.layout.n_rows for piece in pieces))
         step = max(_CELLS // cells, min(_NARROWEST, 1 + 40 * _CELLS // cells))
+        narrow = values._replace(coefficients=coefficients, rule=values.rule.astype(np.float32))
         for first in range(0, count, step):
-            some = slice(first, first + step)
-            batch = coefficients[some].T.reshape(width, n_logits * len(added[some])).copy()
-            rule, pooled = self.rule.at(values.rule[some].astype(np.float32)), []
-            for run, design, rows in pieces:
-                logits = (design @ batch).reshape(run.n_rows, n_logits, -1).T
-                if block.offset is not None:
-                    logits += (block.offset[:, rows] / self.family.size_of_logit).astype(np.float32)
-                pooled.append(self.family.pool_values(rule, logits, run))
+            some, pooled = slice(first, first + step), []
+            batch = Values(*(part[some] for part in narrow))
+            for piece in pieces:
+                designs = Designs.of(piece, self.rule, piece.rows)
+                logits, rule = Predictors.of(
+                    piece, self.rule, self.family, batch, designs, _product
+                )
+                pooled.append(self.family.pool_values(rule, logits, piece.layout))
             yield some, np.add(np.concatenate(pooled, axis=-1), added[some], order="C")
 
     def totals(self, values: Values, block: Block) -> tuple[Array]:
@@ -163,4 +173,6 @@ class SinglePrecision:
 
 def _single(block: Block) -> Block:
     layout = _BatchLayout(block.layout.sizes, block.layout.counts)
-    return replace(block, rows=block.design().astype(np.float32), layout=layout, shift=None)
+    own = None if block.rule_rows is None else block.rule_rows.astype(np.float32)
+    rows = block.design().astype(np.float32)
+    return replace(block, rows=rows, layout=layout, shift=None, rule_rows=own)

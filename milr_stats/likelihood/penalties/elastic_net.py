@@ -44,6 +44,9 @@ class ElasticNet:
     `free` marks the columns that it leaves alone. `mass` is the number of bags over the family's
     dispersion: as in statsmodels, alpha is set against a log-likelihood whose scale is one.
     `floor` is a ridge that holds at every alpha.
+
+    The coefficients of `attention` have no units. Their strength is `attention_alpha` if that is
+    given, against the `nobs` bags, and their L1 weight is the `mix`.
     """
 
     l1_weight: float
@@ -55,6 +58,10 @@ class ElasticNet:
     idle: Array
     means: Array
     mass: float
+    attention: Array
+    nobs: float
+    size_of_logit: float
+    attention_alpha: float | None = None
 
     @classmethod
     def of(
@@ -74,21 +81,44 @@ class ElasticNet:
             parameters.scale,
         )
         penalised = is_slope & ~parameters.each(free, True)
-        factors = penalised * (sd if standardize else 1) * parameters.size_of_logit / scale
+        attention = parameters.is_attention
+        sd[attention] = getattr(likelihood.rule, "sd", 1)
+        sizes = np.where(attention, 1, penalised * parameters.size_of_logit)
+        factors = sizes * (sd if standardize else 1) / scale
         curvature = 0.1 * moments.nobs * np.where(sd > 0, sd / scale, 1) ** 2
         means = is_slope * parameters.each(moments.mean - likelihood.basis.shift, 0) / scale
-        idle = is_slope & (sd == 0)
+        idle = (is_slope | attention) & (sd == 0)
         # Any penalty holds an idle coefficient at zero, and this one is well conditioned. The null
-        # model says nothing of a rule's own parameter, so that keeps its vague prior.
-        priors = [(e in parameters.of_rule) / e.prior_sd**2 for e in parameters.extras]
-        floor = idle * moments.nobs + parameters.each(np.zeros_like(moments.sd), priors)
+        # model says nothing of p, so that keeps its vague prior.
+        priors = parameters.each(np.ones_like(moments.sd), [e.prior_sd for e in parameters.extras])
+        floor = idle * moments.nobs + (parameters.is_of_rule & ~attention) / priors**2
         mass = moments.nobs / (likelihood.family.dispersion or 1)
-        return cls(l1_weight, standardize, free, factors, floor, curvature, idle, means, mass)
+        return cls(
+            l1_weight,
+            standardize,
+            free,
+            factors,
+            floor,
+            curvature,
+            idle,
+            means,
+            mass,
+            attention,
+            moments.nobs,
+            parameters.size_of_logit,
+        )
+
+    @property
+    def mix(self) -> float:
+        """The L1 weight that this penalty has in standard deviations of the response."""
+        return self.l1_weight / (self.l1_weight + (1 - self.l1_weight) * self.size_of_logit)
 
     def at(self, alpha: float) -> Penalty:
-        strength = alpha * self.mass
-        l2 = strength * (1 - self.l1_weight) * self.factors**2 + self.floor
-        l1 = strength * self.l1_weight * self.factors
+        own = alpha if self.attention_alpha is None else self.attention_alpha
+        strength = np.where(self.attention, own * self.nobs, alpha * self.mass)
+        weight = np.where(self.attention, self.mix, self.l1_weight)
+        l2 = strength * (1 - weight) * self.factors**2 + self.floor
+        l1 = strength * weight * self.factors
         return Penalty(l1, l2, self.curvature, self.idle, self.means)
 
     def entry_alpha(self, null_score: Array) -> float:

@@ -62,3 +62,5 @@ class Extra(Record):
     location: bool = False
     scaled: bool = False
     profiled: bool = False
+    #: The solvers see the parameter times this, as they see a coefficient times its scale.
+    scale: float = 1.0

@@ -39,6 +39,7 @@ class ExtraSlopes(NamedTuple):
     """Derivatives in a rule's own parameter.
 
     `slope` and `bend` are the first and second of the bag logits, and `cross` that of the slopes.
+    For a rule with a design, `slope` is in each instance's score, and `cross` holds the weights.
     """
 
     slope: Array
@@ -67,16 +68,23 @@ class Rule(Record, ABC):
     linear: ClassVar[bool] = False
     #: Whether the rule pools the instances' probabilities. The others commute with a shift.
     on_probabilities: ClassVar[bool] = False
+    #: Whether its `extras` are the coefficients of a design, and give each instance a score.
+    has_design: ClassVar[bool] = False
 
     @property
     def extras(self) -> tuple[Extra, ...]:
-        """The rule's own parameter, if it is estimated."""
+        """The rule's own parameters, if any are estimated."""
         return ()
 
     @property
     def traits(self) -> set[str]:
         """What the table of combinations knows of the rule."""
         return set()
+
+    @property
+    def as_given(self) -> Rule:
+        """The rule without what it took from the data."""
+        return self
 
     def at(self, extra: Array) -> Rule:
         """Return the rule at these values of its `extras`, shape (..., n_extras)."""

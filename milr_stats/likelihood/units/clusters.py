@@ -14,6 +14,7 @@ from milr_stats.frames.bags.layout import Layout
 from milr_stats.likelihood.engine.blocks import Block, add_tuples
 from milr_stats.likelihood.engine.derivatives import Level
 from milr_stats.likelihood.engine.parameters import Values
+from milr_stats.likelihood.engine.predictors import Predictors
 from milr_stats.likelihood.engine.unit import Unit
 from milr_stats.likelihood.families import Family
 from milr_stats.likelihood.pooling import Rule
@@ -129,8 +130,7 @@ class Clusters(Unit):
 
 def _curve(block: Block, inners: Layout, rule: Rule, family: Family, values: Values) -> Curve:
     """Return the inner clusters' log-likelihoods as a function of their shifts."""
-    layout, rule = block.layout, rule.at(values.rule)
-    logits = block.logits(block.design(), values.coefficients, family.size_of_logit)
+    layout, (logits, rule) = block.layout, Predictors.of(block, rule, family, values)
     if not rule.on_probabilities:
         logits = family.pool_values(rule, logits, layout)
 

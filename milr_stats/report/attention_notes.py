@@ -1,0 +1,31 @@
+"""What a summary says of the attention's coefficients."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from milr_stats._support import listing
+from milr_stats.fitting.fit import Fit
+
+
+def attention_notes(fit: Fit, table: pd.DataFrame) -> list[str]:
+    own = fit.parameters.is_attention
+    if not own.any():
+        return []
+    notes = [
+        "An attention coefficient is the log of the factor on an instance's weight in its bag. To "
+        "ask whether any instances count more, call lr_test() with a fit under Geometric()."
+    ]
+    names = np.array(fit.setup.param_names, dtype=object)
+    found = own & (table["pvalue"] < 0.05).to_numpy()
+    for side, end, which in ((1, "ci_upper", "highest"), (-1, "ci_lower", "lowest")):
+        if (
+            ran := (fit.at_bound | found & np.isinf(table[end])) & own & (side * fit.theta > 0)
+        ).any():
+            notes.append(
+                "As far as the data tell, one kind of instance takes all the weight: in each bag, "
+                f"those that are {which} in the column of {listing(names[ran])}. Only one end of "
+                "that coefficient's interval means anything. The slopes' intervals hold."
+            )
+    return notes
