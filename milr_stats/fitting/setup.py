@@ -164,7 +164,7 @@ class Setup(Record):
         design, own = self.spec.design, np.flatnonzero(self.parameters.is_attention)
         if not len(own):
             return {}
-        terms, columns = self.spec.term_columns, getattr(self.rule, "columns", None)
+        terms, columns = self.spec.term_columns, np.asarray(getattr(self.rule, "columns", ()))
         if design and design.rule_terms:
             terms = {term.name: range(term.start, term.stop) for term in design.rule_terms}
             columns = len(design.names) + np.arange(len(own))

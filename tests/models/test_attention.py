@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, sparse, special
+from statsmodels.formula.api import ols
 from statsmodels.genmod.families import Poisson
 from statsmodels.tools.numdiff import approx_fprime
 
@@ -175,8 +176,10 @@ def test_one_kind_of_instance_takes_all_the_weight(seed):
     data = simulate(attention=(40, 0), seed=seed)
     found = model("gaussian", data, Attention("~ kind")).fit()
     assert found.converged and "takes all the weight" in " ".join(str(found.summary()).split())
-    (low, high), (least, most) = found.conf_int().loc[["x", NAMES[0]]].to_numpy()
-    assert 225 < low < 250 < high < 275
+    ends, (least, most) = found.conf_int().loc[["x", NAMES[0]]].to_numpy()
+    # Least squares on the instances that are known to count.
+    bags = data.groupby("bag").first().assign(x=pooled(data, (1, 0), (40, 0)))
+    assert_allclose(ends, ols("length ~ x + age", bags).fit().conf_int().loc["x"], rtol=0.04)
     assert 1 < least < 10 < most == np.inf and found.pvalues[NAMES[0]] < 1e-4
 
 

@@ -148,7 +148,9 @@ def open_ended(fit: Fit, alpha: float) -> Array:
     def roots_at_bound() -> Array:
         theta, errors = fit.theta, np.sqrt(np.abs(np.diag(np.asarray(fit.predictor.cov))))
         roots = np.where(fit.at_bound & own, 0, np.inf)
-        for at in np.flatnonzero(own & ~fit.at_bound & (np.abs(theta) > 1) & (errors > 0.5)):
+        for at in np.flatnonzero(
+            own & ~fit.at_bound & (np.abs(theta) > 1) & (errors > 0.5)
+        ).tolist():
             profile = _along(fit, at, theta, HURRIED, guided=False)
             roots[at] = profile.root(np.sign(theta[at]) * fit.parameters.bounds[at])
         return roots / np.sqrt(

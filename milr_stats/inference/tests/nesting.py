@@ -21,6 +21,7 @@ from milr_stats.likelihood.engine.blocks import Block
 from milr_stats.likelihood.engine.derivatives import Level
 from milr_stats.likelihood.engine.products import dense
 from milr_stats.likelihood.pooling import Aggregate, Geometric
+from milr_stats.likelihood.pooling.attention import AttentionOfColumns
 from milr_stats.likelihood.units.stages import stage_assays
 
 SAME_DATA = (
@@ -111,10 +112,10 @@ def _fixed_extras(big: Setup, small: Setup) -> dict[str, float]:
     ours, rule = big.rule.extras, small.rule
     if rule == Geometric():
         return {extra.name: 0.0 for extra in ours}
-    if big.rule.has_design and rule.has_design:
+    if isinstance(big.rule, AttentionOfColumns) and isinstance(rule, AttentionOfColumns):
         sd, theirs = (
             dict(zip((e.name for e in r.extras), r.sd, strict=True)) for r in (big.rule, rule)
-        )  # type: ignore[attr-defined]
+        )
         # Columns are known by their names and their spread within bags.
         same = all(np.isclose(sd.get(name, np.nan), value) for name, value in theirs.items())
         return {extra.name: 0.0 for extra in ours if extra.name not in theirs and same}

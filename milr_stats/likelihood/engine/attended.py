@@ -44,7 +44,7 @@ def with_attention(likelihood: Likelihood, names: Sequence[str]) -> Likelihood:
         sd = _sd_within(likelihood, own=True)
     gaps = _least_gaps(likelihood, moments.reach)
     parameters = []
-    for at in range(len(sd)) if columns is None else columns:
+    for at in range(len(sd)) if columns is None else columns.tolist():
         scale = float(max(sd[at], gaps[at]) or 1)
         bound = _DECISIVE * scale / (max(_NEAR * sd[at], gaps[at]) or 1)
         parameters.append(Extra(f"attention[{names[at]}]", bound=float(bound), scale=scale))
@@ -59,11 +59,8 @@ def _sd_within(likelihood: Likelihood, own: bool) -> Array:
 
 
 def _squares_within(own: bool, block: Block) -> tuple[Array, float]:
-    rows, layout, weights = (
-        block.rule_rows if own else block.rows,
-        block.layout,
-        block.row_weights(),
-    )
+    rows: Matrix = block.rule_rows if own else block.rows
+    layout, weights = block.layout, block.row_weights()
     if isinstance(rows, np.ndarray):
         # From each bag's first row, so that what is constant is exactly zero, in any precision.
         rows = rows - rows[layout.bounds[:-1]].repeat(layout.sizes, axis=0)

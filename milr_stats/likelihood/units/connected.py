@@ -18,6 +18,7 @@ from milr_stats._support import Array
 from milr_stats.likelihood.engine.blocks import Block
 from milr_stats.likelihood.engine.derivatives import Level
 from milr_stats.likelihood.engine.parameters import Values
+from milr_stats.likelihood.engine.predictors import Designs, Predictors
 from milr_stats.likelihood.engine.products import cross_product, dense
 from milr_stats.likelihood.engine.unit import Unit
 from milr_stats.likelihood.families.links import LINKS, Link
@@ -157,7 +158,7 @@ class ConnectedState:
         self._unit, self._link, self._extras = unit, link, values.unit
         self._design, self._counts = block.design(), block.layout.counts
         self._weights = unit.weights_in(block)
-        self._logits = block.logits(self._design, values.coefficients)[0]
+        self._logits = Predictors.of(block, rule, family, values, Designs(self._design)).logits[0]
         self._people = _people_terms(link, self._logits, self._counts)
         self._terms = np.hstack([self._people, unit.readings.terms(values.unit)])
 
