@@ -190,6 +190,7 @@ TRAITS = {
             (*_SCORES, *_REDRAWN, "Wald's test", "lr_test()", "anova()", "size_test()"): _BIASED,
             ("A choice of method", "cov_params()", "covjac", "covjhj", "bootstrap()"): _BIASED,
             ("get_prediction()", "get_margeff()", "prevalence()", "get_influence()"): _BIASED,
+            ("hazards_test()",): _BIASED,
             ("maxima",): "it searches along a path of penalties. See path and path_params.",
         },
     ),

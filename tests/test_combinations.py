@@ -156,6 +156,9 @@ OF_RESULTS = {
 OF_SOME = {
     "profile_p()": lambda res: res.model.profile_p(),
     "The score test of alpha = 0": lambda res: res.score_test("alpha = 0"),
+    "hazards_test()": lambda res: (
+        mi.MIPHReg.from_formula("time ~ x", DATA, bags="bag").fit_regularized(0.1).hazards_test()
+    ),
     "size_test()": lambda res: res.size_test(),
     "Wald's test of a standard deviation": lambda res: res.t_test("sd(site) = 0"),
 }

@@ -6,7 +6,7 @@ from sklearn.linear_model import LogisticRegression
 
 from milr_stats import Aggregate, Geometric, Mean, MILogit, MIMNLogit, NoisyOr, Softmax, datasets
 from milr_stats.fitting.tuning.folds import weighted_folds
-from milr_stats.fitting.tuning.held_out import folds_go_together, held_out_losses
+from milr_stats.fitting.tuning.held_out import folds_go_together, held_out_fits
 from milr_stats.fitting.tuning.path import Penalized
 from milr_stats.likelihood.engine.blocks import Block
 
@@ -162,7 +162,9 @@ def test_ridge_folds_solved_together_equal_separate_fits(kind):
     whole, masks = model(weights), [np.arange(90) % 3 == fold for fold in range(3)]
     problem, alphas = Penalized.of(whole._setup.likelihood, 0, True), np.array([3.0, 1.0, 0.3])
     assert folds_go_together(problem)
-    *_, found = held_out_losses(problem, Block.of(whole._setup.rows).outcome, masks, alphas, 1e-7)
+    *_, (found, _) = held_out_fits(
+        problem, Block.of(whole._setup.rows).outcome, masks, alphas, 1e-7
+    )
     for mask, loss in zip(masks, found, strict=True):
         train, test = model(weights * ~mask[bags]), model(weights * mask[bags])
         expected = -test.loglike(train.fit_regularized(0.3, L1_wt=0).params) / test.nobs

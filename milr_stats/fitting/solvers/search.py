@@ -70,10 +70,8 @@ def find_maximum(
 
 
 def _refined(objective: Objective, found: Estimate, maxiter: int) -> Estimate:
-    """Climb on from a sketch's maximum. A deviation's sign makes no other maximum, so it goes."""
-    parameters = objective.likelihood.parameters
-    unsigned = parameters.transformed_by("magnitude")
-    start, *places = (np.where(unsigned, abs(e.theta), e.theta) for e in (found, *found.others))
+    """Climb on from a sketch's maximum."""
+    start, *places = (_unsigned(objective, one).theta for one in (found, *found.others))
     best = newton(objective, start, maxiter)
     rise = best.value - found.value
     others = (
@@ -128,13 +126,19 @@ def rivals(objective: Objective, best: Estimate) -> tuple[Estimate, ...]:
 
     Each is climbed to its top, since a loose climb may have stopped on a shoulder.
     """
-    maxima = [best]
-    for other in best.others:
+    maxima = [_unsigned(objective, best)]
+    for other in (_unsigned(objective, other) for other in best.others):
         if other.converged and _is_new(other, maxima):
-            found = newton(objective, other.theta, tol=_SETTLED)
+            found = _unsigned(objective, newton(objective, other.theta, tol=_SETTLED))
             if found.converged and _is_new(found, maxima):
                 maxima.append(found)
     return tuple(sorted(maxima[1:], key=_height, reverse=True))
+
+
+def _unsigned(objective: Objective, found: Estimate) -> Estimate:
+    """The sign of a deviation, or of a variance's root, makes no other maximum."""
+    folded = objective.likelihood.parameters.is_folded
+    return replace(found, theta=np.where(folded, np.abs(found.theta), found.theta))
 
 
 def _perturbed(

@@ -9,7 +9,7 @@ import pandas as pd
 
 from milr_stats._support import Array, run_tasks, with_progress
 from milr_stats.fitting.solvers.proximal import FINAL, ROUGH
-from milr_stats.fitting.tuning.held_out import folds_go_together, held_out_losses
+from milr_stats.fitting.tuning.held_out import folds_go_together, held_out_fits
 from milr_stats.fitting.tuning.path import MOST_TRACED, Penalized
 from milr_stats.likelihood.engine.threads import serial_blas
 from milr_stats.likelihood.families.outcome import Outcome
@@ -19,7 +19,9 @@ from milr_stats.likelihood.families.outcome import Outcome
 def _fold_losses(
     problem: Penalized, outcome: Outcome, alphas: Array, progress: bool | None, masks: list[Array]
 ) -> Array:
-    path = held_out_losses(problem, outcome, masks, alphas, ROUGH, Penalized.sweep)
+    path = (
+        loss for loss, _ in held_out_fits(problem, outcome, masks, alphas, ROUGH, Penalized.sweep)
+    )
     return np.transpose(list(with_progress(path, "Alphas", len(alphas), progress)))
 
 

@@ -27,15 +27,15 @@ def folds_go_together(problem: Penalized) -> bool:
     return plain and problem.net.l1_weight == 0 and likelihood.n_params > NARROW
 
 
-def held_out_losses(
+def held_out_fits(
     problem: Penalized,
     outcome: Outcome,
     masks: Sequence[Array],
     alphas: Array,
     tol: float,
     trace: Callable[[Penalized, Array, float], Iterable[Estimate]] = Penalized.follow,
-) -> Iterator[Array]:
-    """Yield, for each alpha, the mean log loss of each mask's bags under a fit to the others.
+) -> Iterator[tuple[Array, Sequence[Array]]]:
+    """Yield, for each alpha, the mean log loss of each mask's bags, and the fits to the others.
 
     Where the likelihood does not add over bags, their loss is what they add to the others'
     (Verweij and van Houwelingen 1993).
@@ -51,7 +51,8 @@ def held_out_losses(
     held_out = outcome.weights - weights
     for thetas in path:
         parts = zip(folds, held_out, thetas, strict=True)
-        yield np.array([held_out_loss(problem, *part) for part in parts]) / held_out.sum(axis=1)
+        losses = np.array([held_out_loss(problem, *part) for part in parts])
+        yield losses / held_out.sum(axis=1), thetas
 
 
 def held_out_loss(problem: Penalized, fold: Penalized, held_out: Array, theta: Array) -> float:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from milr_stats._support import Array
 from milr_stats.fitting.tuning.folds import weighted_folds
-from milr_stats.fitting.tuning.held_out import held_out_losses
+from milr_stats.fitting.tuning.held_out import held_out_fits
 from milr_stats.fitting.tuning.path import Penalized
 from milr_stats.likelihood.families.outcome import Outcome
 
@@ -36,10 +38,18 @@ def ridge_losses(
     problem: Penalized, outcome: Outcome, masks: list[Array], alphas: Array, tol: float = TUNING_TOL
 ) -> Array:
     """Return the mean held-out log loss at each alpha; infinite once it has clearly turned up."""
+    return ridge_fits(problem, outcome, masks, alphas, tol)[0]
+
+
+def ridge_fits(
+    problem: Penalized, outcome: Outcome, masks: list[Array], alphas: Array, tol: float
+) -> tuple[Array, list[Sequence[Array]]]:
+    """Return those losses, and at each alpha that was reached, each fold's `theta`."""
     mass = [outcome.weights[mask].sum() for mask in masks]
-    losses = np.full(len(alphas), np.inf)
-    for at, by_fold in enumerate(held_out_losses(problem, outcome, masks, alphas, tol)):
+    losses, fits = np.full(len(alphas), np.inf), []
+    for at, (by_fold, thetas) in enumerate(held_out_fits(problem, outcome, masks, alphas, tol)):
         losses[at] = np.average(by_fold, weights=mass)
+        fits.append(thetas)
         if losses[at] > losses.min() + _TURNED:
             break
-    return losses
+    return losses, fits

@@ -34,6 +34,7 @@ def schoenfeld_residuals(fit: Fit) -> pd.DataFrame:
 def hazards_test(fit: Fit) -> pd.DataFrame:
     """Test, by its score, that each coefficient w is not w + γ g(t), with g from Kaplan–Meier."""
     setup, width = fit.setup, len(fit.setup.spec.names)
+    fit.check("hazards_test()")
     outcome = setup.outcome("hazards_test()")
     if not width:
         raise ValueError("hazards_test() needs a model with covariates.")

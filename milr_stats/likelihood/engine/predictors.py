@@ -76,6 +76,15 @@ class Predictors(NamedTuple):
         """`values` may be a batch, and `multiply` another way to take them through a design."""
         designs = designs or Designs.of(block, rule)
         logits, extra = designs.products(values.coefficients, values.rule, multiply)
-        if block.offset is not None:
-            logits = logits + (block.offset / family.size_of_logit).astype(logits.dtype, copy=False)
-        return cls(logits, rule.at(extra))
+        return cls(_with_offset(logits, block, family.size_of_logit), rule.at(extra))
+
+
+def linear_predictors(block: Block, design: Matrix, coefficients: Array) -> Array:
+    """Return the logits alone, for a binomial model whose rule has no parameters."""
+    return _with_offset(_multiply(coefficients, design), block, 1.0)
+
+
+def _with_offset(logits: Array, block: Block, size_of_logit: float) -> Array:
+    if block.offset is None:
+        return logits
+    return logits + (block.offset / size_of_logit).astype(logits.dtype, copy=False)

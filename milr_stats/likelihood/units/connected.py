@@ -18,7 +18,7 @@ from milr_stats._support import Array
 from milr_stats.likelihood.engine.blocks import Block
 from milr_stats.likelihood.engine.derivatives import Level
 from milr_stats.likelihood.engine.parameters import Values
-from milr_stats.likelihood.engine.predictors import Designs, Predictors
+from milr_stats.likelihood.engine.predictors import linear_predictors
 from milr_stats.likelihood.engine.products import cross_product, dense
 from milr_stats.likelihood.engine.unit import Unit
 from milr_stats.likelihood.families.links import LINKS, Link
@@ -130,7 +130,7 @@ class ConnectedTests(Unit):
         step = max(1, _CELLS // (self.network.n_people + self.network.n_tests))
         for first in range(0, len(values.unit), step):
             some = slice(first, first + step)
-            logits = block.logits(design, values.coefficients[some, 0])
+            logits = linear_predictors(block, design, values.coefficients[some, 0])
             people = _people_terms(LINKS[family.link], logits, block.layout.counts)
             terms = np.concatenate([people, self.readings.terms(values.unit[some])], axis=-1)
             loglikes = self.trellis.loglikes(np.moveaxis(terms, 0, -1))
@@ -158,7 +158,7 @@ class ConnectedState:
         self._unit, self._link, self._extras = unit, link, values.unit
         self._design, self._counts = block.design(), block.layout.counts
         self._weights = unit.weights_in(block)
-        self._logits = Predictors.of(block, rule, family, values, Designs(self._design)).logits[0]
+        self._logits = linear_predictors(block, self._design, values.coefficients)[0]
         self._people = _people_terms(link, self._logits, self._counts)
         self._terms = np.hstack([self._people, unit.readings.terms(values.unit)])
 
