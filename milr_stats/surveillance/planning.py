@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import sparse, special, stats
 from statsmodels.tools.sm_exceptions import ValueWarning
 
-from milr_stats._support import Array, check_count, check_level, generator, listing, warn
+from milr_stats._support import Array, check_level, generator, listing, warn
 from milr_stats.frames.bags.layout import Layout
 from milr_stats.surveillance.clustered import MOST_POSITIVES, Clusters
 from milr_stats.surveillance.estimates import estimate
@@ -20,7 +20,8 @@ from milr_stats.surveillance.risks import Risks
 from milr_stats.surveillance.tallies import Tallies
 
 _DEFAULTS = "firth", "skew-score"
-_MOST_POOLS, _MOST_CLUSTERS, _LARGEST_SD = 10**7, 2000, 2.5
+_MOST_POOLS, _MOST_CLUSTERS = 10**7, 2000
+_LARGEST_SIZE, _LARGEST_SD = 10**6, 2.5
 _SURVEYS = 1000
 
 
@@ -82,9 +83,7 @@ def plan_pools(
     [300, 60]
     """
     check_level(alpha)
-    sizes = np.atleast_1d(size).tolist()
-    for one in sizes or [size]:
-        check_count("size", one)
+    sizes = [_whole("size", one, 1, _LARGEST_SIZE) for one in np.ravel(size).tolist() or [size]]
     _check_number("prevalence", prevalence, lambda p: 1e-9 <= p <= 0.99, "from 1e-9 to 0.99")
     _check_number("null", null, lambda p: 0 <= p < 1, "from 0 to below 1")
     for name, value in (("sensitivity", sensitivity), ("specificity", specificity)):
@@ -93,13 +92,13 @@ def plan_pools(
         raise ValueError("sensitivity + specificity must exceed 1, or the assay tells nothing.")
     _check_number("sd", sd, lambda s: 0 <= s <= _LARGEST_SD, f"from 0 to {_LARGEST_SD}")
     if clusters is not None:
-        _check_whole("clusters", clusters, 2, _MOST_CLUSTERS)
+        clusters = _whole("clusters", clusters, 2, _MOST_CLUSTERS)
     elif sd:
         raise ValueError("sd is the spread between clusters. Give their number too, as clusters=.")
     if (pools is None) == (power is None):
         raise ValueError("Give either pools= or power=, and the other is found.")
     if power is None:
-        _check_whole("pools", pools, clusters or 1, _MOST_POOLS)
+        pools = _whole("pools", pools, clusters or 1, _MOST_POOLS)
     else:
         _check_number("power", power, lambda p: 0 < p < 1, "between 0 and 1")
         if prevalence <= null:
@@ -133,9 +132,11 @@ def _check_number(name: str, value: Any, holds: Any, words: str) -> None:
         raise ValueError(f"{name} must be a number {words}, not {value!r}.")
 
 
-def _check_whole(name: str, value: Any, least: int, most: int) -> None:
-    check_count(name, value, least)
-    _check_number(name, value, lambda n: n <= most, f"of at most {most:,}")
+def _whole(name: str, value: Any, least: int, most: int) -> int:
+    """Take floats too, as a row of a plan holds its pools as one."""
+    words = f"that is whole, at least {least:,} and at most {most:,}"
+    _check_number(name, value, lambda n: least <= n <= most and n % 1 == 0, words)
+    return int(value)
 
 
 @dataclass(frozen=True)
@@ -200,8 +201,9 @@ class _ClusteredSurvey(_Survey):
 
     @cached_property
     def _draws(self) -> tuple[Array, Array]:
-        """Each survey's clusters: their chances of a positive pool, and the quantiles of their
-        counts. All numbers of pools meet the same draws, which are stratified over the surveys.
+        """For each survey and cluster, the chance of a positive pool and the count's quantile.
+
+        Every number of pools meets the same draws, which are stratified over the surveys.
         """
         ranks = np.tile(np.arange(_SURVEYS)[:, None], (2, 1, self.clusters))
         rng, (chances, masses) = generator(None), self._risks()

@@ -35,6 +35,8 @@ def test_the_fewest_pools_whose_tables_reach_the_power(null):
     width = ((table["ci_upper"] - table["ci_lower"]) * chances).groupby("n").sum()
     assert power.iloc[:-1].max() < 0.8 <= plan["power"] == pytest.approx(power.iloc[-1])
     assert plan["ci_width"] == pytest.approx(width.iloc[-1])
+    again = plan_pools(0.015, 20, pools=plan["pools"], null=null, alpha=0.1, **ASSAY)
+    assert again.iloc[0].equals(plan)
 
 
 def test_detection_at_traps_that_differ():
