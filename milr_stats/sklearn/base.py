@@ -5,21 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, column_or_1d
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from milr_stats._records import Record
-from milr_stats._support import Array, check_choice, generator
+from milr_stats._support import Array, check_choice, generator, warn
 from milr_stats.fitting.solvers.newton import newton
 from milr_stats.fitting.solvers.objective import Objective
 from milr_stats.frames.bags.layout import Layout
 from milr_stats.frames.bags.lists import BagList, read_bags
 from milr_stats.likelihood.engine.blocks import Block
+from milr_stats.likelihood.engine.derivatives import Level
 from milr_stats.likelihood.engine.kernel import check_inducing
 from milr_stats.likelihood.engine.likelihood import Likelihood
 from milr_stats.likelihood.families import Family, Outcome
@@ -28,7 +30,8 @@ from milr_stats.likelihood.pooling import Geometric, Rule
 from milr_stats.likelihood.pooling.rule import check_rule
 from milr_stats.saving.files import Estimator, sealed
 from milr_stats.sklearn.blend import Blend, Member
-from milr_stats.sklearn.search import Grid, fit_members
+from milr_stats.sklearn.per_bag import Covariates, group_codes
+from milr_stats.sklearn.search import Grid, broken_promise, fit_members
 from milr_stats.sklearn.thinning import Thinned
 from milr_stats.sklearn.views import View, learn_views
 
@@ -48,6 +51,7 @@ class Learnt(Record, tag="sklearn.Learnt"):
     sparse: bool
     link: Any
     level: Array | float = 0.0
+    covariates: Covariates | None = None
 
     @classmethod
     def of(cls, members: list[Member], columns: Any, sparse: bool, link: Any) -> Learnt:
@@ -56,24 +60,13 @@ class Learnt(Record, tag="sklearn.Learnt"):
         ]
         return cls(Blend.of(members), rows, columns, sparse, link)
 
-    def predictors(self, bags: BagList, pooled: bool = True) -> Array:
+    def predictors(self, bags: BagList, covariates: Array | None, pooled: bool = True) -> Array:
         """Return those of the bags or of their instances, shape (K, n)."""
-        found = [
-            self.blend.predict(run.stacked(self.sparse), run.layout if pooled else None)
-            for run in _runs(bags)
-        ]
+        found = []
+        for run in _runs(bags):
+            some, own = BagList(bags.matrices[run]), None if covariates is None else covariates[run]
+            found.append(self.blend.predict(some.stacked(self.sparse), some.layout, own, pooled))
         return np.hstack(found) + np.reshape(self.level, (-1, 1))
-
-    def levelled(self, bags: BagList, outcome: Outcome, family: Family) -> Learnt:
-        """Refit the intercept to whole bags, whose maxima are higher than their samples'."""
-        ones = np.ones((len(outcome.labels), 1))
-        block = Block(ones, Layout(np.ones(len(ones), np.intp)), outcome, self.predictors(bags))
-        likelihood = Likelihood.in_memory(block, Geometric(), family)
-        # The penalty keeps it finite where the training bags are separated.
-        found = newton(
-            Objective(likelihood, [Ridge(np.full(family.n_logits, 0.1))]), np.zeros(family.n_logits)
-        )
-        return replace(self, level=likelihood.parameters.to_params(found.theta))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return sealed(self)
@@ -88,6 +81,11 @@ class BagEstimator(Estimator, BaseEstimator):
     random_state: Any
     progress: bool | None = None
     _learnt: Learnt
+
+    # Under metadata routing these arrive unasked, as groups do at a splitter.
+    __metadata_request__fit: ClassVar = {"covariates": True, "groups": True}
+    __metadata_request__predict: ClassVar = {"covariates": True}
+    __metadata_request__score: ClassVar = {"covariates": True}
 
     @property
     def members_(self) -> pd.DataFrame:
@@ -119,13 +117,19 @@ class BagEstimator(Estimator, BaseEstimator):
             raise ValueError("Weights must be finite and not negative, and not all zero.")
         return bags, y, weights
 
-    def _learn(self, bags: BagList, outcome: Outcome, grid: Grid, link: Any) -> None:
+    def _learn(
+        self, bags: BagList, outcome: Outcome, grid: Grid, link: Any, covariates: Any, groups: Any
+    ) -> None:
+        reader = None if covariates is None else Covariates.of(covariates, outcome.weights)
+        covariates = None if reader is None else reader(covariates, len(bags.matrices))
+        groups = None if groups is None else group_codes(groups, outcome.weights)
         rng = generator(self.random_state)
         filled = sum(np.count_nonzero(_values(matrix)) for matrix in bags.matrices)
         is_sparse = bool(filled < _SPARSE * bags.layout.n_rows * bags.n_features)
         if self.pooling is not None:
             grid.family.under(self.pooling)
-            grid = grid._replace(rules=[self.pooling])
+            sharp = not self.pooling.linear
+            grid = grid._replace(rules=[self.pooling], tail_rules=[self.pooling] * sharp)
         elif is_sparse and grid.family.categorical:
             # Where the telling features are rare, the mean row is a noisy guide to the good fits.
             grid = grid._replace(rules=[rule for rule in grid.rules if not rule.linear])
@@ -136,17 +140,30 @@ class BagEstimator(Estimator, BaseEstimator):
         blocks: dict[View, Block] = {}
         for view in learn_views(rows, few.layout, self.kernel, self.n_inducing, rng):
             if few.is_whole or blocks or view.kernel is not None:
-                blocks[view] = Block(view.features(rows), few.layout, outcome)
+                features = few.with_covariates(view.features(rows), covariates)
+                blocks[view] = Block(features, few.layout, outcome)
             else:
                 # One linear view can afford far more rows.
                 many = Thinned.many(bags, rng)
-                blocks[view] = Block(many.features(view, is_sparse), many.layout, outcome)
+                blocks[view] = Block(
+                    many.features(view, is_sparse, covariates), many.layout, outcome
+                )
         progress = not few.is_whole if self.progress is None else self.progress
-        learnt = Learnt.of(fit_members(blocks, grid, rng, progress), bags.columns, is_sparse, link)
-        self._learnt = learnt if few.is_whole else learnt.levelled(bags, outcome, grid.family)
-        self.n_features_in_ = bags.n_features
+        members = fit_members(blocks, grid, groups, rng, progress)
+        learnt = replace(Learnt.of(members, bags.columns, is_sparse, link), covariates=reader)
+        fitted = _of_level(learnt.predictors(bags, covariates), outcome, grid.family)
+        theta = np.zeros(grid.family.n_logits)
+        if not few.is_whole:
+            # Whole bags have higher maxima than their samples. The penalty keeps the level finite
+            # where the training bags are separated.
+            theta = newton(Objective(fitted, [Ridge(np.full(len(theta), 0.1))]), theta).theta
+            learnt = replace(learnt, level=fitted.parameters.to_params(theta))
+        loss = -fitted.evaluate(theta, Level.VALUE).value / outcome.weights.sum()
+        if message := broken_promise(members, loss, grid.family, len(bags.matrices)):
+            warn(message, ConvergenceWarning)
+        self._learnt, self.n_features_in_ = learnt, bags.n_features
 
-    def _predictors(self, X: Any, pooled: bool) -> tuple[Array, Array]:
+    def _predictors(self, X: Any, covariates: Any, pooled: bool) -> tuple[Array, Array]:
         """Return the predictors of bags or instances, (K, n), and where each bag's rows end."""
         check_is_fitted(self, "_learnt")
         learnt = self._learnt
@@ -155,7 +172,18 @@ class BagEstimator(Estimator, BaseEstimator):
             raise ValueError(
                 f"X has {bags.n_features} features, but the fit had {self.n_features_in_}."
             )
-        return learnt.predictors(bags, pooled), bags.layout.bounds[1:-1]
+        if learnt.covariates is not None:
+            covariates = learnt.covariates(covariates, len(bags.matrices))
+        elif covariates is not None:
+            raise ValueError("The fit had no covariates; leave them out, or pass them to fit too.")
+        return learnt.predictors(bags, covariates, pooled), bags.layout.bounds[1:-1]
+
+
+def _of_level(predictors: Array, outcome: Outcome, family: Family) -> Likelihood:
+    """Return the likelihood of an intercept that is added to the bags' predictors."""
+    ones = np.ones((len(outcome.labels), 1))
+    block = Block(ones, Layout(np.ones(len(ones), np.intp)), outcome, predictors)
+    return Likelihood.in_memory(block, Geometric(), family)
 
 
 def _values(matrix: Any) -> Array:
@@ -171,8 +199,8 @@ def _finite(bags: BagList) -> BagList:
     return bags
 
 
-def _runs(bags: BagList) -> Iterator[BagList]:
+def _runs(bags: BagList) -> Iterator[slice]:
     filled = np.cumsum([_values(matrix).size for matrix in bags.matrices])
     cuts = np.flatnonzero(np.diff(filled // _RUN_CELLS)) + 1
     for first, last in pairwise([0, *cuts, len(filled)]):
-        yield BagList(bags.matrices[first:last])
+        yield slice(first, last)

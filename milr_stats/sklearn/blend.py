@@ -22,7 +22,7 @@ _CHUNK_ROWS = 4096
 
 
 class Member(NamedTuple):
-    """One ridge fit. `coefficients` is (K, n_features of the view)."""
+    """One ridge fit. `coefficients` is (K, n): of the view's columns, then any covariates."""
 
     view: View
     rule: Rule
@@ -38,6 +38,7 @@ class Group(Record, tag="sklearn.Group"):
 
     `coefficients` is (n_members, K, 1 + n_inputs), intercept first. The inputs are the columns,
     perhaps `compressed`, or with a `length_scale` the kernel's value at each inducing point.
+    `on_covariates` is (n_members, K, n_covariates).
     """
 
     compressed: bool
@@ -45,18 +46,21 @@ class Group(Record, tag="sklearn.Group"):
     rule: Rule
     weights: Array
     coefficients: Array
+    on_covariates: Array | None = None
 
     @classmethod
     def of(cls, members: Sequence[Member]) -> Group:
         view, rule = members[0].view, members[0].rule
         weights = np.array([member.weight for member in members])
-        coefficients = view.on_inputs(np.array([member.coefficients for member in members]))
+        coefficients = np.array([member.coefficients for member in members])
         if rule.linear:
             # Pooling commutes with the mean, so one set of coefficients does for all.
             coefficients = np.average(coefficients, axis=0, weights=weights)[None]
             weights = weights.sum(keepdims=True)
         length_scale = None if view.kernel is None else float(view.kernel.length_scale)
-        return cls(view.compression is not None, length_scale, rule, weights, coefficients)
+        rest = coefficients[..., 1 + view.n_features :]
+        parts = view.on_inputs(coefficients), rest if rest.size else None
+        return cls(view.compression is not None, length_scale, rule, weights, *parts)
 
     def predictors(self, inputs: Matrix) -> Array:
         """Return each member's instance predictors, shape (n_members, K, n_rows)."""
@@ -85,17 +89,23 @@ class Blend(Record, tag="sklearn.Blend"):
             next((view.kernel.inducing for view in views if view.kernel), None),
         )
 
-    def predict(self, rows: Matrix, layout: Layout | None) -> Array:
-        """Return the bags' predictors, shape (K, n_bags); without a layout, the instances'."""
+    def predict(
+        self, rows: Matrix, layout: Layout, covariates: Array | None = None, pooled: bool = True
+    ) -> Array:
+        """Return the predictors (K, n) of the bags, or else of their instances."""
         chunks = [
             list(self._predictors(rows[first : first + _CHUNK_ROWS]))
             for first in range(0, rows.shape[0], _CHUNK_ROWS)
         ]
         total = np.zeros(())
         for group, parts in zip(self.groups, zip(*chunks, strict=True), strict=True):
-            for weight, found in zip(group.weights, np.concatenate(parts, axis=-1), strict=True):
-                pooled = found if layout is None else group.rule.pool(found, layout).logits
-                total = total + weight * pooled
+            members = np.concatenate(parts, axis=-1)
+            if covariates is not None:
+                members += layout.expand(group.on_covariates @ covariates.T)
+            for weight, found in zip(group.weights, members, strict=True):
+                total = total + weight * (
+                    group.rule.pool(found, layout).logits if pooled else found
+                )
         return total
 
     def _predictors(self, rows: Matrix) -> Iterator[Array]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import expit, softmax
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import check_classification_targets
 
 from milr_stats._support import Array
@@ -14,7 +15,7 @@ from milr_stats.likelihood.families import Binomial, Multinomial, Outcome
 from milr_stats.likelihood.pooling import Rule
 from milr_stats.sklearn import released
 from milr_stats.sklearn.base import BagEstimator
-from milr_stats.sklearn.classes import positive_place, weighted_by_class
+from milr_stats.sklearn.classes import positive_place, warn_of_lost_labels, weighted_by_class
 from milr_stats.sklearn.search import Grid
 
 
@@ -53,6 +54,9 @@ class MILClassifier(ClassifierMixin, BagEstimator, stored_as="MILClassifier"):
         The blended fits: ``kernel``, ``pooling``, ``alpha``, ``cv_loss`` and ``weight``.
     """
 
+    __metadata_request__predict_proba: ClassVar = {"covariates": True}
+    __metadata_request__decision_function: ClassVar = {"covariates": True}
+
     def __init__(
         self,
         kernel: str = "auto",
@@ -72,7 +76,15 @@ class MILClassifier(ClassifierMixin, BagEstimator, stored_as="MILClassifier"):
         self.random_state = random_state
         self.progress = progress
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        covariates: Any = None,
+        groups: Any = None,
+    ) -> Self:
         """Learn from labelled bags.
 
         Parameters
@@ -81,6 +93,11 @@ class MILClassifier(ClassifierMixin, BagEstimator, stored_as="MILClassifier"):
             Dense or sparse.
         y : array_like, shape (n_bags,)
         sample_weight : array_like, shape (n_bags,), optional
+        covariates : array_like or DataFrame, shape (n_bags, n_covariates), optional
+            Numbers that describe the whole bag, such as age. They enter linearly, and prediction
+            then needs them too.
+        groups : array_like, shape (n_bags,), optional
+            Bags with the same id, such as a patient's, stay together in the inner folds.
         """
         bags, y, weights = self._read(X, y, sample_weight)
         check_classification_targets(y)
@@ -91,7 +108,7 @@ class MILClassifier(ClassifierMixin, BagEstimator, stored_as="MILClassifier"):
         labels = codes + 1 if positive_at is None else 1 * (codes == positive_at)
         outcome = Outcome(labels, weights / weights.mean())
         family = Multinomial(len(classes) + 1) if positive_at is None else Binomial()
-        self._learn(bags, outcome, Grid(family), link=positive_at)
+        self._learn(bags, outcome, Grid(family), positive_at, covariates, groups)
         self.classes_ = classes
         return self
 
@@ -100,24 +117,33 @@ class MILClassifier(ClassifierMixin, BagEstimator, stored_as="MILClassifier"):
             return logits[0] if positive_at else -logits[0]
         return logits[1] - logits[0] if len(logits) == 2 else (logits - logits.mean(axis=0)).T
 
-    def decision_function(self, X: Any) -> Array:
+    def decision_function(self, X: Any, covariates: Any = None) -> Array:
         """Return the logit of ``classes_[1]``, shape (n_bags,), or (n_bags, n_classes) logits."""
-        return self._scores(self._predictors(X, pooled=True)[0])
+        return self._scores(self._predictors(X, covariates, pooled=True)[0])
 
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: Any, covariates: Any = None) -> Array:
         """Return the class probabilities, shape (n_bags, n_classes)."""
-        scores = self.decision_function(X)
+        scores = self.decision_function(X, covariates)
         return softmax(scores, axis=1) if scores.ndim == 2 else expit(np.outer(scores, [-1, 1]))
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, covariates: Any = None) -> Array:
         """Return the likeliest class of each bag, shape (n_bags,)."""
-        places = self.predict_proba(X).argmax(axis=1)
+        places = self.predict_proba(X, covariates).argmax(axis=1)
         return self.classes_[places]
 
-    def instance_scores(self, X: Any) -> list[Array]:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, covariates: Any = None) -> float:
+        """Return the accuracy of `predict`."""
+        return float(accuracy_score(y, self.predict(X, covariates), sample_weight=sample_weight))
+
+    def instance_scores(self, X: Any, covariates: Any = None) -> list[Array]:
         """Return, for each bag, `decision_function` of each of its instances on its own."""
-        logits, ends = self._predictors(X, pooled=False)
+        logits, ends = self._predictors(X, covariates, pooled=False)
         return np.split(self._scores(logits), ends)
+
+    def __sklearn_clone__(self) -> Self:
+        if self.positive is None:
+            warn_of_lost_labels()
+        return super().__sklearn_clone__()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(released.converted(state) if "_blend" in state else state)

@@ -2,37 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 
 from milr_stats._support import Array
-from milr_stats.frames.bags.layout import Layout
 from milr_stats.frames.values import numeric
 from milr_stats.likelihood.families import Outcome
 from milr_stats.likelihood.families.glm import Exponential
-from milr_stats.likelihood.pooling import Aggregate, Rule
-from milr_stats.likelihood.pooling.rule import Pooled
+from milr_stats.likelihood.pooling import Rule
 from milr_stats.sklearn.base import BagEstimator
-from milr_stats.sklearn.search import RULES, Grid
-
-
-@dataclass(frozen=True, repr=False)
-class Lowest(Aggregate, tag="sklearn.Lowest"):
-    """The mirror image of `Aggregate`: a smooth minimum, so the worst instance decides."""
-
-    def __repr__(self) -> str:
-        return super().__repr__().replace("Aggregate", "Lowest")
-
-    def pool(self, logits: Array, layout: Layout) -> Pooled:
-        mirrored = super().pool(-logits, layout)
-        return Pooled(-mirrored.logits, mirrored.slopes, lambda r: mirrored.curvature(-r))
-
-    def values(self, logits: Array, layout: Layout) -> Array:
-        return -super().values(-logits, layout)
-
+from milr_stats.sklearn.search import RULES, Grid, Lowest
 
 _RULES = (*RULES, Lowest(1, normalize=True), Lowest(5, normalize=True))
 # Squared error curves more sharply than log loss, so it takes a larger alpha to reach no slope.
@@ -86,7 +68,15 @@ class MILRegressor(RegressorMixin, BagEstimator, stored_as="MILRegressor"):
         self.random_state = random_state
         self.progress = progress
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        covariates: Any = None,
+        groups: Any = None,
+    ) -> Self:
         """Learn from bags with a number each.
 
         Parameters
@@ -95,6 +85,11 @@ class MILRegressor(RegressorMixin, BagEstimator, stored_as="MILRegressor"):
             Dense or sparse.
         y : array_like, shape (n_bags,)
         sample_weight : array_like, shape (n_bags,), optional
+        covariates : array_like or DataFrame, shape (n_bags, n_covariates), optional
+            Numbers that describe the whole bag, such as age. They enter linearly, and prediction
+            then needs them too.
+        groups : array_like, shape (n_bags,), optional
+            Bags with the same id, such as a patient's, stay together in the inner folds.
         """
         bags, y, weights = self._read(X, y, sample_weight)
         y = numeric(y, "y")
@@ -107,18 +102,22 @@ class MILRegressor(RegressorMixin, BagEstimator, stored_as="MILRegressor"):
         if not sd > 1e-14 * abs(mean):
             raise ValueError(f"Every bag has the response {mean:g}; a fit needs it to vary.")
         outcome = Outcome((y - mean) / sd, weights / weights.mean())
-        self._learn(bags, outcome, _GRID, link=(mean, sd))
+        self._learn(bags, outcome, _GRID, (mean, sd), covariates, groups)
         return self
 
     def _in_units(self, predictors: Array) -> Array:
         mean, sd = self._learnt.link
         return mean + sd * predictors[0]
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, covariates: Any = None) -> Array:
         """Return the predicted response of each bag, shape (n_bags,)."""
-        return self._in_units(self._predictors(X, pooled=True)[0])
+        return self._in_units(self._predictors(X, covariates, pooled=True)[0])
 
-    def instance_scores(self, X: Any) -> list[Array]:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, covariates: Any = None) -> float:
+        """Return the R² of `predict`."""
+        return float(r2_score(y, self.predict(X, covariates), sample_weight=sample_weight))
+
+    def instance_scores(self, X: Any, covariates: Any = None) -> list[Array]:
         """Return, for each bag, the prediction for each of its instances on its own."""
-        predictors, ends = self._predictors(X, pooled=False)
+        predictors, ends = self._predictors(X, covariates, pooled=False)
         return np.split(self._in_units(predictors), ends)

@@ -6,8 +6,8 @@ predicts better than picking one.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,15 +15,36 @@ from scipy.special import softmax
 
 from milr_stats._support import Array, with_progress
 from milr_stats.fitting.solvers.large_ridge import has_large_bags
+from milr_stats.fitting.solvers.proximal import solve
 from milr_stats.fitting.tuning.path import Penalized
-from milr_stats.fitting.tuning.ridge import ALPHAS, TUNING_TOL, ridge_losses, tuning_folds
+from milr_stats.fitting.tuning.ridge import ALPHAS, TUNING_TOL, ridge_fits, tuning_folds
+from milr_stats.frames.bags.layout import Layout
 from milr_stats.likelihood.engine.blocks import Block
+from milr_stats.likelihood.engine.derivatives import Level
 from milr_stats.likelihood.engine.likelihood import Likelihood
 from milr_stats.likelihood.engine.threads import serial_blas
-from milr_stats.likelihood.families import Family
+from milr_stats.likelihood.families import Family, Outcome
 from milr_stats.likelihood.pooling import Aggregate, Geometric, Rule
+from milr_stats.likelihood.pooling.rule import Pooled
+from milr_stats.sklearn import tails
 from milr_stats.sklearn.blend import Member
 from milr_stats.sklearn.views import View
+
+
+@dataclass(frozen=True, repr=False)
+class Lowest(Aggregate, tag="sklearn.Lowest"):
+    """The mirror image of `Aggregate`: a smooth minimum, so the worst instance decides."""
+
+    def __repr__(self) -> str:
+        return super().__repr__().replace("Aggregate", "Lowest")
+
+    def pool(self, logits: Array, layout: Layout) -> Pooled:
+        mirrored = super().pool(-logits, layout)
+        return Pooled(-mirrored.logits, mirrored.slopes, lambda r: mirrored.curvature(-r))
+
+    def values(self, logits: Array, layout: Layout) -> Array:
+        return -super().values(-logits, layout)
+
 
 #: From all instances counting equally to one deciding. The first is by far the cheapest.
 RULES = (Geometric(), Aggregate(1, normalize=True), Aggregate(5, normalize=True))
@@ -33,6 +54,8 @@ _NOISE = 0.3
 # A view that trails by this many such units under one rule is not tried with the later ones.
 _HOPELESS = 5
 _NEGLIGIBLE = 0.05
+# A fit's loss on its training bags should be below its folds'; this much above is no accident.
+_BROKEN = 0.1
 # On many wide rows, a closer fit takes twice the passes and predicts no better.
 _LARGE_TOL = 10 * TUNING_TOL
 
@@ -41,70 +64,116 @@ class Grid(NamedTuple):
     """The family, and the rules and alphas to try with it.
 
     `large_alphas` are for a sharp rule on many wide rows. There a path from a heavy penalty is
-    slow, and settles on chance instances before a rare signal can show.
+    slow, and settles on chance instances before a rare signal can show. `tail_rules` are for
+    the fits in `tails`.
     """
 
     family: Family
     rules: Sequence[Rule] = RULES
     alphas: Array = ALPHAS
     large_alphas: Array = ALPHAS[[7, 9]]
+    tail_rules: Sequence[Rule] = (Aggregate(5, normalize=True), Lowest(5, normalize=True))
 
 
 class _Path(NamedTuple):
-    """The alphas that were tried for a view and a rule, and their held-out losses."""
+    """The alphas that were tried for a view and a rule, and their held-out losses.
+
+    `refit` gives the coefficients (K, n_columns), on all the bags, at the alpha in a given place.
+    """
 
     view: View
-    problem: Penalized
+    rule: Rule
     alphas: Array
-    tol: float
     losses: Array
+    refit: Callable[[int], Array]
 
 
 @serial_blas()
 def fit_members(
-    blocks: Mapping[View, Block], grid: Grid, rng: np.random.Generator, progress: bool
+    blocks: Mapping[View, Block],
+    grid: Grid,
+    groups: Array | None,
+    rng: np.random.Generator,
+    progress: bool,
 ) -> list[Member]:
-    """Tune and fit. Each view's block holds its features, of the same bags."""
+    """Tune and fit. Each view's block holds its features and any covariates, of the same bags."""
     family, outcome = grid.family, next(iter(blocks.values())).outcome
-    masks = tuning_folds(outcome.changed(labels=family.class_codes(outcome)), rng)
+    masks = tuning_folds(outcome.changed(labels=family.class_codes(outcome)), rng, groups)
     noise = _NOISE / np.sqrt(np.sum(masks))
     likelihoods = {v: Likelihood.in_memory(blocks[v], grid.rules[0], family) for v in blocks}
 
-    def tried(view: View, rule: Rule) -> _Path:
-        problem = Penalized.of(replace(likelihoods[view], rule=rule), 0, standardize=False)
-        large = view.kernel is None and has_large_bags(problem.likelihood)
-        alphas, tol = (grid.large_alphas, _LARGE_TOL) if large else (grid.alphas, TUNING_TOL)
-        losses = ridge_losses(problem, outcome, masks, alphas, tol)
-        return _Path(
-            view, problem, alphas, tol, losses if family.categorical else _log_error(losses)
-        )
-
     paths: list[_Path] = []
     views = list(blocks)
+    if (first := views[0]).kernel is None and tails.has_tails(blocks[first]):
+        for rule in grid.tail_rules:
+            found = tails.Tails.of(blocks[first], likelihoods[first], rule, first.n_features)
+            paths.append(_tail_path(replace(first, name="screened"), found, masks))
     for rule in grid.rules:
         shown = with_progress(views, f"Tuning {rule!r}", len(views), progress)
-        paths += (latest := [tried(view, rule) for view in shown])
+        latest = [
+            _ridge_path(view, replace(likelihoods[view], rule=rule), outcome, masks, grid)
+            for view in shown
+        ]
+        paths += latest
         bar = min(path.losses.min() for path in latest) + _HOPELESS * noise
         views = [path.view for path in latest if path.losses.min() <= bar]
 
-    weights = softmax(-np.concatenate([path.losses for path in paths]) / noise)
-    weights[weights < _NEGLIGIBLE * weights.max()] = 0
-    ends = np.cumsum([len(path.alphas) for path in paths])
-    shared = zip(paths, np.split(weights / weights.sum(), ends[:-1]), strict=True)
-    chosen = [(path, shares) for path, shares in shared if shares.any()]
-    shown = with_progress(chosen, "Refitting", len(chosen), progress)
-    return [member for path, shares in shown for member in _refitted(path, shares)]
+    tried = [(path, at) for path in paths for at in range(len(path.alphas))]
+    weights = softmax([-path.losses[at] / noise for path, at in tried])
+    chosen = np.flatnonzero(weights >= _NEGLIGIBLE * weights.max())
+    members = []
+    for place in with_progress(chosen, "Refitting", len(chosen), progress):
+        (path, at), share = tried[place], weights[place] / weights[chosen].sum()
+        members.append(
+            Member(path.view, path.rule, path.alphas[at], path.losses[at], share, path.refit(at))
+        )
+    return members
 
 
-def _refitted(path: _Path, shares: Array) -> Iterator[Member]:
-    likelihood = path.problem.likelihood
-    steps = path.problem.follow(path.alphas[: len(np.trim_zeros(shares, "b"))], path.tol)
-    for alpha, loss, share, step in zip(path.alphas, path.losses, shares, steps, strict=False):
-        if share:
-            params = likelihood.parameters.to_params(step.theta).reshape(likelihood.n_logits, -1)
-            yield Member(path.view, likelihood.rule, alpha, loss, share, params)
+def broken_promise(
+    members: Sequence[Member], loss: float, family: Family, n_bags: int
+) -> str | None:
+    """Say so if the blend's mean log `loss`, on the bags that it has seen, is past its folds'."""
+    promised = sum(member.weight * member.loss for member in members)
+    if (
+        reached := _comparable(np.array(loss), family)
+    ) <= promised + _BROKEN + _NOISE / n_bags**0.5:
+        return None
+    return (
+        f"The fit has a loss of {reached:.2f} on its own training bags, where its inner folds "
+        f"promised {promised:.2f}, so do not trust members_['cv_loss']. Check it on held-out bags, "
+        "and try kernel='linear' or another random_state."
+    )
 
 
-def _log_error(losses: Array) -> Array:
+def _ridge_path(
+    view: View, likelihood: Likelihood, outcome: Outcome, masks: list[Array], grid: Grid
+) -> _Path:
+    problem = Penalized.of(likelihood, 0, standardize=False)
+    large = view.kernel is None and has_large_bags(likelihood)
+    alphas, tol = (grid.large_alphas, _LARGE_TOL) if large else (grid.alphas, TUNING_TOL)
+    losses, fits = ridge_fits(problem, outcome, masks, alphas, tol)
+
+    def refit(at: int) -> Array:
+        # A path of its own could end at another maximum than those that were scored.
+        penalty, whole = problem.net.at(alphas[at]), likelihood.in_place() if large else likelihood
+        start = max(fits[at], key=lambda t: whole.evaluate(t, Level.VALUE).value - penalty.value(t))
+        theta = solve(likelihood, penalty, start, tol).theta
+        return likelihood.parameters.to_params(theta).reshape(likelihood.n_logits, -1)
+
+    return _Path(view, likelihood.rule, alphas, _comparable(losses, grid.family), refit)
+
+
+def _tail_path(view: View, found: tails.Tails, masks: list[Array]) -> _Path:
+    """Each fold chooses its own columns, so that the choice is scored too."""
+    weights = found.block.outcome.weights
+    total = sum(found.fits(weights * ~mask)[1][:, mask] @ weights[mask] for mask in masks)
+    losses = _comparable(-total / (masks @ weights).sum(), found.family)
+    return _Path(view, found.rule, tails.ALPHAS, losses, lambda at: found.fits(weights)[0][at])
+
+
+def _comparable(losses: Array, family: Family) -> Array:
     """Turn the log loss of a normal of variance 1 into log RMSE, which is that at the best one."""
+    if family.categorical:
+        return losses
     return np.log(np.maximum(2 * losses - np.log(2 * np.pi), 1e-12)) / 2

@@ -10,7 +10,7 @@ from scipy import sparse
 from milr_stats._support import Array
 from milr_stats.frames.bags.layout import Layout
 from milr_stats.frames.bags.lists import BagList
-from milr_stats.likelihood.engine.products import Matrix, dense
+from milr_stats.likelihood.engine.products import Matrix, dense, side_by_side
 from milr_stats.sklearn.views import View
 
 # Up to this many rows, all are used; the largest classic data set has a quarter of them.
@@ -58,15 +58,22 @@ class Thinned(NamedTuple):
         parts = [matrix[rows] for matrix, rows in zip(self.bags.matrices, self.chosen, strict=True)]
         return BagList(parts).stacked(as_sparse)
 
-    def features(self, view: View, as_sparse: bool) -> Matrix:
+    def with_covariates(self, features: Matrix, covariates: Array | None) -> Matrix:
+        if covariates is None:
+            return features
+        return side_by_side([features, covariates.repeat(self.layout.sizes, axis=0)])
+
+    def features(self, view: View, as_sparse: bool, covariates: Array | None) -> Matrix:
         """Return a linear view's features, in float32 if the bags are, with no other copy."""
         if as_sparse:
-            return view.features(self.rows(as_sparse))
-        matrices, bounds = self.bags.matrices, self.layout.bounds
+            return self.with_covariates(view.features(self.rows(as_sparse)), covariates)
+        matrices, bounds, end = self.bags.matrices, self.layout.bounds, 1 + view.n_features
+        covariates = np.empty((len(matrices), 0)) if covariates is None else covariates
         dtype = np.result_type(np.float32, *{matrix.dtype for matrix in matrices})
-        out = np.empty((self.layout.n_rows, 1 + self.bags.n_features), dtype)
+        out = np.empty((self.layout.n_rows, end + covariates.shape[1]), dtype)
         for at, (matrix, rows) in enumerate(zip(matrices, self.chosen, strict=True)):
-            out[bounds[at] : bounds[at + 1]] = view.features(dense(matrix[rows]))
+            part = out[bounds[at] : bounds[at + 1]]
+            part[:, :end], part[:, end:] = view.features(dense(matrix[rows])), covariates[at]
         return out
 
 

@@ -15,19 +15,38 @@ from milr_stats.likelihood.engine.products import Matrix, dense, side_by_side
 
 # As shares of the typical distance between instances.
 _LENGTH_SCALES = (0.5, 0.25)
+# The variance of a row's total, against one for all the columns that it sums.
+_TOTAL_VARIANCE = 0.25
 
 
 @dataclass(frozen=True, eq=False)
 class Compression(Record, tag="sklearn.Compression"):
-    """Tames long tails: square roots of sparse features, which keep zeros, and else asinh(z)."""
+    """Tames long tails: square roots of sparse features, which keep zeros, and else asinh(z).
+
+    With a `typical_total`, one more column is log(1 + the row's total / that). A ridge cannot see
+    what hundreds of rare columns share, as it pulls each towards zero on its own.
+    """
 
     mean: Array
     inverse_sd: Array
+    typical_total: float | None = None
+
+    @classmethod
+    def of(cls, rows: Matrix) -> Compression:
+        if not sparse.issparse(rows) or rows.min() < 0:
+            return cls(*_standardizer(rows))
+        totals = rows.sum(axis=1)
+        # Rows that were scaled to sum to one differ by rounding alone.
+        varies = totals.std() > 1e-3 * totals.mean()
+        return cls(*_standardizer(rows), float(totals[totals > 0].mean()) if varies else None)
 
     def __call__(self, rows: Matrix) -> Matrix:
-        if sparse.issparse(rows):
-            return rows.sign() * abs(rows).sqrt()
-        return np.arcsinh((rows - self.mean) * self.inverse_sd)
+        if not sparse.issparse(rows):
+            return np.arcsinh((rows - self.mean) * self.inverse_sd)
+        roots = rows.sign() * abs(rows).sqrt()
+        if self.typical_total is None:
+            return roots
+        return side_by_side([roots, np.log1p(abs(rows).sum(axis=1) / self.typical_total)[:, None]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +57,11 @@ class View:
     compression: Compression | None
     scale: Array | None = None
     kernel: KernelMap | None = None
+
+    @property
+    def n_features(self) -> int:
+        """The number of columns after the ones."""
+        return len(np.asarray(self.scale if self.kernel is None else self.kernel.projection.T))
 
     def features(self, rows: Matrix) -> Matrix:
         rows = rows if self.compression is None else self.compression(rows)
@@ -50,7 +74,7 @@ class View:
 
     def on_inputs(self, coefficients: Array) -> Array:
         """Fold the scale, or the kernel's projection, into coefficients of the features."""
-        slopes = coefficients[..., 1:]
+        slopes = coefficients[..., 1 : 1 + self.n_features]
         slopes = slopes * self.scale if self.kernel is None else slopes @ self.kernel.projection.T
         return np.concatenate([coefficients[..., :1], slopes], axis=-1)
 
@@ -59,7 +83,7 @@ def learn_views(
     rows: Matrix, layout: Layout, kind: str, n_inducing: int, rng: np.random.Generator
 ) -> list[View]:
     """`kind` is "linear", "rbf" or "auto", which only compresses sparse features."""
-    views, compression = [], Compression(*_standardizer(rows))
+    views, compression = [], Compression.of(rows)
     if kind == "linear" or (kind == "auto" and not sparse.issparse(rows)):
         views.append(_linear("linear", None, rows))
     if kind == "linear":
@@ -81,7 +105,10 @@ def learn_views(
 
 def _linear(name: str, compression: Compression | None, rows: Matrix) -> View:
     inverse_sd = _standardizer(rows)[1]
-    return View(name, compression, inverse_sd / np.sqrt(np.count_nonzero(inverse_sd)))
+    scale = inverse_sd / np.sqrt(np.count_nonzero(inverse_sd))
+    if compression is not None and compression.typical_total is not None:
+        scale[-1] = inverse_sd[-1] * np.sqrt(_TOTAL_VARIANCE)
+    return View(name, compression, scale)
 
 
 def _standardizer(rows: Matrix) -> tuple[Array, Array]:

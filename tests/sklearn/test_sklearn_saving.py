@@ -65,7 +65,7 @@ def test_an_unfitted_estimator_keeps_its_options_and_requests():
     blank = MILClassifier("rbf", pooling=Aggregate(2), class_weight={"a": 2})
     with sklearn.config_context(enable_metadata_routing=True):
         loaded = pickle.loads(pickle.dumps(blank.set_fit_request(sample_weight=True)))
-        assert loaded.get_metadata_routing().fit.requests == {"sample_weight": True}
+        assert loaded.get_metadata_routing().fit.requests["sample_weight"] is True
     assert loaded.get_params() == clone(blank).get_params()
     assert not hasattr(loaded, "members_")
 
