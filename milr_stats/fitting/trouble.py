@@ -12,6 +12,12 @@ from milr_stats.fitting.separation import empty_cells, idle_levels
 from milr_stats.fitting.setup import Setup
 from milr_stats.fitting.solvers.newton import MAXITER, Estimate
 
+BLURRED = (
+    "The counts are so large that rounding blurs the integral over the random intercepts, and "
+    "these errors cannot be trusted. Fit the counts' logarithm as a Gaussian response, or make the "
+    "clusters a factor with C()."
+)
+
 
 def ending(
     setup: Setup,

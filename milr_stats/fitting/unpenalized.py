@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from milr_stats._support import check_choice
+from milr_stats._support import Array, check_choice
 from milr_stats.fitting.covariance import Sandwich
 from milr_stats.fitting.dispersion import at_estimated_scale, reported_loglike
 from milr_stats.fitting.fit import Fit
@@ -14,14 +15,17 @@ from milr_stats.fitting.records import Inference
 from milr_stats.fitting.setup import Setup
 from milr_stats.fitting.solvers.maximum import Search, maximize
 from milr_stats.fitting.solvers.objective import Objective
-from milr_stats.fitting.trouble import ending
+from milr_stats.fitting.trouble import BLURRED, ending
 from milr_stats.likelihood.engine.derivatives import Level
 from milr_stats.likelihood.engine.identification import check_identified, invert_information
+from milr_stats.likelihood.engine.likelihood import Likelihood
 from milr_stats.likelihood.penalties.jeffreys import Jeffreys
 from milr_stats.prediction.predictor import Predictor
 
 # A variance whose root the solver has brought this close to zero is zero.
 _ZERO = 1e-7
+# A total of counts below which rounding is no matter, and the share of a variance that it may move.
+_MODEST, _BLUR = 1e6, 0.02
 
 
 def fit_likelihood(
@@ -50,10 +54,13 @@ def fit_likelihood(
         llf = reported_loglike(likelihood, theta, len(theta))
     curvature = getattr(point, information)
     cov, n_clusters = sandwich.covariance(fitted, theta, invert_information(curvature))
+    ended = ending(setup, search.method, found, llf, runaway, search.maxiter)
+    if not ended.unbounded and _is_blurred(fitted, theta, curvature):
+        ended = replace(ended, converged=False, trouble=BLURRED)
     return Fit(
         setup,
         Predictor(setup.spec, setup.rule, fitted.family, parameters, theta, cov),
-        ending(setup, search.method, found, llf, runaway, search.maxiter),
+        ended,
         Inference(
             sandwich.kind,
             information,
@@ -68,6 +75,24 @@ def fit_likelihood(
             n_starts=search.n_starts,
             joined=sandwich.joined,
         ),
+    )
+
+
+def _is_blurred(likelihood: Likelihood, theta: Array, information: Array) -> bool:
+    """Whether rounding moves the errors of an integrated likelihood.
+
+    Its information is the difference of two terms that each grow with the counts.
+    """
+    moments, counted = likelihood.moments, "measured" not in likelihood.family.traits
+    if (
+        not (likelihood.unit.precision and counted)
+        or moments.response_mean * moments.nobs < _MODEST
+    ):
+        return False
+    nearby = (likelihood.evaluate(theta + step, Level.OBSERVED).observed for step in (-1e-9, 1e-9))
+    own, *others = (np.diag(invert_information(one)) for one in (information, *nearby))
+    return (
+        not np.allclose(others, own, rtol=_BLUR, atol=0) or np.linalg.eigvalsh(information)[0] < 0
     )
 
 

@@ -24,7 +24,7 @@ _IN_DAYS = "by the unit of time that you want, as in values / pandas.Timedelta(d
 _CONVERSIONS = {
     kind: (held, remedy)
     for kinds, held, remedy in (
-        ((*_NUMERIC_KINDS, "boolean"), "categories", "Convert it with .astype(float)."),
+        ((*_NUMERIC_KINDS, "boolean"), "categories", "If they are amounts, use .astype(float)."),
         (("timedelta", "timedelta64"), "durations", f"Divide them {_IN_DAYS}"),
         (("date", "datetime", "datetime64"), "dates", f"Subtract a start, and divide {_IN_DAYS}"),
     )
@@ -230,8 +230,9 @@ def numeric(values: Any, name: str, remedy: str = _AS_FACTOR) -> Array:
     if types.infer_dtype(present) in ("boolean", "empty"):
         return series.to_numpy(dtype=float, na_value=np.nan)
     if (kind := types.infer_dtype(present.astype(object))) in _CONVERSIONS:
-        held, remedy = _CONVERSIONS[kind]
-        raise ValueError(f"Column {name!r} must be numeric, but holds {held}. {remedy}")
+        held, conversion = _CONVERSIONS[kind]
+        factor = " Or code a factor with from_formula." * (remedy == _AS_FACTOR)
+        raise ValueError(f"Column {name!r} must be numeric, but holds {held}. {conversion}{factor}")
     refuse_numbers_as_text(present.astype(object), name)
     raise ValueError(
         f"Column {name!r} must be numeric, but holds {listing(present.unique(), 3)}. {remedy}"

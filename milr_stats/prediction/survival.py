@@ -88,7 +88,7 @@ class Baseline(Record):
 
 def checked_times(times: Any, name: str) -> Array:
     if np.ndim(times) < 2:
-        values = numeric(times if np.ndim(times) else [times], name, "Give numbers.")
+        values = numeric(np.atleast_1d(times), name, "Give numbers.")
         if not (values < 0).any():
             return values
     raise ValueError(f"{name} must be a time or a list of times, and none of them negative.")
