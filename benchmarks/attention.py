@@ -96,7 +96,7 @@ def mixmil(seed: int) -> dict[str, float]:
     for name, rule in (("means", Geometric()), ("attention", Attention())):
         start = time.process_time()
         model = MILogit(y[train], rows[train], bags[train], trials=2, pooling=rule)
-        res = model.fit_regularized("cv", 0, progress=False)
+        res = model.fit_regularized("cv", 0, n_alphas=15 if name == "means" else 50, progress=False)
         found["CPU seconds"] = time.process_time() - start
         predicted = res.predict(rows[test], bags=bags[test], which="linear")
         found[f"Correlation, {name}"] = stats.spearmanr(predicted, s[1000:]).statistic

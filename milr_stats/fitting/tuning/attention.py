@@ -16,10 +16,11 @@ from milr_stats.likelihood.engine.threads import serial_blas
 from milr_stats.likelihood.families import Outcome
 
 #: From weights that are all but equal, to a coefficient of one that costs a bag in 10,000.
-_ATTENTION_ALPHAS = 10.0 ** np.arange(0.5, -4.1, -0.5)
-_TOL = 3e-4
-# A search goes on until the loss has risen this many times in a row.
-_PATIENCE = 2
+_ATTENTION_ALPHAS = 10.0 ** np.arange(0, -4.1, -0.5)
+# This leaves a held-out loss wrong by about 1e-4.
+_TOL = 1.5e-3
+# A search goes on until the loss of a bag has risen by this much.
+_TURNED = 2e-3
 # The slopes' alphas that are tried, of the grid's, lie at least this factor apart.
 _STEP = 1.7
 
@@ -51,12 +52,12 @@ class _Folds:
 
     def descend(self, losses: Callable[[int], Array], places: Sequence[int]) -> dict[int, Array]:
         """Score one place after another while that helps, and end at the best one's fits."""
-        found, least, best, rises = {}, np.inf, self.starts, 0
+        found, least, best = {}, np.inf, self.starts
         for place in places:
             found[place] = losses(place)
-            if (mean := found[place] @ self.mass / self.mass.sum()) < least + 1e-5:
-                least, best, rises = min(mean, least), self.starts, 0
-            elif (rises := rises + 1) == _PATIENCE:
+            if (mean := found[place] @ self.mass / self.mass.sum()) < least:
+                least, best = mean, self.starts
+            elif mean > least + _TURNED:
                 break
         self.starts = best
         return found
