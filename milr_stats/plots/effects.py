@@ -10,6 +10,7 @@ from milr_stats._support import Array, check_choice, check_count, check_level, l
 from milr_stats.fitting.fit import Fit, fit_of
 from milr_stats.frames.bags.columns import ASSAY
 from milr_stats.inference.effects.curves import Curves, effect_curves
+from milr_stats.inference.effects.prevalence import warn_of_the_rule
 from milr_stats.likelihood.pooling import NoisyOr
 from milr_stats.plots import canvas
 from milr_stats.report.terms import level_in_words, method_in_words
@@ -67,6 +68,8 @@ def effect(
     title = canvas.per_so_many(_outcome(fit, means, singly), per)
     if per != 1 and fit.setup.family.ratio == "hazard_ratio":
         raise ValueError("A hazard ratio has no scale; leave per out.")
+    if singly and fit.setup.spec.classes and fit.setup.spec.classes.binary:
+        warn_of_the_rule(fit.setup)
     curves = effect_curves(fit, x, by, n_points, alpha, singly)
     if by is None:
         series = [(name, curves.values[0, :, at]) for name, at in means]

@@ -214,6 +214,7 @@ def test_later_edits_do_not_reach_a_model(d):
     assert local.loglike(before.params) == llf
 
 
+@pytest.mark.filterwarnings("ignore:groups joins")
 def test_ids_of_several_columns(s):
     pair = ["site", "pool"]
     wanted, found = fit_of(s, fit=clustered("site")), fit_of(s, bags=pair, fit=clustered("site"))
@@ -346,6 +347,7 @@ def test_a_response_is_evaluated_on_the_rows_that_stay(d):
     assert_same_likelihood(found, model_of(clean, formula))
 
 
+@pytest.mark.filterwarnings("ignore:groups joins")
 def test_a_loaded_fit_knows_its_clusters(d):
     found = fit_of(d, pooling=Geometric(), fit=clustered("site"))
     loaded = reloaded(found)

@@ -304,14 +304,22 @@ def test_a_code_for_missing_among_levels_is_doubted(code):
     cox("time ~ stage", data.replace(code, "unknown"))
 
 
-def test_huge_counts_converge_under_random_intercepts():
+@pytest.mark.parametrize("sd", [0.5, 1.5])
+def test_huge_counts_converge_under_random_intercepts(sd):
     rng = np.random.default_rng(0)
-    effects = rng.normal(0, 0.5, 40)
+    effects = rng.normal(0, sd, 40)
     data = ROWS.assign(count=rng.poisson(np.exp(12 + 0.3 * ROWS["x"] + effects[ROWS["unit"]])))
     res = alone(MIGLM, "count ~ x + (1 | unit)", data, family=F.Poisson()).fit()
     assert res.converged
     assert_allclose(res.params, [12 + effects.mean(), 0.3, effects.std()], atol=1e-3)
     assert_allclose(res.bse["Intercept"], effects.std() / np.sqrt(40), rtol=1e-3)
+
+
+def test_counts_whose_rounding_blurs_the_errors_are_named():
+    rng = np.random.default_rng(0)
+    data = ROWS.assign(count=rng.poisson(np.exp(21 + rng.normal(0, 1.5, 40)[ROWS["unit"]])))
+    with pytest.warns(ConvergenceWarning, match="rounding blurs"):
+        assert not alone(MIGLM, "count ~ 1 + (1 | unit)", data, family=F.Poisson()).fit().converged
 
 
 def test_more_iterations_are_advised_only_where_they_ran_out(monkeypatch):

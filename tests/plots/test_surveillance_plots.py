@@ -75,6 +75,9 @@ def test_the_infection_rate_over_a_season():
     )
     assert_allclose(ax.lines[0].get_ydata(), expected)
     assert ax.get_ylabel() == "Prevalence per 1,000" and max(expected) < ax.get_ylim()[1] < 60
+    other = MILogit.from_formula("pcr ~ week", data, bags=None, counts="size").fit()
+    with pytest.warns(UserWarning, match="NoisyOr"):
+        plots.effect(other, "week", which="instance")
 
 
 def test_a_hazard_ratio_has_no_scale():

@@ -68,7 +68,9 @@ def newton(
         gain, size = float(point.score @ step), float(np.abs(step).max())
         rounding = _ROUNDING * float(np.abs(theta).max())
         final = size <= max(last_step if concave else _SMALLEST_STEP, rounding)
-        if gain <= tol or final:
+        # An integral's errors, which grow with the counts, keep the last steps from shrinking.
+        noise = gain < objective.likelihood.unit.precision and last_size / 2 < size < _NEARLY_THERE
+        if gain <= tol or final or noise:
             escape = None if concave else _escape(objective, theta, point, free)
             if escape is None:
                 return Estimate(theta + step if final else theta, point, True, iteration)

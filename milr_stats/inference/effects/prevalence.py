@@ -56,7 +56,7 @@ def warn_of_missing_counts(setup: Setup) -> None:
         )
 
 
-def _warn_of_the_rule(setup: Setup) -> None:
+def warn_of_the_rule(setup: Setup) -> None:
     """Warn where the data are tests of pools, of which only one rule gives the prevalence."""
     pooled = setup.moments.n_instances > setup.moments.n_bags
     given = [name for name in ("counts", "sensitivity") if name in setup.spec.sources]
@@ -73,7 +73,7 @@ def prevalence(fit: Fit, by: Any, alpha: float) -> Any:
     classes: Any = fit.setup.spec.classes
     if classes.binary:
         warn_of_missing_counts(fit.setup)
-        _warn_of_the_rule(fit.setup)
+        warn_of_the_rule(fit.setup)
     # With one peak, a profile can start from the estimate, even from one that ran away.
     one_peak = classes.binary and (isinstance(fit.setup.rule, NoisyOr) or fit.likelihood.is_linear)
     fit = fit if one_peak else fit.for_errors_of("prevalences")
