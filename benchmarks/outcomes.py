@@ -1,4 +1,4 @@
-"""Cross-validation by bag on four studies with numeric, ordered and survival labels.
+"""Cross-validation by bag on five studies with numeric, ordered and survival labels.
 
 Usage: python benchmarks/outcomes.py [--only STUDY...] [--jobs N] [--folds N]
 
@@ -23,7 +23,7 @@ from sklearn.model_selection import KFold, StratifiedKFold
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from threadpoolctl import threadpool_limits
 
-from milr_stats import MIGLM, Aggregate, Geometric, MIOrderedModel, MIPHReg
+from milr_stats import MIGLM, Aggregate, Attention, Geometric, MIOrderedModel, MIPHReg
 from milr_stats.fitting.tuning.concordance import concordance
 from milr_stats.fitting.tuning.scoring import numeric_scores, ordinal_scores
 from milr_stats.likelihood.families import Outcome
@@ -84,7 +84,13 @@ def survival():
     return Study("time", tiles(cells, "image", "phenotype"), patients["days"], patients["died"])
 
 
-STUDIES = {study.__name__: study for study in (pki, stars, grade, survival)}
+def kidneys():
+    data = read("kidney_glomeruli").set_index("patient")
+    shapes = data.drop(columns=["status", "low", "age", "sex"])
+    return Study("ordered", shapes, 1 * data["low"].groupby("patient").first())
+
+
+STUDIES = {study.__name__: study for study in (pki, stars, grade, survival, kidneys)}
 
 
 # A method takes the training and the test study. It returns the test bags' means, class
@@ -144,6 +150,7 @@ BASELINE = "ridge, Geometric() (the means)"
 METHODS = {
     "ridge, Aggregate(p='estimate')": partial(ours, Aggregate("estimate")),
     "ridge, Aggregate(p=5)": partial(ours, Aggregate()),
+    "ridge, Attention()": partial(ours, Attention()),
     BASELINE: partial(ours, Geometric()),
     "statsmodels on the means": statsmodels_on_means,
     "random forest on mean, min and max": forest,
