@@ -86,8 +86,9 @@ def survival():
 
 def kidneys():
     data = read("kidney_glomeruli").set_index("patient")
-    shapes = data.drop(columns=["status", "low", "age", "sex"])
-    return Study("ordered", shapes, 1 * data["low"].groupby("patient").first())
+    levels = data["status"].map({"<30": 0, "30-60": 1, ">60": 2})
+    shapes = data.drop(columns=["status", "low", "age", "sex", "cluster"])
+    return Study("ordered", shapes, levels.groupby("patient").first())
 
 
 STUDIES = {study.__name__: study for study in (pki, stars, grade, survival, kidneys)}

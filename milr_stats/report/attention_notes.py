@@ -20,12 +20,12 @@ def attention_notes(fit: Fit, table: pd.DataFrame) -> list[str]:
     names = np.array(fit.setup.param_names, dtype=object)
     found = own & (table["pvalue"] < 0.05).to_numpy()
     for side, end, which in ((1, "ci_upper", "highest"), (-1, "ci_lower", "lowest")):
-        if (
-            ran := (fit.at_bound | found & np.isinf(table[end])) & own & (side * fit.theta > 0)
-        ).any():
+        ran = (fit.at_bound | found & np.isinf(table[end])) & own & (side * fit.theta > 0)
+        if ran.any():
+            sure = "One" if fit.at_bound[ran].any() else "The data cannot rule out that one"
             notes.append(
-                "As far as the data tell, one kind of instance takes all the weight: in each bag, "
-                f"those that are {which} in the column of {listing(names[ran])}. Only one end of "
-                "that coefficient's interval means anything. The slopes' intervals hold."
+                f"{sure} kind of instance takes all the weight: in each bag, those that are "
+                f"{which} in the column of {listing(names[ran])}. So that coefficient's interval "
+                "is open at one end. The slopes' intervals hold."
             )
     return notes
