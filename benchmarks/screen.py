@@ -86,7 +86,7 @@ def rejected(found, keys, pooled=None):
 
 def level(options):
     designs = {"plain": (1, 0, "1"), "more cells": (2, 0, "1"), "covariate": (1, 0.3, "age")}
-    found = {}
+    found, of_means = {}, {}
     for kind, design, n_bags in product(("skewed", "counts"), designs, SETS):
         larger, slope, terms = designs[design]
         for seed in range(options.repeats * SETS[n_bags]):
@@ -100,7 +100,10 @@ def level(options):
                 except ValueError:  # size alone tells the cases from the controls
                     continue
                 found[kind, design, n_bags, outcome, seed] = table["pvalue"]
+                of_means[n_bags, kind, design, outcome, seed] = table["pvalue_mean"]
     rejected(found, ["noise", "design", "bags"], pooled="bags")
+    print("\nThe means alone:")
+    rejected(of_means, ["bags", "noise", "design"])
 
 
 def clusters(options):
@@ -150,11 +153,12 @@ def power(options):
 
 
 def expression(rng, n_cells, n_features):
-    """Return float32 CSR of which 5% is non-zero: log counts over a cell's size, as is usual."""
+    """Return float32 CSR of which 5% is non-zero, in some features far more than in others."""
     rates = rng.lognormal(0, 1, n_features)
     filled = rng.random((2000, n_features)) < 0.05 * rates / rates.mean()
     matrix = sparse.csr_array(filled)[rng.integers(2000, size=n_cells)]
-    values = np.log1p(rng.standard_exponential(matrix.nnz, np.float32) + 1)
+    values = rng.standard_exponential(matrix.nnz, np.float32)
+    values += 0.5
     return sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
 
 

@@ -260,6 +260,13 @@ def test_every_way_of_giving_features_agrees(cells, way, in_order, tmp_path, mon
         features.file.close()
 
 
+def test_by_may_name_a_column_of_the_anndata_alone(cells):
+    adata = annotated(cells, cells[GENES].to_numpy())
+    adata.obs["kind"] = cells["type"].astype("category")
+    model = model_of(cells[cells["bag"] > 4][::-1])
+    assert_same(screen(model, adata, "kind"), screen(model, GENES, "type"))
+
+
 def test_single_precision_is_read_in_place():
     data = study(20, 1500)
     x = np.random.default_rng(0).standard_normal((len(data), 150), np.float32)
@@ -301,6 +308,13 @@ def test_a_factor_is_tested_level_by_level(cells):
     assert found.index.tolist() == ["g0", "type[B]", "type[T]", "g1"]
     assert_same(found[1:3], screen(model_of(cells), pd.get_dummies(cells["type"])))
     assert (found["best_p"][1:3] == 0).all()
+    known = cells["g2"] > 0
+    with pytest.warns(ValueWarning, match="Missing values in 2 features"):
+        gappy = screen(model_of(cells), cells["type"].where(known))
+    with pytest.warns(ValueWarning, match="by is missing on"):
+        some = screen(model_of(cells), "type", by=pd.Series("all", cells.index).where(known))
+    for found in (gappy, some):
+        assert_same(found, screen(model_of(cells[known]), "type"))
 
 
 def test_the_baseline_class_changes_no_pvalue_and_a_type_may_lack_a_class(cells):
@@ -323,7 +337,11 @@ def test_what_cannot_be_tested_is_nan_with_one_warning(cells):
         assert screen(model_of(cells), "g1", by="ill")["pvalue"].isna().all()
 
 
-@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+def masked(frame):
+    return np.ma.array(frame.fillna(-9), mask=frame.isna())
+
+
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array, masked])
 def test_missing_values_cost_their_own_feature_only(cells, store):
     lost = (cells["bag"] == 0) | ((cells["bag"] < 9) & (cells["type"] == "B"))
     x = store(cells[["g1", "g2"]].assign(g1=cells["g1"].mask(lost)))

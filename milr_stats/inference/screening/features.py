@@ -18,6 +18,7 @@ from milr_stats.frames.values import (
     column,
     comes_from,
     distinct_values,
+    is_dask,
     numeric,
     own_index,
     plain,
@@ -64,11 +65,8 @@ class Features:
             step = max(n_rows * _SLAB // max(self.n_values, 1), 1)
             for first in range(0, n_rows, step):
                 rows = slice(first, min(first + step, n_rows))
-                yield (
-                    first,
-                    _read(matrix, rows) if hasattr(matrix, "group") else matrix[rows],
-                    columns,
-                )
+                slab = _read(matrix, rows) if hasattr(matrix, "group") else np.asarray(matrix[rows])
+                yield first, slab, columns
 
 
 def _read(matrix: Any, run: slice) -> Any:
@@ -104,7 +102,7 @@ def read_features(sample: Sample, features: Any) -> list[Features]:
     if isinstance(features, str | list | tuple | pd.Index) or _is_text(features):
         features, indexed = _named(rows, features), False
     features = features.to_frame() if isinstance(features, pd.Series) else features
-    if len(getattr(features, "shape", ())) != 2:
+    if is_dask(features) or len(getattr(features, "shape", ())) != 2:
         raise TypeError(f"features must be {_KINDS}, with a column for each feature.")
     if indexed:
         places = rows.match(pd.Series(np.arange(len(features)), features.index), "features")
@@ -159,7 +157,7 @@ def _cells(rows: Rows, kept: Array, names: pd.Index) -> Array:
 
 
 def _of_matrix(matrix: Any, places: Array, names: pd.Index) -> Features:
-    if comes_from(matrix, "dask") or np.dtype(matrix.dtype).kind not in "biuf":
+    if is_dask(matrix) or np.dtype(matrix.dtype).kind not in "biuf":
         raise TypeError(
             f"A matrix of features must hold real numbers, in memory or in a file, but this is a "
             f"{type(matrix).__name__} of {matrix.dtype}. Convert it, or pass a frame."
@@ -169,6 +167,8 @@ def _of_matrix(matrix: Any, places: Array, names: pd.Index) -> Features:
         return Features(matrix, names, places, matrix.nnz)
     if hasattr(matrix, "group"):  # a sparse matrix in an AnnData's file
         return Features(matrix, names, places, matrix.group["data"].shape[0])
+    if np.ma.is_masked(matrix):
+        matrix = matrix.astype(float).filled(np.nan)
     matrix = np.asarray(matrix) if isinstance(matrix, np.ndarray) else matrix
     return Features(matrix, names, places, matrix.shape[0] * matrix.shape[1])
 
@@ -188,6 +188,7 @@ def _of_column(values: pd.Series, places: Array) -> Features:
     """Return a factor as a column for each level. A missing value is missing in all of them."""
     name, values = values.name, plain(values.iloc[places])
     in_turn = np.arange(len(places))
+    values = values.astype(float) if values.isna().all() else values
     if values.dtype != "category":
         if pd.api.types.infer_dtype(values) not in ("string", "mixed", "mixed-integer"):
             return _of_matrix(numeric(values, name)[:, None], in_turn, pd.Index([name]))

@@ -21,8 +21,8 @@ LEAST_BAGS = 5
 SMALLEST = 1e-300
 # Levels within so many units in the last place, or about 1e-10 of their size, are tied.
 _TIED = 2**19
-# From so many bags on, a curve in log size is allowed for, and not only a line.
-_CURVED = 40
+# From so many bags on, a curve in log size is allowed for: its bias grows, and its cost shrinks.
+_CURVED = 150
 # A sandwich collapses when a rare feature meets a rare outcome. It is held above this share of the
 # variance under equal correlations within clusters.
 _FLOOR = 0.7

@@ -32,8 +32,8 @@ from milr_stats.likelihood.engine.threads import serial_blas
 from milr_stats.likelihood.pooling import Geometric
 
 _LARGEST_P, _MOST_P = 20, 50
-# The bags' sums may take this many bytes, or one for each of the features' stored values.
-_MEMORY = 2**26
+# The bags' sums may take this many bytes, or so many for each of the features' stored values.
+_MEMORY, _BYTES_A_VALUE = 2**26, 1.5
 _TOO_FEW = f"constant, present in fewer than {LEAST_BAGS} bags, or among the formula's terms"
 
 
@@ -103,7 +103,7 @@ def screen(
     starts = np.cumsum([0, *(len(part.names) for part in parts)])
     members = list(groups.values())
     # One pass for the means, one for the tails, and about as long for the tests.
-    work = (2 + grid.any()) * len(names) * sum(len(group.places) for group in members)
+    work = (2 + bool(grid.any())) * len(names) * sum(len(group.places) for group in members)
     with _progress(work, progress) as advance:
         pool = partial(Pools, p=grid, whole_bags=missing == "drop_bags", advance=advance)
         check = partial(_check_values, sample.grouping.ids, missing)
@@ -214,7 +214,7 @@ def _groups(sample: Sample, by: Any, missing: str) -> dict[Any, Members]:
                 ValueWarning,
             )
             used = used & ~(grouping.layout.max(lacking) & (missing == "drop_bags"))
-    groups = {}
+    groups: dict[Any, Members] = {}
     for level, code in levels.items():
         if len(own := np.flatnonzero((codes == code) & used[bags])):
             is_first = np.diff(bags[own], prepend=-1) > 0
@@ -251,7 +251,7 @@ def _pooled(
     """Pool as many groups and columns at one time as the memory allows."""
     groups = [replace(members, places=features.places[members.places]) for members in groups]
     column_bytes = 8 * (n_p + 3) * max(len(members.bags) for members in groups)
-    room = max(max(_MEMORY, features.n_values) // column_bytes, 1)
+    room = max(max(_MEMORY, int(_BYTES_A_VALUE * features.n_values)) // column_bytes, 1)
     count = len(features.names)
     width = -(-count // -(-count // min(room, features.widest)))
     for start in range(0, count, width):
