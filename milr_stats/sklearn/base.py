@@ -103,6 +103,8 @@ class BagEstimator(Estimator, BaseEstimator):
                 raise ValueError(
                     f"Give p a number in {self.pooling!r}, or leave pooling to be tuned."
                 )
+            if getattr(self.pooling, "formula", None) is not None:
+                raise ValueError("The estimators read no formula; use Attention() without one.")
         bags = _finite(read_bags(X, reorder=True))
         layout = bags.layout
         y = column_or_1d(y)
@@ -128,13 +130,16 @@ class BagEstimator(Estimator, BaseEstimator):
         is_sparse = bool(filled < _SPARSE * bags.layout.n_rows * bags.n_features)
         if self.pooling is not None:
             grid.family.under(self.pooling)
-            sharp = not self.pooling.linear
+            sharp = not (self.pooling.linear or self.pooling.has_design)
             grid = grid._replace(rules=[self.pooling], tail_rules=[self.pooling] * sharp)
         elif is_sparse and grid.family.categorical:
             # Where the telling features are rare, the mean row is a noisy guide to the good fits.
             grid = grid._replace(rules=[rule for rule in grid.rules if not rule.linear])
 
         few = Thinned.few(bags, rng)
+        # With more classes or rows, attention would add half to the time.
+        cheap = few.is_whole and not is_sparse and grid.family.n_logits <= 2
+        grid = grid._replace(attends=cheap and self.pooling is None)
         check_inducing(self.n_inducing, 0 if self.kernel == "linear" else few.layout.n_rows)
         rows = few.rows(is_sparse)
         blocks: dict[View, Block] = {}

@@ -22,7 +22,10 @@ _CHUNK_ROWS = 4096
 
 
 class Member(NamedTuple):
-    """One ridge fit. `coefficients` is (K, n): of the view's columns, then any covariates."""
+    """One ridge fit. `coefficients` is (K, n): of the view's columns, then any covariates.
+
+    Under `Attention` one more row, here and in a `Group`, gives the instances' scores.
+    """
 
     view: View
     rule: Rule
@@ -103,9 +106,10 @@ class Blend(Record, tag="sklearn.Blend"):
             if covariates is not None:
                 members += layout.expand(group.on_covariates @ covariates.T)
             for weight, found in zip(group.weights, members, strict=True):
-                total = total + weight * (
-                    group.rule.pool(found, layout).logits if pooled else found
-                )
+                rule = group.rule
+                if rule.has_design:
+                    rule, found = rule.at(found[-1:]), found[:-1]
+                total = total + weight * (rule.pool(found, layout).logits if pooled else found)
         return total
 
     def _predictors(self, rows: Matrix) -> Iterator[Array]:

@@ -19,12 +19,14 @@ from milr_stats.fitting.solvers.proximal import solve
 from milr_stats.fitting.tuning.path import Penalized
 from milr_stats.fitting.tuning.ridge import ALPHAS, TUNING_TOL, ridge_fits, tuning_folds
 from milr_stats.frames.bags.layout import Layout
+from milr_stats.likelihood.engine.attended import with_attention
 from milr_stats.likelihood.engine.blocks import Block
 from milr_stats.likelihood.engine.derivatives import Level
 from milr_stats.likelihood.engine.likelihood import Likelihood
 from milr_stats.likelihood.engine.threads import serial_blas
 from milr_stats.likelihood.families import Family, Outcome
 from milr_stats.likelihood.pooling import Aggregate, Geometric, Rule
+from milr_stats.likelihood.pooling.attention import Attention, AttentionOfColumns
 from milr_stats.likelihood.pooling.rule import Pooled
 from milr_stats.sklearn import tails
 from milr_stats.sklearn.blend import Member
@@ -49,10 +51,10 @@ class Lowest(Aggregate, tag="sklearn.Lowest"):
 #: From all instances counting equally to one deciding. The first is by far the cheapest.
 RULES = (Geometric(), Aggregate(1, normalize=True), Aggregate(5, normalize=True))
 
-# A fit's weight falls by e for each 0.3 / √n of mean log loss: about the noise in a comparison.
-_NOISE = 0.3
+# A fit's weight falls by e for each 0.5 / √n of mean log loss: about the noise in a comparison.
+_NOISE = 0.5
 # A view that trails by this many such units under one rule is not tried with the later ones.
-_HOPELESS = 5
+_HOPELESS = 3
 _NEGLIGIBLE = 0.05
 # A fit's loss on its training bags should be below its folds'; this much above is no accident.
 _BROKEN = 0.1
@@ -65,7 +67,7 @@ class Grid(NamedTuple):
 
     `large_alphas` are for a sharp rule on many wide rows. There a path from a heavy penalty is
     slow, and settles on chance instances before a rare signal can show. `tail_rules` are for
-    the fits in `tails`.
+    the fits in `tails`, and `attends` adds `Attention` on the linear view.
     """
 
     family: Family
@@ -73,6 +75,7 @@ class Grid(NamedTuple):
     alphas: Array = ALPHAS
     large_alphas: Array = ALPHAS[[7, 9]]
     tail_rules: Sequence[Rule] = (Aggregate(5, normalize=True), Lowest(5, normalize=True))
+    attends: bool = False
 
 
 class _Path(NamedTuple):
@@ -117,6 +120,9 @@ def fit_members(
         paths += latest
         bar = min(path.losses.min() for path in latest) + _HOPELESS * noise
         views = [path.view for path in latest if path.losses.min() <= bar]
+    if grid.attends and first.kernel is None and _varies_within(blocks[first]):
+        attending = replace(likelihoods[first], rule=Attention())
+        paths.append(_ridge_path(first, attending, outcome, masks, grid))
 
     tried = [(path, at) for path in paths for at in range(len(path.alphas))]
     weights = softmax([-path.losses[at] / noise for path, at in tried])
@@ -149,6 +155,9 @@ def broken_promise(
 def _ridge_path(
     view: View, likelihood: Likelihood, outcome: Outcome, masks: list[Array], grid: Grid
 ) -> _Path:
+    rule, width = likelihood.rule, len(likelihood.basis.scale)
+    if rule.has_design:
+        likelihood = with_attention(likelihood, list(map(str, range(width))))
     problem = Penalized.of(likelihood, 0, standardize=False)
     large = view.kernel is None and has_large_bags(likelihood)
     alphas, tol = (grid.large_alphas, _LARGE_TOL) if large else (grid.alphas, TUNING_TOL)
@@ -158,10 +167,18 @@ def _ridge_path(
         # A path of its own could end at another maximum than those that were scored.
         penalty, whole = problem.net.at(alphas[at]), likelihood.in_place() if large else likelihood
         start = max(fits[at], key=lambda t: whole.evaluate(t, Level.VALUE).value - penalty.value(t))
-        theta = solve(likelihood, penalty, start, tol).theta
-        return likelihood.parameters.to_params(theta).reshape(likelihood.n_logits, -1)
+        params = likelihood.parameters.to_params(solve(likelihood, penalty, start, tol).theta)
+        coefficients, own = np.split(params, [likelihood.parameters.n_coefficients])
+        if isinstance(likelihood.rule, AttentionOfColumns):
+            coefficients = np.append(coefficients, np.bincount(likelihood.rule.columns, own, width))
+        return coefficients.reshape(-1, width)
 
-    return _Path(view, likelihood.rule, alphas, _comparable(losses, grid.family), refit)
+    return _Path(view, rule, alphas, _comparable(losses, grid.family), refit)
+
+
+def _varies_within(block: Block) -> bool:
+    firsts = block.layout.expand(block.layout.bounds[:-1])
+    return bool(np.abs(block.rows - block.rows[firsts]).max() > 1e-3)
 
 
 def _tail_path(view: View, found: tails.Tails, masks: list[Array]) -> _Path:

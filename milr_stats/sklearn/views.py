@@ -16,7 +16,7 @@ from milr_stats.likelihood.engine.products import Matrix, dense, side_by_side
 # As shares of the typical distance between instances.
 _LENGTH_SCALES = (0.5, 0.25)
 # The variance of a row's total, against one for all the columns that it sums.
-_TOTAL_VARIANCE = 0.25
+_TOTAL_VARIANCE = 1 / 8
 
 
 @dataclass(frozen=True, eq=False)
