@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from numpy.testing import assert_allclose
 from saved.make_0_2_0 import ESTIMATORS, FITS, OBJECTS, flat, numbers, scores
+from statsmodels.tools.sm_exceptions import ValueWarning
 
 from milr_stats import load
 
@@ -38,3 +39,9 @@ def test_other_pickles_open(name):
     found = unpickled(f"object-{name}")
     for again in (found, pickle.loads(pickle.dumps(found))):
         assert_allclose(flat(OBJECTS[name][1](again)), EXPECTED[f"object-{name}"], rtol=1e-9)
+
+
+def test_a_saved_fit_keeps_its_keys_where_a_new_one_would_mark_none():
+    results = load(FOLDER / "mixed-p-whole.pkl")
+    with pytest.warns(ValueWarning, match="keys are those"):
+        assert results.instances()["key"].sum() == results.nobs

@@ -121,7 +121,7 @@ def _trace_p(fit: Fit, at: int) -> RootCurve | None:
     values = np.full(len(places), -np.inf)
     # The highest maximum at some p may continue the estimate, or the fit of the means.
     for start in (fit.parameters.inside(fit.theta), fit.likelihood.null_start()):
-        profile = _along(fit, at, start, SMOOTH._replace(tol=1e-7), guided=False)
+        profile = _along(fit, at, start, SMOOTH._replace(tol=1e-4), guided=False)
         first = int(np.searchsorted(places, profile.origin))
         for steps in (range(first, len(places)), range(first - 1, -1, -1)):
             for step in steps:

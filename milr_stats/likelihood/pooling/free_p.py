@@ -23,16 +23,18 @@ _SMALL = 0.02
 
 def pool_freely(logits: Array, layout: Layout, p: float) -> Pooled:
     """Pool by s = (1/p) log mean exp(p η), with derivatives in asinh(p) as well."""
-    mean = layout.mean(logits)
-    deviations = logits - layout.expand(mean)
+    # Centring saves digits that only a small p would lose.
+    mean = layout.mean(logits) if abs(p) < 1 else 0.0
+    deviations = logits - layout.expand(mean) if abs(p) < 1 else logits
     log_total, shares = layout.softmax(p * deviations)
     tilted_mean = layout.sum(shares * deviations)
     tilted = deviations - layout.expand(tilted_mean)
+    shifts = shares * tilted
     # With K the cumulant function, s − mean = K(p)/p; differentiate p (s − mean) = K twice.
     with np.errstate(all="ignore"):
         rise = (log_total - np.log(layout.instances)) / p
         slope = (tilted_mean - rise) / p
-        bend = (layout.sum(shares * tilted**2) - 2 * slope) / p
+        bend = (layout.sum(shifts * tilted) - 2 * slope) / p
     if abs(p) < _SMALL:
         near = abs(p) * layout.max(np.abs(deviations)) < _SMALL
         rise, slope, bend = np.where(near, _series(deviations, layout, p), (rise, slope, bend))
@@ -41,7 +43,7 @@ def pool_freely(logits: Array, layout: Layout, p: float) -> Pooled:
         return Curvature(instance=layout.expand(p * multipliers) * shares, bag=-p * multipliers)
 
     rate = np.hypot(1, p)
-    extra = ExtraSlopes(rate * slope, rate**2 * bend + p * slope, rate * shares * tilted)
+    extra = ExtraSlopes(rate * slope, rate**2 * bend + p * slope, rate * shifts)
     return Pooled(mean + rise, shares, curvature, extra)
 
 
