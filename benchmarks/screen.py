@@ -3,7 +3,7 @@
 Usage: python benchmarks/screen.py [level] [clusters] [power] [speed] [findings]
                                    [--repeats N] [--outcomes NAME...]
 
-`findings` needs MILR_STATS_DATA. `speed` needs about 6 GB; time it on an idle machine.
+`findings` needs MILR_STATS_DATA. `speed` needs about 13 GB; time it on an idle machine.
 """
 
 import argparse
@@ -179,7 +179,10 @@ def timings(n_cells, n_features, outcomes):
     # The quickest such product: nothing in it has to be converted.
     index = np.arange(n_cells + 1, dtype=matrix.indices.dtype)
     adder = sparse.csr_array((np.ones(n_cells, np.float32), index[:-1], index[:: n_cells // 200]))
-    once = fastest(lambda: adder @ matrix)
+    least = fastest(lambda: adder @ matrix)
+    # As it is usually written, with sums in double precision as the screen has them.
+    usual = sparse.csr_array((np.ones(n_cells), (cells["bag"], np.arange(n_cells))))
+    once = fastest(lambda: usual @ matrix)
     for outcome in outcomes:
         task = partial(screen, model_of(outcome, cells, rng, "age"), matrix, progress=False)
         seconds = fastest(task)
@@ -187,14 +190,22 @@ def timings(n_cells, n_features, outcomes):
         task()
         extra = tracemalloc.get_traced_memory()[1] / (matrix.data.nbytes + matrix.indices.nbytes)
         tracemalloc.stop()
-        yield n_cells, n_features, outcome, seconds, seconds / once, extra
+        yield n_cells, n_features, outcome, seconds, seconds / once, seconds / least, extra
 
 
 def speed(options):
     rows = list(timings(200_000, 5_000, options.outcomes))
     for shape in ((20_000, 5_000), (200_000, 500), (2_000_000, 5_000), (200_000, 50_000)):
         rows += timings(*shape, ["binary"])
-    columns = ["cells", "features", "outcome", "seconds", "products", "memory / data"]
+    columns = [
+        "cells",
+        "features",
+        "outcome",
+        "seconds",
+        "products",
+        "float32 products",
+        "memory / data",
+    ]
     print(pd.DataFrame(rows, columns=columns).round(2).to_string(index=False))
 
 

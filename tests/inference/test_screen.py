@@ -16,6 +16,7 @@ from statsmodels.genmod import families
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.stats.multitest import multipletests
 from statsmodels.tools.sm_exceptions import MissingDataError, ValueWarning
+from threadpoolctl import threadpool_limits
 
 from milr_stats import MIGLM, MILogit, MIMNLogit, MIOrderedModel, MIPHReg, NoisyOr, plots, screen
 from milr_stats.inference.screening import features as reading
@@ -265,6 +266,15 @@ def test_by_may_name_a_column_of_the_anndata_alone(cells):
     adata.obs["kind"] = cells["type"].astype("category")
     model = model_of(cells[cells["bag"] > 4][::-1])
     assert_same(screen(model, adata, "kind"), screen(model, GENES, "type"))
+
+
+def test_threads_change_nothing(cells, monkeypatch):
+    monkeypatch.setattr(pooled, "_CHUNK", 100)
+    model, x, found = model_of(cells), sparse.csr_array(np.tile(cells[GENES], 70)), []
+    for threads in (1, 2):
+        with threadpool_limits(threads):
+            found.append(screen(model, x, progress=False))
+    pd.testing.assert_frame_equal(*found, check_exact=True)
 
 
 def test_single_precision_is_read_in_place():
