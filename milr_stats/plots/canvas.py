@@ -89,7 +89,7 @@ def per_so_many(quantity: str, per: Any) -> str:
     """Check a scale such as 1000, and name the quantity on it."""
     if not isinstance(per, numbers.Real) or not 0 < float(per) < np.inf:
         raise ValueError(f"per must be a positive number, such as 1000, not {per!r}.")
-    return quantity + {1: "", 100: " (%)"}.get(float(per), f" per {per:,.10g}")
+    return quantity + {1.0: "", 100.0: " (%)"}.get(float(per), f" per {per:,.10g}")
 
 
 def longest(texts: Iterable[str]) -> int:
