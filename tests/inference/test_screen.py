@@ -340,7 +340,7 @@ def test_what_cannot_be_tested_is_nan_with_one_warning(cells):
     data = cells.assign(flat=0.1, rare=1.0 * (cells["bag"] < 3), void=np.nan)
     with pytest.warns(ValueWarning, match="4 of 5 features have NaN") as caught:
         found = screen(model_of(data), ["flat", "rare", "age", "void", "g1"])
-    assert len(caught) == 1
+    assert [one.filename for one in caught] == [__file__]
     assert found.drop(columns="n_bags")[:4].isna().all(axis=None)
     assert found["qvalue"]["g1"] == found["pvalue"]["g1"]
     with pytest.warns(ValueWarning, match="explain the outcome in full"):

@@ -37,7 +37,6 @@ _MEMORY, _BYTES_A_VALUE = 2**26, 1.5
 _TOO_FEW = f"constant, present in fewer than {LEAST_BAGS} bags, or among the formula's terms"
 
 
-@serial_blas()
 def screen(
     model: Any,
     features: Any,
@@ -104,7 +103,7 @@ def screen(
     members = list(groups.values())
     # One pass for the means, one for the tails, and about as long for the tests.
     work = (2 + bool(grid.any())) * len(names) * sum(len(group.places) for group in members)
-    with _progress(work, progress) as advance:
+    with serial_blas(), _progress(work, progress) as advance:
         pool = partial(Pools, p=grid, whole_bags=missing == "drop_bags", advance=advance)
         check = partial(_check_values, sample.grouping.ids, missing)
         for part, start in zip(parts, starts, strict=False):
