@@ -24,7 +24,7 @@ _SMALL = 0.02
 def pool_freely(logits: Array, layout: Layout, p: float) -> Pooled:
     """Pool by s = (1/p) log mean exp(p η), with derivatives in asinh(p) as well."""
     # Centring saves digits that only a small p would lose.
-    mean = layout.mean(logits) if abs(p) < 1 else 0.0
+    mean = layout.mean(logits) if abs(p) < 1 else np.zeros(1)
     deviations = logits - layout.expand(mean) if abs(p) < 1 else logits
     log_total, shares = layout.softmax(p * deviations)
     tilted_mean = layout.sum(shares * deviations)
