@@ -34,6 +34,7 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 from milr_stats import (
     MIGLM,
     Aggregate,
+    Attention,
     MILogit,
     MIMNLogit,
     MIOrderedModel,
@@ -246,11 +247,12 @@ def random_slopes(repeats):
     return to_summary(repeats, np.r_[-2.5, np.random.default_rng(0).normal(0, 1 / 3, 20)])
 
 
-def ridge_of(rows, labels, alpha=0.01):
+def ridge_of(rows, labels, alpha=0.01, **options):
     endog, bags = labels.repeat(N_TILES), np.arange(len(rows)) // N_TILES
 
     def work():
-        assert MILogit(endog, rows, bags).fit_regularized(alpha, 0, progress=False).converged
+        model = MILogit(endog, rows, bags, **options)
+        assert model.fit_regularized(alpha, 0, progress=False).converged
 
     return work
 
@@ -268,6 +270,12 @@ def slide_ridge(repeats):
 def factor_ridge(repeats):
     data = factor_slides(100)
     return race(ridge_of(*data, alpha=0.1), peer_of(*data, max_iter=10_000), repeats)
+
+
+def attention_ridge(repeats):
+    """Against the same fit under `Aggregate`."""
+    data = slides(100)
+    return race(ridge_of(*data, pooling=Attention()), ridge_of(*data), repeats)
 
 
 def slide_memory(_):
@@ -361,7 +369,7 @@ CASES = [logit, formula, weka_milr, bare, bootstrap, multinomial, single_rows, l
 CASES += [more_rows, one_huge_bag, memory, sparse_ridge, classifier]
 CASES += [plates, dorfman, strata, random_intercepts]
 CASES += [to_summary, random_slopes]
-CASES += [slide_ridge, factor_ridge, slide_memory, slide_classifier, mapped_slides]
+CASES += [slide_ridge, factor_ridge, attention_ridge, slide_memory, slide_classifier, mapped_slides]
 CASES += [glm, ordered, cox, cox_summary, cox_summary_free_p]
 
 
