@@ -32,7 +32,7 @@ class MILClassifier(ClassifierMixin, BagEstimator, stored_as="MILClassifier"):
         values are zero, as in text, it uses the last alone.
     pooling : rule, optional
         Use this rule alone. By default a normalised `Aggregate` at p = 1 and 5, and for
-        features that are not sparse `Geometric`.
+        features that are not sparse `Geometric` and `Attention`.
     positive : optional
         Of two classes, the one that an instance causes; 1 if the labels are 0/1, ±1 or bool.
         Otherwise the classes are treated alike, each with key instances of its own.

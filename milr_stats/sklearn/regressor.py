@@ -34,9 +34,9 @@ class MILRegressor(RegressorMixin, BagEstimator, stored_as="MILRegressor"):
     kernel : {"auto", "linear", "rbf"}
         "auto" tries both, and a linear model on features with compressed tails. When nine in ten
         values are zero, as in text, it uses the last alone.
-    pooling : Aggregate or Geometric, optional
+    pooling : Aggregate, Geometric or Attention, optional
         Use this rule alone, on the response in standard deviations. By default the mean of the
-        instances, and their smooth maximum and minimum at p = 1 and 5.
+        instances, their smooth maximum and minimum at p = 1 and 5, and `Attention`.
     n_inducing : int, default 400
         Instances that the RBF kernel is built on; at most 5,000.
     random_state : int, optional

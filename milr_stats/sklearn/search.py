@@ -108,9 +108,12 @@ def fit_members(
     paths: list[_Path] = []
     views = list(blocks)
     if (first := views[0]).kernel is None and tails.has_tails(blocks[first]):
-        for rule in grid.tail_rules:
-            found = tails.Tails.of(blocks[first], likelihoods[first], rule, first.n_features)
-            paths.append(_tail_path(replace(first, name="screened"), found, masks))
+        screen = tails.Screen(blocks[first], likelihoods[first], first.n_features)
+        choosers = {"screened": screen.by_columns}
+        choosers |= {"spread": screen.by_spread} if screen.affords_spread else {}
+        for name, choose in choosers.items():
+            named = replace(first, name=name)
+            paths += [_tail_path(named, rule, screen, choose, masks) for rule in grid.tail_rules]
     for rule in grid.rules:
         shown = with_progress(views, f"Tuning {rule!r}", len(views), progress)
         latest = [
@@ -181,12 +184,22 @@ def _varies_within(block: Block) -> bool:
     return bool(np.abs(block.rows - block.rows[firsts]).max() > 1e-3)
 
 
-def _tail_path(view: View, found: tails.Tails, masks: list[Array]) -> _Path:
-    """Each fold chooses its own columns, so that the choice is scored too."""
-    weights = found.block.outcome.weights
-    total = sum(found.fits(weights * ~mask)[1][:, mask] @ weights[mask] for mask in masks)
-    losses = _comparable(-total / (masks @ weights).sum(), found.family)
-    return _Path(view, found.rule, tails.ALPHAS, losses, lambda at: found.fits(weights)[0][at])
+def _tail_path(
+    view: View,
+    rule: Rule,
+    screen: tails.Screen,
+    choose: Callable[[Rule, Array], Array],
+    masks: list[Array],
+) -> _Path:
+    """Each fold chooses its own directions, so that the choice is scored too."""
+
+    def fits(weights: Array) -> tuple[Array, Array]:
+        return screen.fits(rule, choose(rule, weights), weights)
+
+    weights = screen.block.outcome.weights
+    total = sum(fits(weights * ~mask)[1][:, mask] @ weights[mask] for mask in masks)
+    losses = _comparable(-total / (masks @ weights).sum(), screen.likelihood.family)
+    return _Path(view, rule, tails.ALPHAS, losses, lambda at: fits(weights)[0][at])
 
 
 def _comparable(losses: Array, family: Family) -> Array:

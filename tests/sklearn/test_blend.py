@@ -8,11 +8,12 @@ import pandas as pd
 import pytest
 import sklearn
 from scipy import sparse
+from scipy.special import softmax
 from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.model_selection import GroupKFold, KFold, cross_val_predict, cross_validate
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
-from milr_stats import Aggregate, Geometric, NoisyOr, datasets, io
+from milr_stats import Aggregate, Attention, Geometric, NoisyOr, datasets, io
 from milr_stats.sklearn import MILClassifier, MILRegressor, search, tails, thinning
 
 SHARP = Aggregate(5, normalize=True)
@@ -21,7 +22,7 @@ SHARP = Aggregate(5, normalize=True)
 def rare(rng, shift=(3, 3), n_bags=60, size=300, width=8):
     X = rng.normal(size=(n_bags, size, width)) + 0.3 * rng.normal(size=(n_bags, 1, width))
     y = np.arange(n_bags) % 2
-    X[y == 1, :3, :2] += shift
+    X[y == 1, :3, : len(shift)] += shift
     return X, y
 
 
@@ -40,12 +41,31 @@ def test_rare_instances_are_found_in_either_class(tails_and_means_alone, shift, 
     rng = np.random.default_rng(0)
     (X, y), (new, truth) = rare(rng, shift), rare(rng, shift)
     fitted = MILClassifier("linear").fit(X, np.take(names, y))
-    assert fitted.members_["kernel"][0] == "screened"
+    assert fitted.members_["kernel"][0] in ("screened", "spread")
     assert roc_auc_score(np.take(names, truth), fitted.decision_function(new)) > 0.95
 
 
+def test_instances_that_stand_out_a_little_in_many_columns_are_found(tails_and_means_alone):
+    rng = np.random.default_rng(0)
+    train, (new, truth) = (rare(rng, [1] * 24, width=24) for _ in range(2))
+    fitted = MILClassifier("linear").fit(*train)
+    assert fitted.members_["kernel"][0] == "spread"
+    assert roc_auc_score(truth, fitted.decision_function(new)) > 0.95
+
+
+def test_attention_takes_the_weight_where_one_feature_says_which_instances_count():
+    X = np.random.default_rng(0).normal(size=(200, 6, 2))
+    y = (softmax(2 * X[..., 0], axis=1) * X[..., 1]).sum(axis=1)
+    fitted = pickle.loads(pickle.dumps(MILRegressor("linear").fit(X[:80], y[:80])))
+    assert fitted.members_["pooling"][0] == Attention()
+    np.testing.assert_allclose(fitted.predict(X[80:]), y[80:], atol=0.02)
+    np.testing.assert_allclose(fitted.instance_scores(X)[0], X[0, :, 1], atol=0.02)
+    with pytest.raises(ValueError, match="no formula"):
+        MILRegressor(pooling=Attention("~ x")).fit(X, y)
+
+
 def test_the_choice_of_columns_is_scored_on_bags_that_it_has_not_seen(tails_and_means_alone):
-    X, y = rare(np.random.default_rng(0), 0, n_bags=40, size=30, width=1000)
+    X, y = rare(np.random.default_rng(0), [0], n_bags=40, size=30, width=200)
     assert MILClassifier("linear").fit(X, y).members_["cv_loss"].min() > 0.6
 
 
@@ -112,7 +132,7 @@ def test_covariates_get_their_slopes(kernel, thinned, monkeypatch):
     assert fitted.score(new, truth, covariates=known) > 0.93
 
 
-@pytest.mark.parametrize("rule", [Geometric(), NoisyOr()])
+@pytest.mark.parametrize("rule", [Geometric(), NoisyOr(), Attention()])
 def test_an_instance_scores_as_a_bag_of_its_own_with_its_bags_covariates(rule):
     X, C, y = aged(60, 0)
     fitted = MILClassifier("linear", pooling=rule).fit(X, y > 1, covariates=C["age"])
