@@ -12,7 +12,7 @@ from statsmodels.base.model import GenericLikelihoodModel, GenericLikelihoodMode
 from statsmodels.tools.sm_exceptions import ConvergenceWarning, PerfectSeparationWarning
 from threadpoolctl import threadpool_limits
 
-from milr_stats import Aggregate, Geometric, MILogit, datasets
+from milr_stats import Aggregate, Geometric, MILogit, MIPHReg, datasets
 
 
 def test_the_classes_are_statsmodels(fit):
@@ -84,6 +84,24 @@ def test_large_data_reach_the_optimum_whatever_the_order_or_threads(monkeypatch)
     assert_allclose(found.params, model.fit([-2.5, 0, 1.5, -1, 0.5, 0]).params, atol=1e-7)
     with threadpool_limits(1):
         assert_array_equal(model.fit().params, found.params)
+
+
+def test_threads_that_share_one_long_block_change_no_number(monkeypatch):
+    data = datasets.make_bags(60, bag_size=6, rng=1)
+    top = data.groupby("bag")["x1"].transform("max")
+    data["time"] = np.random.default_rng(0).exponential(size=60)[data["bag"]] * np.exp(-top)
+
+    def table():
+        model = MIPHReg.from_formula("time ~ x1", data, bags="bag", pooling=Aggregate("estimate"))
+        return model.fit().tidy().loc[:, "coef":].to_numpy(float)
+
+    in_turn = table()
+    monkeypatch.setattr("milr_stats.likelihood.engine.likelihood._LONG_ROWS", 0)
+    with threadpool_limits(2):
+        abreast = table()
+    assert_allclose(abreast, in_turn, rtol=1e-3, atol=1e-6)
+    with threadpool_limits(1):
+        assert_array_equal(table(), abreast)
 
 
 def test_large_data_with_several_maxima_are_restarted():

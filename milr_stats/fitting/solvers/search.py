@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import linalg
@@ -16,13 +17,15 @@ from scipy import linalg
 from milr_stats._support import Array
 from milr_stats.fitting.solvers.newton import LOOSE, MAXITER, TIGHT, Estimate, approach, newton
 from milr_stats.fitting.solvers.objective import Objective
-from milr_stats.likelihood.engine.threads import serial_blas
+from milr_stats.likelihood.engine.threads import map_in_order, serial_blas
 from milr_stats.likelihood.penalties.jeffreys import Jeffreys
 from milr_stats.likelihood.penalties.term import Ridge
 
 _ROUGH = 0.1
 _RESTARTS = 16
 _SCOUTING_RESTARTS = 2
+# Restarts that set out together, whatever the threads, so that their number changes no result.
+_ABREAST = 4
 _LARGE_ROWS = 30_000
 _STRIDE = 8
 _BAGS_PER_PARAM = 40
@@ -105,19 +108,25 @@ def restart(
     A runaway estimate is a poor place to look around, so `anchor` then stands in for it.
     """
     explorer = replace(objective, terms=[term.hasty() for term in objective.terms])
-    met = [best, *best.others]
-    for attempt in range(count):
+    explore = partial(newton, explorer, maxiter=maxiter, tol=LOOSE)
+    met, abreast = [best, *best.others], _ABREAST if objective.likelihood.is_one_long_block else 1
+
+    def start(attempt: int) -> Array:
         centre = best.theta if best.converged or anchor is None else anchor
-        start = _perturbed(objective, centre, best.point.expected, attempt, rng)
+        near = _perturbed(objective, centre, best.point.expected, attempt, rng)
         if Jeffreys() in objective.terms and attempt % 2:
             # The penalty rewards information, and so raises maxima all around the null model.
-            start = objective.likelihood.null_start() + rng.standard_normal(len(centre))
-        found = newton(explorer, start, maxiter, LOOSE)
-        if _height(found) > _height(best):
-            found = newton(objective, found.theta, maxiter)
-            best = found if _height(found) > _height(best) + 1e-7 else best
-        if found is best or _is_new(found, met):
-            met.append(found)
+            return objective.likelihood.null_start() + rng.standard_normal(len(centre))
+        return near
+
+    for first in range(0, count, abreast):
+        starts = [start(attempt) for attempt in range(count)[first : first + abreast]]
+        for found in map_in_order(explore, starts, threaded=True):
+            if _height(found) > _height(best):
+                found = newton(objective, found.theta, maxiter)
+                best = found if _height(found) > _height(best) + 1e-7 else best
+            if found is best or _is_new(found, met):
+                met.append(found)
     return replace(best, others=tuple(other for other in met if other is not best))
 
 
@@ -162,7 +171,8 @@ def _guides(
     few = n_rows <= _LARGE_ROWS or n_bags < _STRIDE * _BAGS_PER_PARAM * likelihood.n_params
     if few or likelihood.unit.codes is not None:
         turns = max((len(extra.starts) for extra in likelihood.parameters.extras), default=1)
-        return [warm_start(objective, maxiter, turn) for turn in range(turns)]
+        warm = partial(warm_start, objective, maxiter)
+        return list(map_in_order(warm, range(turns), likelihood.is_one_long_block))
     terms = [term.thinned(_STRIDE) for term in objective.terms]
     thinned = replace(
         likelihood, blocks=likelihood.blocks.thinned(_STRIDE, likelihood.is_divisible)

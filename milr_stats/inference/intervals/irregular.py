@@ -22,7 +22,7 @@ from milr_stats.inference.intervals.estimand import Profiled, critical_value, tw
 from milr_stats.inference.intervals.profile import COSTLY, HURRIED, SMOOTH, Effort, Profile
 from milr_stats.inference.tests.maxima import near_rivals
 from milr_stats.inference.tests.refit import constraint_on, unit_rows
-from milr_stats.likelihood.engine.threads import serial_blas
+from milr_stats.likelihood.engine.threads import map_in_order, serial_blas
 
 # With a smaller error in asinh(p) the profile is as good as a parabola, and refits can be spared.
 _PRECISE = 0.1
@@ -118,16 +118,21 @@ def _trace_p(fit: Fit, at: int) -> RootCurve | None:
     nearby = np.nan_to_num(estimate + error * np.array(_NEARBY))
     grid = bound * np.arange(-_N_PLACES, _N_PLACES + 1) / _N_PLACES
     places = np.unique([*grid, *nearby[np.abs(nearby) < bound], estimate])
-    values = np.full(len(places), -np.inf)
-    # The highest maximum at some p may continue the estimate, or the fit of the means.
-    for start in (fit.parameters.inside(fit.theta), fit.likelihood.null_start()):
+
+    def followed(start: Array) -> Array:
+        values = np.full(len(places), -np.inf)
         profile = _along(fit, at, start, SMOOTH._replace(tol=1e-4), guided=False)
         first = int(np.searchsorted(places, profile.origin))
         for steps in (range(first, len(places)), range(first - 1, -1, -1)):
             for step in steps:
-                values[step] = np.fmax(values[step], value := profile.fit(places[step]).value)
+                values[step] = value = profile.fit(places[step]).value
                 if not value > fit.details.value - _HOPELESS and places[step] != profile.origin:
                     break
+        return values
+
+    # The highest maximum at some p may continue the estimate, or the fit of the means.
+    starts = [fit.parameters.inside(fit.theta), fit.likelihood.null_start()]
+    values = np.fmax(*map_in_order(followed, starts, fit.likelihood.is_one_long_block))
     known = np.isfinite(values)
     heights = fit.likelihood.profiled(values[known])
     # At the bound p's own sandwich means nothing, so the slopes' design effect stands in.

@@ -26,6 +26,8 @@ from milr_stats.likelihood.pooling import Geometric, Rule
 # A design up to this many cells is centred once; a larger one on use, and only if it must be.
 _COPY_CELLS = 1_000_000
 _OFF_CENTRE, _FAR_OFF_CENTRE = 3, 30
+# With fewer rows in a pass, threads mostly wait for the interpreter.
+_LONG_ROWS = 100_000
 # The curvature that holds an extra at its bound: a slope of one there moves it 1e-4 past.
 _WALL = 1e4
 # Of a standardised slope, as in Gelman et al. (2008). An intercept gets four times as much.
@@ -121,6 +123,11 @@ class Likelihood:
     @property
     def is_divisible(self) -> bool:
         return is_divisible(self.family, self.unit)
+
+    @property
+    def is_one_long_block(self) -> bool:
+        """Whether the family keeps so many rows together that threads should each take a pass."""
+        return not self.family.additive and self.moments.n_rows > _LONG_ROWS
 
     @cached_property
     def is_concave(self) -> bool:

@@ -99,15 +99,15 @@ def cross_product(matrix: Matrix, weights: Array) -> Array:
     if not isinstance(matrix, np.ndarray):
         return dense(scale_rows(matrix, weights).T @ matrix)
     chunk = max(_MIN_CHUNK_ROWS, _CHUNK_CELLS // max(1, matrix.shape[1]))
+    # Scaling along the long axis is faster when there are few columns.
+    order: Any = "C" if matrix.shape[1] < 10 else "K"
     if len(matrix) <= chunk:
-        # Scaling along the long axis is faster when there are few columns.
-        order: Any = "C" if matrix.shape[1] < 10 else "K"
         return np.multiply(matrix.T, weights, order=order) @ matrix
     total = np.zeros((matrix.shape[1],) * 2)
     # In chunks, so that the scaled copy stays in cache even for an enormous bag.
     for first in range(0, len(matrix), chunk):
         rows = slice(first, first + chunk)
-        total += np.dot(matrix[rows].T * weights[rows], matrix[rows])
+        total += np.dot(np.multiply(matrix[rows].T, weights[rows], order=order), matrix[rows])
     return total
 
 

@@ -6,7 +6,7 @@ last axis, so that a sum within bags is one sparse product.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
@@ -21,6 +21,7 @@ from milr_stats.likelihood.engine.likelihood import Likelihood
 from milr_stats.likelihood.engine.parameters import Values
 from milr_stats.likelihood.engine.predictors import Designs, Predictors
 from milr_stats.likelihood.engine.products import Matrix
+from milr_stats.likelihood.engine.threads import map_in_order
 from milr_stats.likelihood.families import Family
 from milr_stats.likelihood.pooling import Rule
 
@@ -87,9 +88,10 @@ class _Model:
     family: Family
     intercept: int | None
     level: float
+    threaded: bool
 
-    def bag_logits(self, block: Block, values: Values) -> Iterator[tuple[slice, Array]]:
-        """Yield parts of the batch, with their bag logits (m, K, n_bags)."""
+    def each(self, task: Callable[[Array, Array], Array], block: Block, values: Values) -> Array:
+        """Apply `task` to the batch in parts: their bag logits (m, K, n_bags), and their extras."""
         count, n_logits, _ = values.coefficients.shape
         coefficients, added = values.coefficients.astype(np.float32), np.zeros((count, 1, 1), "f")
         if self.intercept is not None:
@@ -101,33 +103,33 @@ class _Model:
         cells = n_logits * max(block.layout.n_bags, *(piece.layout.n_rows for piece in pieces))
         step = max(_CELLS // cells, min(_NARROWEST, 1 + 40 * _CELLS // cells))
         narrow = values._replace(coefficients=coefficients, rule=values.rule.astype(np.float32))
-        for first in range(0, count, step):
+
+        def of_part(first: int) -> Array:
             some, pooled = slice(first, first + step), []
             batch = Values(*(part[some] for part in narrow))
-            for piece in pieces:
-                designs = Designs.of(piece, self.rule, piece.rows)
-                logits, rule = Predictors.of(
-                    piece, self.rule, self.family, batch, designs, _product
-                )
-                pooled.append(self.family.pool_values(rule, logits, piece.layout))
-            yield some, np.add(np.concatenate(pooled, axis=-1), added[some], order="C")
+            with np.errstate(all="ignore"):
+                for piece in pieces:
+                    designs = Designs.of(piece, self.rule, piece.rows)
+                    logits, rule = Predictors.of(
+                        piece, self.rule, self.family, batch, designs, _product
+                    )
+                    pooled.append(self.family.pool_values(rule, logits, piece.layout))
+                joined = np.add(np.concatenate(pooled, axis=-1), added[some], order="C")
+                return task(joined, batch.family)
+
+        parts = map_in_order(of_part, range(0, count, step), self.threaded)
+        return np.concatenate(list(parts), dtype=float)
 
     def totals(self, values: Values, block: Block) -> tuple[Array]:
-        totals = np.empty(len(values.coefficients))
-        with np.errstate(all="ignore"):
-            for some, logits in self.bag_logits(block, values):
-                extra = values.family[some].astype(logits.dtype)
-                totals[some] = block.outcome.total(
-                    self.family.loglike(logits, block.outcome, extra)
-                )
-        return (totals,)
+        def total(logits: Array, extra: Array) -> Array:
+            extra = extra.astype(logits.dtype)
+            return block.outcome.total(self.family.loglike(logits, block.outcome, extra))
+
+        return (self.each(total, block, values),)
 
     def sums(self, values: Values, block: Block) -> tuple[Array, int]:
-        with np.errstate(all="ignore"):
-            parts = [
-                logits.sum(axis=-1, dtype=float) for _, logits in self.bag_logits(block, values)
-            ]
-        return np.concatenate(parts), block.layout.n_bags
+        sums = self.each(lambda logits, _: logits.sum(axis=-1, dtype=float), block, values)
+        return sums, block.layout.n_bags
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +142,8 @@ class SinglePrecision:
     def _model(self) -> _Model:
         likelihood, basis = self.likelihood, self.likelihood.basis
         intercept = None if likelihood.rule.on_probabilities else basis.intercept
-        return _Model(likelihood.rule, likelihood.family, intercept, basis.level)
+        threaded = likelihood.is_one_long_block
+        return _Model(likelihood.rule, likelihood.family, intercept, basis.level, threaded)
 
     @cached_property
     def _blocks(self) -> Blocks:
