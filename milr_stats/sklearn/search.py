@@ -172,8 +172,9 @@ def _ridge_path(
         start = max(fits[at], key=lambda t: whole.evaluate(t, Level.VALUE).value - penalty.value(t))
         params = likelihood.parameters.to_params(solve(likelihood, penalty, start, tol).theta)
         coefficients, own = np.split(params, [likelihood.parameters.n_coefficients])
-        if isinstance(likelihood.rule, AttentionOfColumns):
-            coefficients = np.append(coefficients, np.bincount(likelihood.rule.columns, own, width))
+        learnt = likelihood.rule
+        if isinstance(learnt, AttentionOfColumns) and learnt.columns is not None:
+            coefficients = np.append(coefficients, np.bincount(learnt.columns, own, width))
         return coefficients.reshape(-1, width)
 
     return _Path(view, rule, alphas, _comparable(losses, grid.family), refit)
