@@ -20,6 +20,7 @@ Matrix: TypeAlias = Any
 
 _CHUNK_CELLS = 40_000
 _MIN_CHUNK_ROWS = 1024
+_FEW_VECTORS = 3
 
 
 class Copies(NamedTuple):
@@ -58,7 +59,7 @@ def row_products(coefficients: Array, design: Matrix) -> Array:
         return coefficients @ design.T
     if isinstance(design, InPlace):
         narrow = coefficients.astype(design.rows.dtype)
-        return narrow @ design.rows.T - narrow @ design.shift[:, None]
+        return _times(narrow, design.rows.T) - narrow @ design.shift[:, None]
     if isinstance(design, Copies):
         apart = coefficients.reshape(len(coefficients) * design.n_copies, -1)
         return row_products(apart, design.design).reshape(len(coefficients), -1)
@@ -70,11 +71,17 @@ def column_products(weights: Array, design: Matrix) -> Array:
     if isinstance(design, InPlace):
         # Denormal numbers would slow the product tenfold.
         narrow = np.where(np.abs(weights) > 1e-25, weights, 0).astype(design.rows.dtype)
-        return narrow @ design.rows - narrow.sum(axis=1, dtype=float)[:, None] * design.shift
+        totals = narrow.sum(axis=1, dtype=float)[:, None]
+        return _times(narrow, design.rows) - totals * design.shift
     if isinstance(design, Copies):
         apart = weights.reshape(len(weights) * design.n_copies, -1)
         return column_products(apart, design.design).reshape(len(weights), -1)
     return weights @ design if isinstance(design, np.ndarray) else (design.T @ weights.T).T
+
+
+def _times(vectors: Array, matrix: Array) -> Array:
+    """Multiply a few vectors one by one: for several, BLAS first copies the matrix."""
+    return (vectors[:, None] @ matrix)[:, 0] if len(vectors) <= _FEW_VECTORS else vectors @ matrix
 
 
 def scale_rows(matrix: Matrix, weights: Array) -> Matrix:
