@@ -112,7 +112,8 @@ def simulate(case: Case) -> pd.DataFrame:
     site = bag % N_SITES
     x = rng.standard_normal((N_BAGS, SIZE)) + rng.standard_normal((N_BAGS, 1))
     pooled = x.max(axis=1) if case.at_bounds else special.logsumexp(3 * x, axis=1) / 3
-    s = 1.6 * (pooled - pooled.mean()) + (not case.at_bounds) * rng.normal(0, 0.5, N_SITES)[site]
+    slope = 2 if case.model == "multinomial" else 1.6  # two classes share the positive bags
+    s = slope * (pooled - pooled.mean()) + (not case.at_bounds) * rng.normal(0, 0.5, N_SITES)[site]
     time = np.ceil(20 * rng.exponential(np.exp(-s)))
     wells = 1 + bag % 4 * ("trials" in case.options)
     label = rng.binomial(wells, special.expit(s))
