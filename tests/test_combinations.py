@@ -73,6 +73,11 @@ def process(**keywords):
     return build(**{k: v for k, v in keywords.items() if k != "family"}).fit(1.0, 0.1)
 
 
+def of_whole_bags(trait):
+    """With no term that varies within bags, there can be no attention."""
+    return build(**EXAMPLES[trait] | (MEANS if trait == "attention" else {}), x="1")
+
+
 def changed(**changes):
     return lambda keywords: build(**keywords | changes)
 
@@ -111,7 +116,7 @@ OF_FITTING = {
     "fit_reference()": lambda res: res.model.fit_reference(),
     "cross_validate()": lambda res: mi.cross_validate(res.model, n_folds=2),
     "model.information()": lambda res: res.model.information(res.params),
-    "screen()": lambda res: mi.screen(build(**EXAMPLES[res.trait], x="1"), ["x"]),
+    "screen()": lambda res: mi.screen(of_whole_bags(res.trait), ["x"]),
     "model.predict()": lambda res: res.model.predict(res.params),
 }
 OF_RESULTS = {
@@ -211,7 +216,13 @@ def test_the_page_is_the_table():
     assert script["PAGE"].read_text(encoding="utf-8") == script["page"]()
 
 
-@pytest.mark.parametrize("case", PAIRS["CASES"][::71], ids=str)
+#: Here one climb from the estimate misses the best fit without a slope.
+ROUGH = ("logit: p estimated + cluster", "logit: Attention + widened")
+
+
+@pytest.mark.parametrize(
+    "case", PAIRS["CASES"][::71] + [case for case in PAIRS["CASES"] if str(case) in ROUGH], ids=str
+)
 def test_a_pair_of_options_holds(case):
     with warnings.catch_warnings(action="ignore"):
         assert not PAIRS["faults"](case)

@@ -22,6 +22,7 @@ from milr_stats import (
 )
 from milr_stats.datasets import make_bags
 from milr_stats.fitting.fit import fit_of
+from milr_stats.inference.intervals.estimand import Estimates
 from milr_stats.inference.intervals.widened import draws_of
 
 FREE = Aggregate("estimate")
@@ -224,3 +225,14 @@ def test_a_separated_fit_with_random_intercepts_has_one_sided_rows():
         res = MILogit.from_formula("label ~ x1 + (1 | s)", data, bags="bag").fit()
     lower, upper = res.conf_int().loc["x1"]
     assert res.pvalues["x1"] < 1e-4 and 0 < lower < 20 < upper == np.inf
+
+
+@pytest.mark.parametrize("sign", [-1, 1])
+@pytest.mark.parametrize("ratio", [0.5, 0.9, 1.0])
+def test_a_second_maximum_at_zero_leaves_the_interval_finite(sign, ratio):
+    drawn = sign * 3 + np.linspace(-0.1, 0.1, 13)[:, None]
+    found = Estimates(np.array([3.0 * sign]), np.ones(1), None, drawn, None, np.array([ratio]))
+    row = found.table(0.05).iloc[0]
+    ends = np.sort(sign * row[["ci_lower", "ci_upper"]].to_numpy())
+    assert_allclose(ends, [3 * (stats.norm.isf(ratio / 2) - 1.959964), 4.959964], atol=1e-6)
+    assert row["pvalue"] == ratio

@@ -204,10 +204,14 @@ class Estimates(Record, unsaved=("profiled",)):
         return pd.DataFrame(found)
 
     def _with_ratio_tests(self, alpha: float, pvalues: Array, ends: Array) -> tuple[Array, Array]:
-        """Move the end nearer to zero to where the ratio test's root, taken as linear, puts it."""
+        """Move the end nearer to zero to where the ratio test's root, taken as linear, puts it.
+
+        A second maximum near zero makes that root vanish, so its slope has a floor.
+        """
         ratios = np.asarray(self.ratio_pvalues)
         collapsed = self.collapsed(ratios)
         moved = collapsed | ((ratios > alpha) & (pvalues <= alpha))
-        near = self.values * (1 - critical_value(alpha, None) / critical_value(ratios, None))
+        root = critical_value(np.maximum(ratios, 1e-300), None)
+        near = self.values * (root - critical_value(alpha, None)) / np.maximum(root, 1)
         ends[moved, 1 * (self.values < 0)[moved]] = near[moved]
         return np.where(collapsed | (ratios > pvalues), ratios, pvalues), ends

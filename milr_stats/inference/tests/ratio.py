@@ -26,9 +26,9 @@ _CONCEDED = 3
 # A coefficient that the draws do not find at the first level, and that safe test does at the
 # second, fits with either sign.
 _USUAL, _BEYOND_DOUBT = 0.05, 0.001
-# Up to this many rows × passes × coefficients, a table tests each by the likelihood ratio. Beyond,
+# Up to this many rows × passes × coefficients², a table tests each by the likelihood ratio. Beyond,
 # it tests those whose p-values lie between these, where another could change a verdict.
-_ALL_TESTED, _BORDERLINE = 200_000, (0.005, 0.1)
+_ALL_TESTED, _BORDERLINE = 1_000_000, (0.005, 0.1)
 
 
 @dataclass(frozen=True)
@@ -154,20 +154,13 @@ def pvalues_of_zero(fit: Fit, matrix: Array, tested: Array, found: Estimates) ->
     def compute() -> Array:
         pvalues, likelihood = np.full(len(matrix), np.nan), fit.likelihood
         usual = np.maximum(found.wald_pvalues, found.drawn_pvalues)
-        work = likelihood.moments.n_rows * likelihood.unit.passes * len(matrix)
+        work = likelihood.moments.n_rows * likelihood.unit.passes * len(matrix) ** 2
         wanted = (work < _ALL_TESTED) | ((_BORDERLINE[0] < usual) & (usual < _BORDERLINE[1]))
-        suspect = found.collapsed(0.0)
-        rows = np.flatnonzero(tested & (wanted | suspect))
+        rows = np.flatnonzero(tested & (wanted | found.collapsed(0.0)))
         full = for_ratio_tests(fit) if len(rows) else fit
         for at in rows:
             zero = Constraint.of(fit.parameters.gradient_in_theta(matrix[[at]]), np.zeros(1))
-            # One climb may overstate the ratio. That is safe unless it is to overrule Wald's test.
-            if suspect[at]:
-                value = refit(full.objective, zero, [fit.theta]).value
-            else:
-                value = newton(replace(full.objective, constraint=zero), fit.theta, tol=1e-9).value
-            top, restricted = likelihood.profiled(np.array([full.details.value, value]))
-            pvalues[at] = ratio_pvalue(fit, max(2 * (top - restricted), 0), zero)
+            pvalues[at] = ratio_pvalue(fit, plain_ratio(full, zero).statistic, zero)
         return pvalues
 
     key = "ratios", tuple(np.flatnonzero(matrix).tolist())
