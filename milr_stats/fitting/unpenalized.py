@@ -53,6 +53,8 @@ def fit_likelihood(
     if fitted is not likelihood:
         llf = reported_loglike(likelihood, theta, len(theta))
     curvature = getattr(point, information)
+    if information == "observed":
+        curvature = _held(curvature, parameters.is_of_rule & (np.abs(theta) >= parameters.bounds))
     cov, n_clusters = sandwich.covariance(fitted, theta, invert_information(curvature))
     ended = ending(setup, search.method, found, llf, runaway, search.maxiter)
     if not ended.unbounded and _is_blurred(fitted, theta, curvature):
@@ -76,6 +78,15 @@ def fit_likelihood(
             joined=sandwich.joined,
         ),
     )
+
+
+def _held(observed: Array, stuck: Array) -> Array:
+    """Part the parameters that are `stuck` at a bound from the others.
+
+    The likelihood still rises there, so its curvature along them may have either sign.
+    """
+    crossed = (stuck | stuck[:, None]) & ~np.eye(len(stuck), dtype=bool)
+    return np.where(crossed, 0, observed)
 
 
 def _is_blurred(likelihood: Likelihood, theta: Array, information: Array) -> bool:
