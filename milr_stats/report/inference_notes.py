@@ -49,6 +49,11 @@ def inference_notes(fit: Fit, method: str) -> list[str]:
         notes.append(
             f"Even so they may not hold their level, since {' and '.join(doubts)}. {_remedy(fit)}"
         )
+    if fit.memo.get("beaten") and fit.ending.converged:
+        notes.append(
+            "The likelihood is higher with one coefficient at zero, so this fit is a local "
+            "optimum. Refit with a larger n_starts."
+        )
     if names := either_sign(fit):
         notes.append(
             f"The data fit {listing(names)} with either sign, so the table cannot say which way it "

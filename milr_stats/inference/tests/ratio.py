@@ -65,14 +65,17 @@ def likelihood_ratio(
     fit: Fit, restricted_value: float, restricted_theta: Array, df: int
 ) -> ChiSquareTest:
     """Test against a restricted fit. If that is the better one, the full fit climbs on from it."""
+    if (excess := restricted_value - fit.details.value) > BEATEN:
+        warn_of_local_optimum(excess, "The test uses a higher maximum found from there.")
+    statistic = _statistic(fit, restricted_value, restricted_theta)
+    return ChiSquareTest("Likelihood-ratio test", statistic, df)
+
+
+def _statistic(fit: Fit, restricted_value: float, restricted_theta: Array) -> float:
     full, profiled = fit.details.value, fit.likelihood.profiled
     if restricted_value > full + BEATEN:
-        warn_of_local_optimum(
-            restricted_value - full, "The test uses a higher maximum found from there."
-        )
         full = newton(fit.objective, restricted_theta).value
-    statistic = float(2 * (profiled(full) - profiled(restricted_value)))
-    return ChiSquareTest("Likelihood-ratio test", max(statistic, 0.0), df)
+    return max(float(2 * (profiled(full) - profiled(restricted_value))), 0.0)
 
 
 def constraint_ratio(fit: Fit, constraint: Constraint) -> ChiSquareTest:
@@ -160,7 +163,10 @@ def pvalues_of_zero(fit: Fit, matrix: Array, tested: Array, found: Estimates) ->
         full = for_ratio_tests(fit) if len(rows) else fit
         for at in rows:
             zero = Constraint.of(fit.parameters.gradient_in_theta(matrix[[at]]), np.zeros(1))
-            pvalues[at] = ratio_pvalue(fit, plain_ratio(full, zero).statistic, zero)
+            best = refit(full.objective, zero, [fit.theta])
+            pvalues[at] = ratio_pvalue(fit, _statistic(full, best.value, best.theta), zero)
+            if best.value > full.details.value + BEATEN:
+                fit.memo["beaten"] = True
         return pvalues
 
     key = "ratios", tuple(np.flatnonzero(matrix).tolist())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -12,11 +13,14 @@ from milr_stats._support import Array, generator, listing, warn
 from milr_stats.fitting.solvers.newton import Estimate
 from milr_stats.fitting.solvers.objective import Constraint, Objective
 from milr_stats.fitting.solvers.search import find_maximum
+from milr_stats.likelihood.engine.blocks import LocalBlocks
 from milr_stats.likelihood.engine.identification import invert_information
 from milr_stats.likelihood.engine.parameters import Parameters
 
 #: A log-likelihood that exceeds the fit's by more than this is a better maximum, not rounding.
 BEATEN = 1e-5
+# Rows × parameters: 8 MB.
+_WORTH_FETCHING = 1_000_000
 
 
 def constraint_on(parameters: Parameters, matrix: Array, values: Array) -> Constraint:
@@ -38,6 +42,12 @@ def constraint_on(parameters: Parameters, matrix: Array, values: Array) -> Const
 
 def refit(objective: Objective, constraint: Constraint, starts: Sequence[Array]) -> Estimate:
     """Search for the maximum under a constraint as thoroughly as the fit itself was."""
+    likelihood = objective.likelihood
+    size = likelihood.moments.n_rows * likelihood.n_params
+    if not isinstance(likelihood.blocks, LocalBlocks) and size <= _WORTH_FETCHING:
+        # Hundreds of passes would each wait for the cluster.
+        fetched = LocalBlocks(likelihood.blocks.map(copy), likelihood.n_logits)
+        objective = objective.on(replace(likelihood, blocks=fetched))
     return find_maximum(replace(objective, constraint=constraint), generator(None), starts=starts)
 
 
