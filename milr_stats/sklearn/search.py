@@ -56,6 +56,8 @@ _NOISE = 0.5
 # A view that trails by this many such units under one rule is not tried with the later ones.
 _HOPELESS = 3
 _NEGLIGIBLE = 0.05
+# A correlation within bags past which attention and scores rank the instances alike.
+_ALIKE = 0.9
 # A fit's loss on its training bags should be below its folds'; this much above is no accident.
 _BROKEN = 0.1
 # On many wide rows, a closer fit takes twice the passes and predicts no better.
@@ -67,7 +69,7 @@ class Grid(NamedTuple):
 
     `large_alphas` are for a sharp rule on many wide rows. There a path from a heavy penalty is
     slow, and settles on chance instances before a rare signal can show. `tail_rules` are for
-    the fits in `tails`, and `attends` adds `Attention` on the linear view.
+    the fits in `tails`, and `attends` tries `Attention` on the linear view.
     """
 
     family: Family
@@ -125,7 +127,10 @@ def fit_members(
         views = [path.view for path in latest if path.losses.min() <= bar]
     if grid.attends and first.kernel is None and _varies_within(blocks[first]):
         attending = replace(likelihoods[first], rule=Attention())
-        paths.append(_ridge_path(first, attending, outcome, masks, grid))
+        path = _ridge_path(first, attending, outcome, masks, grid)
+        leads = path.losses.min() < min(other.losses.min() for other in paths) - noise
+        if leads and _heeds_something_else(blocks[first], path.refit(int(path.losses.argmin()))):
+            paths.append(path)
 
     tried = [(path, at) for path in paths for at in range(len(path.alphas))]
     weights = softmax([-path.losses[at] / noise for path, at in tried])
@@ -183,6 +188,14 @@ def _ridge_path(
 def _varies_within(block: Block) -> bool:
     firsts = block.layout.expand(block.layout.bounds[:-1])
     return bool(np.abs(block.rows - block.rows[firsts]).max() > 1e-3)
+
+
+def _heeds_something_else(block: Block, coefficients: Array) -> bool:
+    """Attention that follows the scores is a sharp rule again, and would only obscure the keys."""
+    values, layout = coefficients @ block.rows.T, block.layout
+    within = values - layout.expand(layout.sum(values) / layout.sizes)
+    products = within @ within.T
+    return bool((products[-1] ** 2 < _ALIKE**2 * products[-1, -1] * products.diagonal())[:-1].all())
 
 
 def _tail_path(
