@@ -68,7 +68,9 @@ TRAITS = {
         "with dispersion='estimate'",
         {
             ("The score test of alpha = 0",): "zero is the edge of its range. Use "
-            "lr_test('alpha = 0')."
+            "lr_test('alpha = 0').",
+            ("var_weights=",): "that needs the counts themselves. Give each bag's total as the "
+            "response, with exposure=.",
         },
     ),
     "trials": Trait(

@@ -93,6 +93,7 @@ OF_MODELS = {
     "Mean()": changed(pooling=mi.Mean()),
     "A rule other than NoisyOr": changed(pooling=mi.Aggregate()),
     "stages=": changed(stages=[mi.Stage("retest")]),
+    "var_weights=": changed(var_weights="weight"),
     "sampling_weights=": changed(sampling_weights="weight"),
     "A Dask frame": changed(dask=True),
     "A random intercept": changed(term=" + (1 | site)"),
@@ -216,13 +217,25 @@ def test_the_page_is_the_table():
     assert script["PAGE"].read_text(encoding="utf-8") == script["page"]()
 
 
-#: Here one climb from the estimate misses the best fit without a slope.
-ROUGH = ("logit: p estimated + cluster", "logit: Attention + widened")
+HARD = (
+    # One climb from the estimate misses the best fit without a slope.
+    "logit: p estimated + cluster",
+    "logit: Attention + widened",
+    # The observed information is not positive along p.
+    "Poisson: p estimated + random intercepts, at bounds",
+)
 
 
 @pytest.mark.parametrize(
-    "case", PAIRS["CASES"][::71] + [case for case in PAIRS["CASES"] if str(case) in ROUGH], ids=str
+    "case", PAIRS["CASES"][::71] + [case for case in PAIRS["CASES"] if str(case) in HARD], ids=str
 )
 def test_a_pair_of_options_holds(case):
     with warnings.catch_warnings(action="ignore"):
         assert not PAIRS["faults"](case)
+
+
+def test_a_table_that_meets_a_higher_maximum_says_so():
+    case = PAIRS["Case"]("ordered", ("Attention", "cluster"), False)
+    res = PAIRS["fitted"](case, PAIRS["simulate"](case))
+    assert "is a local optimum" in " ".join(str(res.summary()).split())
+    assert "local" not in str(example("attention").summary(method="widened"))

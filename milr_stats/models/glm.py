@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from statsmodels.genmod import families
 
+from milr_stats._compatibility import check_task
 from milr_stats._support import check_choice, listing
 from milr_stats.fitting import reference
 from milr_stats.frames.bags.columns import DOMAINS
@@ -142,10 +143,7 @@ def _with_free_alpha(own: Any, dispersion: str, weighted: bool) -> FreeDispersio
             "always estimated, and cov_type='HC1' allows for any family's dispersion."
         )
     if weighted:
-        raise ValueError(
-            "dispersion='estimate' needs the counts themselves, so it takes no var_weights. Give "
-            "each bag's total as the response, with exposure=."
-        )
+        check_task("var_weights=", {"estimated alpha"})
     return FreeDispersion(("NegativeBinomial", 1.0), own.link)
 
 
