@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize, sparse, special
+from scipy import optimize, sparse, special, stats
 from statsmodels.formula.api import ols
 from statsmodels.genmod.families import Poisson
 from statsmodels.tools.numdiff import approx_fprime
@@ -236,3 +236,20 @@ def test_cross_validation_tunes_the_strengths_apart():
 def test_what_cannot_work_is_named(options, words):
     with pytest.raises(ValueError, match=words):
         model(**options).fit()
+
+
+@pytest.mark.parametrize(("seed", "size"), [(5, 8), (13, 3), (20, 8)])
+def test_the_search_finds_a_sharp_maximum_beyond_a_mild_one(seed, size):
+    rng = np.random.default_rng([seed, size])
+    x = rng.standard_normal((160, size)) + rng.standard_normal((160, 1))
+    rows = np.stack([np.ones_like(x), x, rng.standard_normal(x.shape)], axis=-1)
+    s = (special.softmax(50 * x, axis=1) * x).sum(axis=1)
+    y = rng.poisson(np.exp(1 + 0.8 * (s - s.mean())))
+
+    def loss(params):
+        weights = special.softmax(rows[..., 1:] @ params[3:], axis=1)
+        return -stats.poisson.logpmf(y, np.exp((weights * (rows @ params[:3])).sum(axis=1))).sum()
+
+    literal = optimize.minimize(loss, [0.3, 0.8, 0, 20, 0], bounds=[(-40, 40)] * 5)
+    data = y.repeat(size), rows.reshape(-1, 3), np.arange(160).repeat(size)
+    assert MIGLM(*data, family=Poisson(), pooling=Attention()).fit().llf > -literal.fun - 1e-6

@@ -24,6 +24,8 @@ from milr_stats.likelihood.penalties.term import Ridge
 _ROUGH = 0.1
 _RESTARTS = 16
 _SCOUTING_RESTARTS = 2
+# Attention often has a further maximum far out, past a dip. Its largest entry restarts from these.
+_SHARP = (12.0, 4.0, 36.0)
 # Restarts that set out together, whatever the threads, so that their number changes no result.
 _ABREAST = 4
 _LARGE_ROWS = 30_000
@@ -153,9 +155,13 @@ def _unsigned(objective: Objective, found: Estimate) -> Estimate:
 def _perturbed(
     objective: Objective, theta: Array, information: Array, attempt: int, rng: np.random.Generator
 ) -> Array:
-    """Draw near `theta`, at two spreads; every fourth draw flips the signs of some slopes."""
+    """Draw near `theta`, at two spreads. Of four draws, one flips slopes and one sharpens."""
     precision = np.nan_to_num(information) + 4 * _STEADYING * np.eye(len(theta))
     noise = linalg.solve_triangular(linalg.cholesky(precision), rng.standard_normal(len(theta)))
+    parameters = objective.likelihood.parameters
+    if attempt % 4 == 3 and (marks := parameters.is_attention).any():
+        stretch = _SHARP[attempt // 4 % len(_SHARP)] / np.abs((theta + noise)[marks]).max()
+        return parameters.inside(np.where(marks, stretch * (theta + noise), theta))
     if attempt % 4:
         return theta + (2 if attempt % 2 else 4) * noise
     # A covariate that matters at both extremes has a maximum on each side of zero.
