@@ -155,13 +155,17 @@ def _unsigned(objective: Objective, found: Estimate) -> Estimate:
 def _perturbed(
     objective: Objective, theta: Array, information: Array, attempt: int, rng: np.random.Generator
 ) -> Array:
-    """Draw near `theta`, at two spreads. Of four draws, one flips slopes and one sharpens."""
+    """Draw near `theta`, at two spreads.
+
+    Of every four draws, one flips the signs of some slopes, and one sharpens any attention.
+    """
     precision = np.nan_to_num(information) + 4 * _STEADYING * np.eye(len(theta))
     noise = linalg.solve_triangular(linalg.cholesky(precision), rng.standard_normal(len(theta)))
     parameters = objective.likelihood.parameters
     if attempt % 4 == 3 and (marks := parameters.is_attention).any():
-        stretch = _SHARP[attempt // 4 % len(_SHARP)] / np.abs((theta + noise)[marks]).max()
-        return parameters.inside(np.where(marks, stretch * (theta + noise), theta))
+        near = theta + noise
+        stretch = _SHARP[attempt // 4 % len(_SHARP)] / np.abs(near[marks]).max()
+        return parameters.inside(np.where(marks, stretch * near, theta))
     if attempt % 4:
         return theta + (2 if attempt % 2 else 4) * noise
     # A covariate that matters at both extremes has a maximum on each side of zero.
