@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from statsmodels.tools.sm_exceptions import PerfectSeparationWarning
 
 from milr_stats._compatibility import check_task
 from milr_stats._support import Array, warn
-from milr_stats.fitting.records import Ending, Shrinkage, Smoothing
+from milr_stats.fitting.bounds import held_at_bounds
+from milr_stats.fitting.records import Ending, Inference, Shrinkage, Smoothing
 from milr_stats.fitting.setup import Setup
 from milr_stats.fitting.solvers.objective import Objective
 from milr_stats.fitting.trouble import without_errors
@@ -24,10 +25,12 @@ from milr_stats.likelihood.families import Outcome
 from milr_stats.likelihood.penalties.jeffreys import Jeffreys
 from milr_stats.prediction.predictor import Predictor
 
+Details = TypeVar("Details")
+
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """`details` is one of the records `Inference`, `Shrinkage` and `Smoothing`.
+    """`details` says how it was fitted. Read it as `mle`, `penalty` or `smoothing`.
 
     `memo` holds what inference has worked out from the rows, and is saved with the fit.
     """
@@ -35,13 +38,35 @@ class Fit:
     setup: Setup
     predictor: Predictor
     ending: Ending
-    details: Any
+    details: Inference | Shrinkage | Smoothing
     memo: dict[Any, Any] = field(default_factory=dict)
 
     def remembered(self, key: Hashable, compute: Callable[[], Any]) -> Any:
         if key not in self.memo:
             self.memo[key] = compute()
         return self.memo[key]
+
+    def _details(self, kind: type[Details], made_by: str) -> Details:
+        if not isinstance(self.details, kind):
+            raise AttributeError(f"Only the results of {made_by} have this.")
+        return self.details
+
+    @property
+    def mle(self) -> Inference:
+        return self._details(Inference, "fit()")
+
+    @property
+    def penalty(self) -> Shrinkage:
+        return self._details(Shrinkage, "fit_regularized()")
+
+    @property
+    def smoothing(self) -> Smoothing:
+        return self._details(Smoothing, "a Gaussian process")
+
+    @property
+    def is_mle(self) -> bool:
+        """Whether it is by maximum likelihood, with or without Firth's correction."""
+        return isinstance(self.details, Inference)
 
     @property
     def theta(self) -> Array:
@@ -59,7 +84,7 @@ class Fit:
 
     @property
     def objective(self) -> Objective:
-        """What an unpenalised fit maximised. `details.value` is its value at `theta`."""
+        """What an unpenalised fit maximised. `mle.value` is its value at `theta`."""
         return Objective(self.likelihood, [Jeffreys()] * self.details.firth)
 
     @property
@@ -87,24 +112,23 @@ class Fit:
     @property
     def df_resid_inference(self) -> float:
         """The degrees of freedom of t and F: clusters less strata, or else bags less parameters."""
-        n_clusters = getattr(self.details, "n_clusters", None)
-        if n_clusters is None:
+        if not self.is_mle or self.mle.n_clusters is None:
             return self.setup.nobs - len(self.theta)
-        return n_clusters - self.details.n_strata
+        return self.mle.n_clusters - self.mle.n_strata
 
     @property
     def df_of_t(self) -> float | None:
         """The same, or None if tests are normal."""
-        return self.df_resid_inference if getattr(self.details, "use_t", False) else None
+        return self.df_resid_inference if self.is_mle and self.mle.use_t else None
 
     @property
     def inference(self) -> str:
-        """The method in force: "wald", or "widened" by the `draws`."""
-        return getattr(self.details, "method", "wald")
+        """The method in force: "wald" for the plain covariance, or "widened"."""
+        return self.mle.method if self.is_mle else "wald"
 
     def with_details(self, **changes: Any) -> Fit:
         """Return an unpenalised fit with other `details`. It shares the `memo`."""
-        return replace(self, details=replace(self.details, **changes))
+        return replace(self, details=replace(self.mle, **changes))
 
     def inside_bounds(self) -> Fit:
         """Return the fit with a rule's parameter at its bound, and not in the wall behind it."""
@@ -116,7 +140,7 @@ class Fit:
     @property
     def is_robust(self) -> bool:
         """Whether the covariance is a sandwich."""
-        return getattr(self.details, "cov_type", "nonrobust") != "nonrobust"
+        return self.is_mle and self.mle.cov_type != "nonrobust"
 
     @property
     def profiled_rate(self) -> float:
@@ -128,11 +152,16 @@ class Fit:
             likelihood.moments.nobs * scale / max(likelihood.deviance(self.details.value), 1e-300)
         )
 
-    @cached_property
+    @property
     def model_cov(self) -> Array:
         """The covariance of `theta` that the likelihood ratio implies, whatever the `cov_type`."""
-        point = self.likelihood.evaluate(self.parameters.inside(self.theta), Level.EXPECTED)
-        return invert_information(self.profiled_rate * point.expected)
+
+        def compute() -> Array:
+            point = self.likelihood.evaluate(self.parameters.inside(self.theta), Level.EXPECTED)
+            information = held_at_bounds(point.expected, self.parameters, self.theta)
+            return invert_information(self.profiled_rate * information)
+
+        return self.remembered("model-based", compute)
 
     def design_effects(self, gradients: Array) -> Array:
         """Return the factor, one or more, by which a sandwich inflates each quantity's variance."""

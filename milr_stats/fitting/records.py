@@ -59,15 +59,13 @@ class Inference(Record):
     n_strata: int = 1
     design: SurveyDesign | None = None
     effective_params: float | None = None
-    #: "wald" or "widened", and whether Wald's is in doubt; release 0.1.0 did not ask.
+    #: "wald" or "widened", and whether the plain covariance is in doubt.
     method: str = "wald"
-    rough: bool | None = None
+    rough: bool = False
     #: What seeds the draws.
     seed: int = 0
     #: The caller's, so that a resampling test can search as hard as the fit did.
     n_starts: int | None = None
-    #: Whether it was saved in format 1 or 2, and so keeps the p-values and intervals that it had.
-    legacy: bool = False
     #: The columns that make one id of the clusters, if there are several.
     joined: tuple[str, ...] = ()
 

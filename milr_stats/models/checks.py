@@ -100,5 +100,5 @@ class FitChecks:
         """
         fit, repeats = self._fit, Repeats(nrep, n_jobs, progress, rng)
         outcome_to_redraw(fit, "permutation_test()")
-        clusters = fit.details.clusters if groups is None else clusters_of(fit.setup, groups)
+        clusters = fit.mle.clusters if groups is None else clusters_of(fit.setup, groups)
         return permutation_ratio(fit, clusters, repeats)

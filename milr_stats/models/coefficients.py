@@ -16,8 +16,10 @@ from milr_stats.frames.formula.hypotheses import linear_hypotheses
 from milr_stats.inference.intervals.coefficients import (
     contrast_table,
     parameter_table,
+    profiled_marks,
     standard_errors,
 )
+from milr_stats.inference.intervals.widened import in_force
 from milr_stats.inference.tests.refit import unit_rows
 from milr_stats.models.results import BagResults
 
@@ -101,7 +103,7 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
     @property
     def aic(self) -> float:
         """Akaike's information criterion. In a survey each parameter counts its design effect."""
-        if (effective := getattr(self._fit.details, "effective_params", None)) is None:
+        if (effective := self._fit.mle.effective_params if self._fit.is_mle else None) is None:
             self._fit.check("A penalised fit's aic")
         return 2 * (self.df_modelwc if effective is None else effective) - 2 * self.llf
 
@@ -115,7 +117,7 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
     def normalized_cov_params(self) -> Array | None:
         """The covariance of `params` over `scale`."""
         fit = self._fit
-        cov = fit.predictor.cov
+        cov = in_force(fit).cov
         return None if cov is None else fit.parameters.covariance(cov, fit.theta) / self.scale
 
     def _flat(self, task: str | None = None) -> LikelihoodModelResults:
@@ -155,7 +157,7 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
 
     @property
     def tvalues(self) -> Any:
-        return self._labelled(self._table(method="wald")["z"].to_numpy())
+        return self._labelled(parameter_table(self._fit, 0.05, tests_only=True)["z"].to_numpy())
 
     @property
     def pvalues(self) -> Any:
@@ -268,13 +270,16 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
         DataFrame
             ``term``, ``class`` (for `MIMNLogit`), ``coef``, ``std_err``, ``z``, ``pvalue``,
             ``ci_lower`` and ``ci_upper``; the last five are NaN after a penalised fit. With
-            `use_t`, ``z`` is the t statistic.
+            `use_t`, ``z`` is the t statistic. ``attrs["profiled"]`` names the parameters whose
+            tests and intervals are from the profile likelihood, and not from ``std_err``.
         """
         spec, table = self._spec, self._table(alpha, method, **options)
         if spec.classes and spec.multinomial:
             table.insert(0, "class", pd.Series(spec.classes.coded[1:].repeat(len(spec.names))))
         extras = [extra.name for extra in self._fit.parameters.extras]
         table.insert(0, "term", pd.Series(spec.names * spec.n_logits + extras))
+        marks = profiled_marks(self._fit, method)
+        table.attrs["profiled"] = np.array(self._fit.setup.param_names, object)[marks].tolist()
         return table
 
     def odds_ratios(self, alpha: float = 0.05, **options: Any) -> pd.DataFrame:

@@ -71,7 +71,7 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
 
     def _parts(self, with_rows: bool = True) -> dict[str, Any]:
         keep_usual_tables(self._fit, with_rows)
-        details = self._fit.details
+        details = self._fit.mle
         details = details if with_rows else replace(details, clusters=None, design=None)
         return super()._parts(with_rows) | {"details": details}
 
@@ -82,33 +82,21 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
 
     @property
     def cov_type(self) -> str:
-        return self._fit.details.cov_type
+        return self._fit.mle.cov_type
 
     @property
     def use_t(self) -> bool:
         """Whether Wald tests and intervals of the coefficients use t and F, not z and χ²."""
-        return self._fit.details.use_t
+        return self._fit.mle.use_t
 
     @use_t.setter
     def use_t(self, value: bool) -> None:
         fit = self._fit = self._fit.with_details(use_t=bool(value))
-        # Forget the p-values that followed the other choice. A survey's need its rows.
+        # Forget the p-values that followed the other choice. A sandwich's need the rows.
         if fit.setup.rows is not None:
-            self._fit = replace(fit, memo={k: v for k, v in fit.memo.items() if k[0] != "ratios"})
-        if fit.setup.rows is not None or not fit.setup.is_survey:
+            self._fit = replace(fit, memo={k: v for k, v in fit.memo.items() if k[0] != "profile"})
+        if fit.setup.rows is not None or not fit.is_robust:
             self.__dict__.pop("llr_pvalue", None)
-
-    def _check_ratio_test(self) -> None:
-        if not self._fit.setup.is_survey:
-            self._warn_if_robust("A likelihood-ratio test")
-
-    def _warn_if_robust(self, what: str) -> None:
-        if self.cov_type != "nonrobust":
-            warn(
-                f"{what} relies on the likelihood, so it ignores cov_type={self.cov_type!r}. Wald "
-                "tests and the bootstrap respect it.",
-                InvalidTestWarning,
-            )
 
     @cached_property
     def llr(self) -> float:
@@ -118,9 +106,9 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
             return np.nan
         if self.df_model and fit.setup.family.dispersion is not None:
             null, found = null_fit(fit.setup.likelihood)
-            gain = fit.likelihood.profiled(fit.details.value) - null.profiled(found.value)
+            gain = fit.likelihood.profiled(fit.mle.value) - null.profiled(found.value)
             return max(2 * float(gain), 0.0)
-        if not fit.details.firth or self.df_model == 0:
+        if not fit.mle.firth or self.df_model == 0:
             return max(2 * (fit.ending.llf - self.llnull), 0.0) if self.df_model else 0.0
         constant = np.array([constant_direction(self._fit.likelihood)])
         slopes = Constraint.of(constant, np.zeros(1)).free.T
@@ -130,9 +118,10 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
     def llr_pvalue(self) -> float:
         """The p-value of `llr`."""
         test = ChiSquareTest("Likelihood-ratio test", self.llr, int(self.df_model))
-        adjusted = self.inference == "widened" or self._fit.traits & {"survey", "mixed"}
-        if adjusted and self.llr > 0:
-            test = ratio.calibrated(self._fit, test, ratio.no_slopes(self._fit))
+        fit = self._fit
+        adjusted = self.inference == "widened" or fit.is_robust or "mixed" in fit.traits
+        if adjusted and self.llr > 0 and len((slopes := ratio.no_slopes(fit)).values):
+            test = ratio.calibrated(fit, test, slopes)
         return test.pvalue
 
     def conf_int(
@@ -187,7 +176,6 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
             pvalues = np.where(fit.parameters.can_be_zero, pvalues, np.nan)[positions]
         else:
             fit.check(f"method={method!r}")
-            self._warn_if_robust(f"A {method} interval")
             ends = inverted_intervals(fit, method, alpha, positions)
             pvalues = inverted_pvalues(fit, method, positions) if tested else pvalues
         return table.assign(pvalue=pvalues, ci_lower=ends[:, 0], ci_upper=ends[:, 1])
@@ -218,7 +206,6 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
             With ``statistic``, ``df`` and ``pvalue``. Firth's penalty counts only where the model
             is an ordinary logit, and never with `nrep`.
         """
-        self._check_ratio_test()
         if hasattr(restricted, "params"):
             if not isinstance(restricted, LikelihoodResults):
                 raise ValueError(
@@ -232,6 +219,12 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
             constraint = constraint_on(self._fit.parameters, *self._constraints(restricted))
         if nrep is None:
             return ratio.constraint_ratio(for_ratio_tests(self._fit), constraint)
+        if self._fit.is_robust:
+            warn(
+                f"nrep draws independent labels, and so ignores cov_type={self.cov_type!r}. Leave "
+                "nrep out for a test that allows for it.",
+                InvalidTestWarning,
+            )
         return bootstrap_ratio(self._fit, constraint, Repeats(nrep, n_jobs, progress, rng))
 
     def score_test(self, r_matrix: Any) -> ChiSquareTest:
@@ -247,7 +240,6 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
         ChiSquareTest
         """
         self._fit.check("score_test()")
-        self._warn_if_robust("A score test")
         constraint = constraint_on(self._fit.parameters, *self._constraints(r_matrix))
         return ratio.score_test(self._fit, constraint)
 
@@ -259,7 +251,6 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
         DataFrame
             ``statistic``, ``df`` and ``pvalue`` for each term but the intercept.
         """
-        self._check_ratio_test()
         fit, rows = for_ratio_tests(self._fit), {}
         for name, matrix in self._term_rows().items():
             if list(self._spec.term_columns.get(name, ())) != [fit.parameters.basis.intercept]:

@@ -10,6 +10,7 @@ import pandas as pd
 from milr_stats._support import Array
 from milr_stats.frames.bags.clusters import levels_of
 from milr_stats.frames.bags.tables import NewData
+from milr_stats.inference.intervals.widened import in_force
 from milr_stats.models.glm_results import GLMResults
 from milr_stats.models.likelihood_results import LikelihoodResults
 from milr_stats.models.ordered_results import OrderedResults
@@ -26,7 +27,7 @@ class MixedResults(LikelihoodResults, stored_as="MixedResults"):
 
     @property
     def _mixed(self) -> Any:
-        return self._fit.predictor
+        return in_force(self._fit)
 
     @property
     def random_effects(self) -> pd.DataFrame:

@@ -65,25 +65,25 @@ class PenalizedResults(CoefficientResults, stored_as="PenalizedResults"):
 
     @property
     def alpha(self) -> float:
-        return self._fit.details.alpha
+        return self._fit.penalty.alpha
 
     @property
     def attention_alpha(self) -> float | None:
         """The penalty's strength on the coefficients of `Attention`; None under other rules."""
-        own = self._fit.details.attention_alpha or self.alpha
+        own = self._fit.penalty.attention_alpha or self.alpha
         return own if "attention" in self._fit.traits else None
 
     @property
     def L1_wt(self) -> float:
-        return self._fit.details.l1_weight
+        return self._fit.penalty.l1_weight
 
     @property
     def path(self) -> pd.DataFrame | None:
-        return None if self._fit.details.table is None else self._fit.details.table.copy()
+        return None if self._fit.penalty.table is None else self._fit.penalty.table.copy()
 
     @property
     def path_params(self) -> pd.DataFrame | None:
-        table, path = self._fit.details.table, self._fit.details.path
+        table, path = self._fit.penalty.table, self._fit.penalty.path
         return (
             None
             if table is None
@@ -91,7 +91,7 @@ class PenalizedResults(CoefficientResults, stored_as="PenalizedResults"):
         )
 
     def _problem(self) -> Penalized:
-        details = self._fit.details
+        details = self._fit.penalty
         problem = penalized_problem(
             self._fit.setup, self.L1_wt, details.standardize, details.unpenalized
         )
@@ -134,7 +134,7 @@ class PenalizedResults(CoefficientResults, stored_as="PenalizedResults"):
                 "Only an L1 penalty selects terms; refit with L1_wt and alpha above 0."
             )
         outcome = self._fit.setup.outcome("stability_selection()")
-        clusters = self._fit.details.clusters
+        clusters = self._fit.penalty.clusters
         nonzero = nonzero_in_halves(
             self._problem(), outcome, clusters, self.alpha, nrep, generator(rng), n_jobs, progress
         )

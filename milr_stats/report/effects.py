@@ -17,7 +17,7 @@ from milr_stats.report.tables import Content, Summary
 class MarginalEffects:
     """Average effects on the bags' probability or mean, with delta-method errors.
 
-    P-values and intervals are widened if the fit's are, and use t if it does.
+    They follow from the fit's covariance, and use t if it does.
 
     Attributes
     ----------
@@ -31,9 +31,18 @@ class MarginalEffects:
         """The `estimates` run down each column of the `effects` in turn."""
         self._estimates, self._response, self._at, self._note = estimates, response, at, note
         self.margeff = effects
-        self.margeff_se = self._labelled(estimates.errors)
-        table = estimates.table(0.05)
-        self.tvalues, self.pvalues = self._labelled(table["z"]), self._labelled(table["pvalue"])
+
+    @property
+    def margeff_se(self) -> Any:
+        return self._labelled(self._estimates.errors)
+
+    @property
+    def tvalues(self) -> Any:
+        return self._labelled(self._estimates.table(0.05)["z"])
+
+    @property
+    def pvalues(self) -> Any:
+        return self._labelled(self._estimates.table(0.05)["pvalue"])
 
     def _labelled(self, values: Any) -> Any:
         return 0 * self.margeff + np.reshape(np.asarray(values), self.margeff.shape, order="F")
@@ -64,7 +73,7 @@ class MarginalEffects:
             parts = {f"{self._response}={label}": frame.loc[label] for label in self.margeff}
         tables = {heading: part.reset_index(drop=True) for heading, part in parts.items()}
         facts = {"Dep. Variable": self._response}, {"At": self._at}
-        facts[1]["Inference"] = "Wald" if self._estimates.drawn is None else "widened"
+        facts[1]["Inference"] = "widened" if self._estimates.widened else "Wald"
         notes = [self._note] if self._note else []
         return Summary(Content("Marginal Effects", *facts, notes, list(self.margeff.index), tables))
 

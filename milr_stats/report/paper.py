@@ -13,7 +13,7 @@ from milr_stats._support import check_level, counted
 from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.outline import Outline
 from milr_stats.report import terms
-from milr_stats.report.inference_notes import inference_notes
+from milr_stats.report.inference_notes import inference_notes, profile_notes
 from milr_stats.report.tables import Summary, Table
 from milr_stats.report.terms import Estimate, Estimates, Labels, Row
 
@@ -170,9 +170,7 @@ def _describe(results: Any, fit: Fit, outline: Outline, method: str | None) -> s
             f"{np.count_nonzero(slopes)} of {len(slopes)} slopes are non-zero."
         )
     else:
-        parts += ["Firth's estimates."] * fit.details.firth
+        parts += ["Firth's estimates."] * fit.mle.firth
         parts.append(f"Intervals and p-values: {terms.method_in_words(fit, method)}.")
-        # The first note on widening only explains the standard errors, which are not shown here.
-        inference = method or fit.inference
-        parts += inference_notes(fit, inference)[inference == "widened" :]
+        parts += profile_notes(fit, method, "") + inference_notes(fit, method or fit.inference)
     return " ".join([*parts, fit.ending.trouble] if fit.ending.trouble else parts)

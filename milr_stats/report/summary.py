@@ -10,14 +10,13 @@ import pandas as pd
 from milr_stats._support import counted
 from milr_stats.fitting.fit import Fit, fit_of
 from milr_stats.frames.bags.columns import ASSAY
-from milr_stats.inference.intervals.irregular import near_perfect
+from milr_stats.inference.intervals.coefficients import profiled_marks
 from milr_stats.likelihood.pooling import Aggregate
 from milr_stats.likelihood.units.stages import assay_in_words, has_stages, stage_notes
 from milr_stats.report import outcome_facts
-from milr_stats.report.attention_notes import attention_notes
 from milr_stats.report.check_notes import check_notes
 from milr_stats.report.cluster_notes import cluster_counts, cluster_notes
-from milr_stats.report.inference_notes import inference_notes
+from milr_stats.report.inference_notes import attention_notes, inference_notes, profile_notes
 from milr_stats.report.tables import Content
 
 _ENOUGH_CLUSTERS = 50
@@ -103,21 +102,12 @@ def _row_names(fit: Fit) -> list[str]:
 
 def of_likelihood(results: Any, alpha: float, inference: str | None = None) -> Content:
     fit = fit_of(results)
-    details, method = fit.details, fit.ending.method
+    details, method = fit.mle, fit.ending.method
     estimator = "Firth" if details.firth else "MLE"
     left, right, notes = _describe(
         results, estimator if method == "newton" else f"{estimator} ({method})"
     )
-    if names := [fit.setup.param_names[at] for at in near_perfect(fit)]:
-        profiled = inference in (None, "widened", "profile")
-        notes.append(
-            f"The {' and '.join(names)} may well be 1, so std err means little there"
-            + (
-                ", and the interval is from the profile likelihood."
-                if profiled
-                else ". Leave method out for an interval from the profile likelihood."
-            )
-        )
+    marks, notes = profiled_marks(fit, inference), profile_notes(fit, inference) + notes
     table, inference = results.tidy(alpha, inference), inference or fit.inference
     left |= {"Covariance Type": details.cov_type, "Information": details.information}
     if details.n_clusters is not None:
@@ -151,12 +141,14 @@ def of_likelihood(results: Any, alpha: float, inference: str | None = None) -> C
     letter = "t" if results.use_t else "z"
     columns = ["coef", "std err", letter, f"P>|{letter}|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
     tables = _by_class(results, table.iloc[:, -6:].set_axis(columns, axis=1))
-    return Content(outcome_facts.title(fit), left, right, notes, _row_names(fit), tables)
+    parts = _by_class(results, pd.DataFrame({"marked": marks})).items()
+    marked = {heading: part["marked"].to_numpy() for heading, part in parts}
+    return Content(outcome_facts.title(fit), left, right, notes, _row_names(fit), tables, marked)
 
 
 def of_penalized(results: Any) -> Content:
     fit = fit_of(results)
-    details = fit.details
+    details = fit.penalty
     kind = {0: "ridge", 1: "lasso"}.get(
         details.l1_weight, f"elastic net, L1_wt={details.l1_weight:g}"
     )
@@ -196,7 +188,7 @@ def of_gaussian_process(results: Any) -> Content:
     kernel: Any = fit.predictor.kernel
     right |= {
         "Inducing points": f"{len(kernel.inducing.points)}",
-        "Effective Df": f"{fit.details.effective_df:.1f}",
+        "Effective Df": f"{fit.smoothing.effective_df:.1f}",
     }
     if results.tuning is not None:
         right["CV log loss"] = f"{results.tuning['cv_loss'].min():.4f}"

@@ -9,7 +9,7 @@ import numbers
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Any
 
@@ -19,13 +19,18 @@ from statsmodels.iolib.table import SimpleTable
 
 from milr_stats.report.latex import latex
 
+#: What follows the name of a row whose test and interval are from its profile likelihood.
+MARK = "†"
 _WIDTH = 78
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*(e[-+]?\d+)?|inf)")
 
 
 @dataclass(frozen=True, eq=False)
 class Content:
-    """Two columns of facts, notes, and `tables` by heading, indexed by position in `names`."""
+    """Two columns of facts, notes, and `tables` by heading, indexed by position in `names`.
+
+    `marked` has, under the same headings, the rows that a note explains.
+    """
 
     title: str
     left: dict[str, str]
@@ -33,6 +38,7 @@ class Content:
     notes: list[str]
     names: Sequence[str]
     tables: dict[str, pd.DataFrame]
+    marked: dict[str, Any] = field(default_factory=dict)
 
     def renamed(self, yname: str | None, xname: Any, title: str | None) -> Content:
         if xname is not None and len(xname) != len(self.names):
@@ -45,11 +51,15 @@ class Content:
         columns = ([(f"{k}:", v) for k, v in side.items()] for side in (self.left, self.right))
         return [[*a, *b] for a, b in zip_longest(*columns, fillvalue=("", ""))]
 
-    def frames(self) -> list[pd.DataFrame]:
-        return [
-            table.set_axis(pd.Index([self.names[at] for at in table.index], name=heading or None))
-            for heading, table in self.tables.items()
-        ]
+    def frames(self, mark: str = "") -> list[pd.DataFrame]:
+        def named(heading: str, table: pd.DataFrame) -> pd.DataFrame:
+            marked = self.marked.get(heading, [False] * len(table))
+            names = (self.names[at] for at in table.index)
+            pairs = zip(names, marked, strict=True)
+            index = [f"{name} {mark}" if own and mark else name for name, own in pairs]
+            return table.set_axis(pd.Index(index, name=heading or None))
+
+        return [named(heading, table) for heading, table in self.tables.items()]
 
 
 def _csv(rows: Iterable[Sequence[str]]) -> str:
@@ -201,7 +211,7 @@ class Summary(_Exports, summary.Summary):
         super().__init__()
         self.tables = [
             Table(content.facts(), "lrlr", content.title),
-            *map(Table.of, content.frames()),
+            *map(Table.of, content.frames(MARK)),
         ]
         self.extra_txt = "\n".join(content.notes) or None
 

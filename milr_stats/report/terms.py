@@ -68,7 +68,7 @@ def method_in_words(fit: Fit, method: str | None = None) -> str | None:
         return None
     if fit.predictor.kernel is not None:
         return "Laplace"
-    method, cov_type = method or fit.inference, fit.details.cov_type
+    method, cov_type = method or fit.inference, fit.mle.cov_type
     robust = cov_type != "nonrobust" and method in ("wald", "widened")
     return _METHODS.get(method, method) + (f", {cov_type} errors" if robust else "")
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import stats
 from statsmodels.genmod import families
 from statsmodels.tools.sm_exceptions import PerfectSeparationWarning, ValueWarning
 
@@ -21,9 +21,6 @@ from milr_stats import (
     pooled_prevalence,
 )
 from milr_stats.datasets import make_bags
-from milr_stats.fitting.fit import fit_of
-from milr_stats.inference.intervals.estimand import Estimates
-from milr_stats.inference.intervals.widened import draws_of
 
 FREE = Aggregate("estimate")
 SHARP = make_bags(100, bag_size=5).assign(
@@ -66,21 +63,31 @@ def test_a_robust_fit_with_p_at_its_bound_is_near_the_plain_one(keywords, option
     assert robust.conf_int().loc["p", 0] > 1
 
 
-def test_the_draws_cover_the_plateau_of_p():
-    x, y = SHARP["x1"].to_numpy().reshape(100, 5), SHARP["y"].to_numpy()[::5]
-    slopes, places = np.linspace(1, 3.2, 56), np.linspace(0.05, np.arcsinh(100), 53)
-    p = np.sinh(places)[:, None, None] / y.std()
-    pooled = special.logsumexp(p[..., None] * slopes[:, None, None] * x, axis=-1) / p
-    logs = -50 / 1.02 * np.log((y - pooled).var(axis=-1)) - places[:, None] ** 2 / 8
-    mass = np.exp(logs - logs.max() - (slopes / y.std()) ** 2 / 32)
-    fit = fit_of(sharp().fit())
-    found = np.quantile(fit.parameters.to_linear(draws_of(fit).thetas), [0.05, 0.95], axis=0)
-    for ends, axis, margin in (
-        (found[:, 1], slopes, mass.sum(0)),
-        (found[:, 2], places, mass.sum(1)),
-    ):
-        shares = (margin.cumsum() - margin / 2) / margin.sum()
-        assert_allclose(np.interp(ends, axis, shares), [0.05, 0.95], atol=0.025)
+@pytest.mark.parametrize("inference", ["wald", "widened"])
+@pytest.mark.parametrize("options", [{}, {"cov_type": "CR3", "cov_kwds": {"groups": "site"}}])
+def test_p_at_its_bound_is_marked_and_leaves_the_other_errors_alone(inference, options):
+    res = sharp().fit(inference=inference, **options)
+    known = MIGLM.from_formula("y ~ x1", SHARP, bags="bag", pooling=Aggregate(100, True))
+    assert_allclose(res.bse[:2], known.fit(inference="wald", **options).bse, rtol=0.15)
+    assert res.tidy().attrs["profiled"] == ["p"] and "p †" in str(res.summary())
+    assert res.lr_test("p = 0").pvalue == res.pvalues["p"] < 1e-3
+    assert "p" in res.summary2().tables[1].index
+
+
+def test_ratio_and_score_tests_allow_for_clusters():
+    rng, rejected = np.random.default_rng(0), []
+    for _ in range(40):
+        data = pd.DataFrame({"site": np.arange(60).repeat(10), "x": rng.normal(size=60).repeat(10)})
+        data["y"] = rng.logistic(size=600) < rng.normal(0, 2, 60).repeat(10)
+        model = MILogit.from_formula("y ~ x", data, bags=None)
+        res = model.fit(cov_type="cluster", cov_kwds={"groups": "site"})
+        assert_allclose([res.llr_pvalue, *res.anova()["pvalue"]], res.pvalues["x"], atol=0.03)
+        pvalues = [res.llr_pvalue, res.score_test("x = 0").pvalue, stats.chi2.sf(res.llr, 1)]
+        rejected.append(np.less(pvalues, 0.05))
+    *robust, naive = np.mean(rejected, axis=0)
+    assert max(robust) <= 0.1 < 0.2 < naive
+    ends = res.conf_int(res.llr_pvalue, "profile", cols="x")
+    assert np.abs(ends.to_numpy()).min() < 1e-5
 
 
 @pytest.mark.parametrize("options", [{}, {"use_t": True}])
@@ -108,14 +115,6 @@ def test_one_answer_for_a_type_of_cell(public_data):
     formula = "grade ~ I(cell_type == 17) + age"
     res = MIOrderedModel.from_formula(formula, cells, bags="patient", counts="count").fit()
     assert_allclose(res.anova()["pvalue"], res.pvalues[:2], rtol=1e-4)
-
-
-def test_the_summary_says_when_a_slope_matters_with_either_sign():
-    half = make_bags(300, [-2.5, 3], bag_size=1).assign(x1=lambda d: d["x1"].abs())
-    half["label"] = np.random.default_rng(0).random(300) < special.expit(3 * half["x1"] - 2.5)
-    both = pd.concat([half, half.assign(x1=-half["x1"])])
-    res = MILogit.from_formula("label ~ x1", both, bags="bag").fit(inference="widened")
-    assert "'x1' with either sign" in words(without_rows(res).summary())
 
 
 def test_random_intercepts_keep_the_profile_of_p():
@@ -206,16 +205,16 @@ def test_use_t_refreshes_the_ratio_test(light):
     assert res.llr_pvalue == model.fit(use_t=False).llr_pvalue != with_t
 
 
-def test_the_note_on_a_perfect_assay_is_true_under_each_method():
+def test_a_perfect_assay_is_marked_where_it_is_profiled():
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"pool": np.arange(300) // 3, "truth": rng.random(300) < 0.15})
     data["y"] = data.groupby("pool")["truth"].transform("max")
     data["retest"] = data["truth"].astype(float).where(data["y"])
     keywords = {"pooling": NoisyOr(), "stages": [Stage("retest")], "sensitivity": "estimate"}
     res = MILogit.from_formula("y ~ 1", data, bags="pool", **keywords).fit()
-    assert "the interval is from the profile" in words(res.summary())
+    assert "sensitivity †" in words(res.summary())
     assert 0.8 < res.conf_int().loc["sensitivity", 0] < 1
-    assert "the interval is from the profile" not in words(res.summary(method="wald"))
+    assert "†" not in words(res.summary(method="wald"))
 
 
 def test_a_separated_fit_with_random_intercepts_has_one_sided_rows():
@@ -225,14 +224,3 @@ def test_a_separated_fit_with_random_intercepts_has_one_sided_rows():
         res = MILogit.from_formula("label ~ x1 + (1 | s)", data, bags="bag").fit()
     lower, upper = res.conf_int().loc["x1"]
     assert res.pvalues["x1"] < 1e-4 and 0 < lower < 20 < upper == np.inf
-
-
-@pytest.mark.parametrize("sign", [-1, 1])
-@pytest.mark.parametrize("ratio", [0.5, 0.9, 1.0])
-def test_a_second_maximum_at_zero_leaves_the_interval_finite(sign, ratio):
-    drawn = sign * 3 + np.linspace(-0.1, 0.1, 13)[:, None]
-    found = Estimates(np.array([3.0 * sign]), np.ones(1), None, drawn, None, np.array([ratio]))
-    row = found.table(0.05).iloc[0]
-    ends = np.sort(sign * row[["ci_lower", "ci_upper"]].to_numpy())
-    assert_allclose(ends, [3 * (stats.norm.isf(ratio / 2) - 1.959964), 4.959964], atol=1e-6)
-    assert row["pvalue"] == ratio

@@ -1,4 +1,4 @@
-"""Widened inference: the draws against quadrature, and everything that follows them."""
+"""The widened covariance against quadrature, and everything that follows from it."""
 
 import numpy as np
 import pandas as pd
@@ -7,10 +7,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special, stats
 from statsmodels.genmod.families import Poisson
 from statsmodels.iolib.summary2 import summary_col
+from statsmodels.tools.numdiff import approx_fprime
 
 from milr_stats import (
     MIGLM,
     Aggregate,
+    Attention,
     Geometric,
     Mean,
     MILogit,
@@ -24,7 +26,6 @@ from milr_stats import (
 from milr_stats.datasets import make_bags
 from milr_stats.fitting.fit import fit_of
 from milr_stats.fitting.setup import setup_of
-from milr_stats.inference.intervals.widened import draws_of
 from milr_stats.inference.widening.draws import Draws
 from milr_stats.inference.widening.mixture import Mixture
 from milr_stats.inference.widening.sampler import run_chains
@@ -35,7 +36,8 @@ NOISE = make_bags(80, [-0.6, 0, 0], bag_size=8, rng=5)
 
 
 def fitted(data=NOISE, formula="label ~ x1 + x2", kind=MILogit, model=None, **options):
-    return kind.from_formula(formula, data, bags="bag", **model or {}).fit(**options)
+    keywords = {"pooling": Aggregate()} | (model or {})
+    return kind.from_formula(formula, data, bags="bag", **keywords).fit(**options)
 
 
 def words(summary):
@@ -91,7 +93,7 @@ def test_the_sampler_weighs_a_narrow_mode_against_a_wide_one():
     assert_allclose([points[narrow].std(), points[~narrow].std()], [0.2, 1], rtol=0.06)
 
 
-def test_intervals_are_those_of_quadrature(rough):
+def test_errors_are_those_of_quadrature(rough):
     x, y = NOISE[["x1", "x2"]].to_numpy(), NOISE.groupby("bag")["label"].first().to_numpy()
     axis, levels = np.linspace(-3.5, 3.5, 85), np.linspace(-1.5, 1.5, 16)
     slopes = np.stack(np.meshgrid(axis, axis, indexing="ij"), axis=-1)
@@ -100,21 +102,16 @@ def test_intervals_are_those_of_quadrature(rough):
     loglike = special.log_expit((2 * y - 1)[:, None] * logits).sum(axis=2) * 80 / 84
     mass = np.exp(loglike).sum(axis=-1) * np.exp(-(slopes**2).sum(axis=-1) / 32)
     cauchy = 1 / (1 + (axis / (1.6 / np.sqrt(80 * y.var()))) ** 2)
-    fit = fit_of(rough)
-    found = draws_of(fit).quantiles(fit.parameters.to_linear(draws_of(fit).thetas)).ends(0.1)[1:]
-    for ends, marginal in zip(found, (mass @ cauchy, cauchy @ mass), strict=True):
-        shares = (marginal.cumsum() - marginal / 2) / marginal.sum()
-        assert_allclose(np.interp(ends, axis, shares), [0.05, 0.95], atol=0.02)
+    for name, marginal in zip(("x1", "x2"), (mass @ cauchy, cauchy @ mass), strict=True):
+        error = np.sqrt(np.average((axis - rough.params[name]) ** 2, weights=marginal))
+        assert_allclose(rough.bse[name], error, rtol=0.05)
 
 
-def test_normal_draws_give_normal_tails_far_beyond_their_number():
-    values = stats.norm.ppf((np.arange(2000) + 0.5) / 2000)[:, None]
-    draws = Draws(np.zeros(1), values, np.full(1, np.inf), 1, 0)
-    shifts = np.array([0.3, -2, 8])
-    assert_allclose(
-        stats.norm.isf(draws.quantiles(values + shifts).pvalues() / 2), abs(shifts), 0.01
-    )
-    assert_allclose(draws.quantiles(values, df=5).ends(0.01), [stats.t.interval(0.99, 5)], 0.01)
+def test_normal_draws_give_their_covariance_and_their_distance_from_the_estimate():
+    cov, shift = np.array([[1, 0.6], [0.6, 4]]), np.array([0.5, -1])
+    thetas = np.random.default_rng(0).multivariate_normal(shift, cov, 200_000)
+    found = Draws(thetas, np.full(2, np.inf)).covariance(np.zeros(2), np.zeros(2, bool))
+    assert_allclose(found, cov + np.outer(shift, shift), atol=0.03)
 
 
 def test_noise_is_seldom_called_significant():
@@ -141,7 +138,7 @@ def test_auto_decides_from_the_fit(rough):
     for fit in kept:
         assert fit.inference == "wald"
         assert "widened" not in words(fit.summary())
-        assert "draws" not in fit_of(fit).memo
+        assert "widened" not in fit_of(fit).memo
     assert rough.inference == fitted(of_bags).inference == "widened"
     assert fitted(make_bags(3000, [-0.6, 0, 0]), n_starts=1).inference == "widened"
     assert_allclose(kept[0].conf_int(method="widened"), kept[0].conf_int(), atol=0.05)
@@ -165,8 +162,8 @@ def test_every_table_follows_the_method(rough):
     wald, table = fitted(inference="wald"), rough.tidy().set_index("term")
     assert_array_equal(rough.conf_int(method="wald"), wald.conf_int())
     assert_array_equal(rough.conf_int(), wald.conf_int(method="widened"))
-    assert_array_equal(rough.bse, wald.bse)
-    assert (rough.pvalues >= wald.pvalues).all()
+    assert_array_equal(rough.tidy(method="wald")["std_err"], wald.bse)
+    assert (rough.bse > 1.2 * wald.bse)[1:].all()
     assert (rough.pvalues > wald.pvalues + 0.02).any()
     assert_allclose(rough.conf_int(), table[ENDS])
     assert_allclose(rough.contrast(1, 0), table)
@@ -219,23 +216,15 @@ def test_copies_of_a_bag_in_its_cluster_add_nothing_to_the_draws(rough):
 def test_draws_follow_a_sandwich_that_is_wide_in_one_direction():
     data = make_bags(600, [0, 0.5, 0], bag_size=1).assign(site=lambda d: d["bag"] % 30)
     data["x2"], data["label"] = data["site"] % 3, data["label"] | (data["site"] % 4 == 0)
-    fit = fit_of(fitted(data, cov_type="cluster", cov_kwds={"groups": "site"}))
-    ratios = draws_of(fit).thetas.std(axis=0) / np.sqrt(np.diag(fit.predictor.cov))
-    assert_allclose(ratios[[0, 2]], 1, atol=0.1)
+    fit = fitted(data, cov_type="cluster", cov_kwds={"groups": "site"})
+    assert_allclose((fit.tidy(method="widened")["std_err"] / fit.bse.values)[[0, 2]], 1, atol=0.1)
 
 
-def test_ratio_tests_agree_with_each_other_and_keep_their_power(rough):
+def test_ratio_tests_agree_with_each_other(rough):
     tests = [rough.lr_test("x2 = 0"), rough.lr_test(fitted(formula="label ~ x1"))]
     assert_allclose([test.pvalue for test in tests], rough.anova().loc["x2", "pvalue"], 1e-5)
     assert_allclose(rough.lr_test("x1 + x2 = 0, x1 = 0").pvalue, rough.llr_pvalue, 1e-5)
     assert rough.llr_pvalue > stats.chi2.sf(rough.llr, 2)
-    # Mirrored bags fit as well with either sign, so the draws straddle zero.
-    half = make_bags(300, [-2.5, 3], bag_size=1).assign(x1=lambda d: d["x1"].abs())
-    half["label"] = np.random.default_rng(0).random(300) < special.expit(3 * half["x1"] - 2.5)
-    either = fitted(
-        pd.concat([half, half.assign(x1=-half["x1"])]), "label ~ x1", inference="widened"
-    )
-    assert either.llr_pvalue < 1e-10 < 0.2 < either.pvalues["x1"]
 
 
 def test_a_surveys_ratio_test_allows_for_its_design():
@@ -256,16 +245,79 @@ def test_effects_and_predictions_are_widened(kind):
         lambda fit: fit.get_prediction(new, which="instance").summary_frame(),
     ):
         found, plain = frame(wide), frame(wald)
-        assert_allclose(found.iloc[:, :2], plain.iloc[:, :2])
-        gains = (found[ENDS] - plain[ENDS]) * [-1, 1]
-        assert gains.min().min() >= 0
-        assert 0 < gains.sum(axis=1).mean() < (plain["ci_upper"] - plain["ci_lower"]).mean()
+        assert_allclose(found.iloc[:, 0], plain.iloc[:, 0])
+        assert 1 < (found.iloc[:, 1] / plain.iloc[:, 1]).mean() < 4
 
 
-def test_a_predictions_interval_is_that_of_the_same_combination_of_parameters(rough):
-    new = pd.DataFrame({"bag": [0, 1], "x1": [0, 1e6], "x2": 0})
-    found = rough.get_prediction(new, which="linear").conf_int().div([1, 1e6], axis=0)
-    assert_allclose(found, rough.conf_int()[:2], atol=0.12)
+def test_a_prediction_has_the_error_of_the_same_combination_of_parameters(rough):
+    new = pd.DataFrame({"bag": [0, 1], "x1": [0, 2], "x2": [0, -1]})
+    found, test = rough.get_prediction(new, which="linear"), rough.t_test([[1, 0, 0], [1, 2, -1]])
+    assert_allclose(found.se, test.sd)
+    assert_allclose(found.conf_int(), test.conf_int())
+
+
+def test_effects_follow_from_the_covariance_by_the_delta_method(rough):
+    def effect(params, step=1e-4):
+        up, down = (NOISE.assign(x1=NOISE["x1"] + side * step) for side in (1, -1))
+        return (
+            (rough.model.predict(params, up) - rough.model.predict(params, down)).mean() / step / 2
+        )
+
+    gradient = approx_fprime(rough.params.to_numpy(), effect, 1e-4, centered=True).ravel()
+    error = np.sqrt(gradient @ rough.cov_params() @ gradient)
+    assert_allclose(rough.get_margeff().margeff_se["x1"], error, rtol=1e-4)
+
+
+SITES = make_bags(90, [-1, 0.4, 0], bag_size=4, rng=4).assign(
+    site=lambda d: d["bag"] % 9,
+    w=lambda d: 1 + d["bag"] % 4,
+    y=lambda d: 1 + d["label"] + d["bag"] * 7 % 3 // 2,
+    g=lambda d: np.array(list("abc"))[d["bag"] // 9 % 3],
+)
+BY_SITE = {"cov_kwds": {"groups": "site"}}
+
+
+@pytest.mark.parametrize(
+    ("formula", "kind", "model", "options"),
+    [
+        ("label ~ x1 + x2 + g", MILogit, {}, {}),
+        ("label ~ x1 + x2", MILogit, {"pooling": NoisyOr()}, {"cov_type": "HC1", "use_t": True}),
+        ("label ~ x1 + x2 + g", MILogit, {}, {"cov_type": "cluster", **BY_SITE}),
+        ("label ~ x1 + x2", MILogit, {"sampling_weights": "w"}, BY_SITE),
+        ("label ~ x1 + x2 + (1 | site)", MILogit, {}, {}),
+        ("y ~ x1 + x2", MIGLM, {"pooling": Aggregate("estimate")}, {}),
+        ("y ~ x1 + x2", MIGLM, {"pooling": Attention("~ x2")}, {}),
+        ("y ~ x1 + x2", MIMNLogit, {}, {}),
+        ("y ~ x1 + x2", MIOrderedModel, {}, {}),
+        ("y ~ x1 + x2", MIPHReg, {}, {}),
+    ],
+)
+def test_one_covariance_is_behind_every_number(formula, kind, model, options):
+    res = fitted(SITES, formula, kind, model, inference="widened", **options)
+    table, names = res.tidy(), res.cov_params().index
+    plain = table[~names.isin(table.attrs["profiled"])]
+    tests = res.t_test(np.eye(len(table))[plain.index])
+    assert_allclose(plain["std_err"], np.sqrt(np.diag(res.cov_params()))[plain.index])
+    assert_allclose(plain["std_err"], tests.sd)
+    assert_allclose(plain["z"], plain["coef"] / plain["std_err"])
+    assert_allclose(plain["pvalue"], tests.pvalue)
+    assert_allclose(plain[ENDS], tests.conf_int())
+    ratios = res.anova()["pvalue"].drop(table.attrs["profiled"], errors="ignore")
+    assert_allclose(ratios, res.wald_test_terms().table["pvalue"][ratios.index].astype(float))
+    slopes = np.eye(len(table))[names.str.match("x|g")]
+    assert_allclose(res.llr_pvalue, res.wald_test(slopes, scalar=True).pvalue)
+    wide, wald = (
+        one.get_prediction(SITES[:40]).se
+        for one in (res, res.model.fit(inference="wald", **options))
+    )
+    assert not np.allclose(wide, wald, rtol=0.02)
+
+
+def test_collinear_columns_are_not_pulled_by_the_vague_prior():
+    data = SITES.assign(year=2000 + SITES["site"])
+    raw, centred = (fitted(data, f"label ~ x1 + {t} + I({t} ** 2)") for t in ("year", "site"))
+    assert not raw.tidy().attrs["profiled"]
+    assert_allclose(raw.bse.iloc[[1, 3]], centred.bse.iloc[[1, 3]], rtol=0.15)
 
 
 def test_the_draws_outlive_the_rows(rough, tmp_path):
@@ -276,8 +328,3 @@ def test_the_draws_outlive_the_rows(rough, tmp_path):
         assert (loaded.inference, loaded.llr_pvalue) == (fit.inference, fit.llr_pvalue)
         assert_array_equal(loaded.conf_int(0.2, "widened"), fit.conf_int(0.2, "widened"))
         assert_array_equal(*(one.get_prediction(NOISE[:9]).conf_int() for one in (loaded, fit)))
-
-
-def test_the_summary_says_where_widening_is_untried():
-    data = make_bags(400, [-0.3] + [0] * 11, bag_size=2)
-    assert "11 slopes vary within bags" in words(fitted(data, "label ~ .", n_starts=1).summary())

@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from scipy.special import roots_hermitenorm
 
 from milr_stats._support import Array
 from milr_stats.fitting.fit import Fit
@@ -18,15 +17,9 @@ from milr_stats.inference.intervals.estimand import Estimand
 from milr_stats.likelihood.engine.blocks import Block, LocalBlocks
 from milr_stats.likelihood.engine.derivatives import BlockState
 from milr_stats.likelihood.engine.likelihood import Likelihood
-from milr_stats.likelihood.engine.parameters import Values
 from milr_stats.likelihood.engine.products import dense
 from milr_stats.likelihood.families import Family, Outcome
-from milr_stats.likelihood.pooling import Geometric, Rule
-from milr_stats.prediction.batches import logits_at, pieces
 from milr_stats.prediction.mixed import MixedPredictor
-
-# The draws only set how far an interval reaches, for which this many nodes of an effect will do.
-_NODES_AT_DRAWS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,14 +84,6 @@ class Average:
             )
         return found.reshape(-1, found.shape[-1])
 
-    def at_draws(self, thetas: Array) -> Array:
-        """Return the averages alone, shape (M, G × J), at each row of `thetas`."""
-        likelihood = self._likelihood
-        model = Geometric() if self.singly else likelihood.rule, likelihood.family
-        task = partial(_totals_at, self.n_groups, *model, likelihood.parameters.values(thetas))
-        totals, mass = likelihood.summands.sum(task)
-        return (totals / mass[:, None, None]).reshape(-1, len(thetas)).T
-
 
 def as_estimand(rows: Array, **options: Any) -> Estimand:
     """Return what has the layout of `Average.at`, such as differences of averages."""
@@ -128,18 +113,6 @@ def _totals(n_groups: int, state: BlockState) -> tuple[Array, Array, Array]:
     sums = _sums(n_groups, state.outcome)
     gradients = [dense(sums @ state.combined(row)) for row in rates[:, None] * slopes]
     return sums @ means.T, np.stack(gradients, axis=1), sums.sum(axis=1)
-
-
-def _totals_at(
-    n_groups: int, rule: Rule, family: Family, values: Values, block: Block
-) -> tuple[Array, Array]:
-    """Add up the means (G, J, M) at a batch of M values, and the weights."""
-    totals: Any = 0.0
-    for piece in pieces(block):
-        means = family.means(logits_at(rule, family, values, piece), piece.outcome, values.family).T
-        sums = _sums(n_groups, piece.outcome) @ means.reshape(len(means), -1)
-        totals += sums.reshape(n_groups, *means.shape[1:])
-    return totals, _sums(n_groups, block.outcome).sum(axis=1)
 
 
 class _OverClusters(Average):
@@ -172,17 +145,6 @@ class _OverClusters(Average):
         with np.errstate(all="ignore"):
             means = (sums @ found.reshape(len(found), -1)) / sums.sum(axis=1)[:, None]
         return means.reshape(-1, found.shape[-1])
-
-    def at_draws(self, thetas: Array) -> Array:
-        """These are over the population of clusters, at the fitted deviations."""
-        predictor: Any = self.fit.predictor
-        plain, sample = replace(self.fit, predictor=predictor.fixed), self._uncentred
-        (nodes, shares), total = roots_hermitenorm(_NODES_AT_DRAWS), np.zeros(())
-        for z, share in zip(nodes, shares / shares.sum(), strict=True):
-            shifts = np.full(len(sample.labels), z * np.linalg.norm(predictor.values.unit))
-            there = Average(plain, predictor.shifted(sample, shifts), self.singly)
-            total = total + share * there.at_draws(thetas)
-        return total
 
 
 def of_any_cluster(fit: Fit, sample: Sample) -> Sample:

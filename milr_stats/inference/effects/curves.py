@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from milr_stats._support import Array, listing, with_progress
+from milr_stats._support import Array, listing
 from milr_stats.fitting.fit import Fit
 from milr_stats.frames.bags.columns import ASSAY
 from milr_stats.frames.bags.sample import Sample, Spec
@@ -107,13 +107,9 @@ def _with_intervals(
         changed = replace(sample, exog=design_at(sample, fit.setup.spec, setting))
         return Average.of(fit, changed, singly=singly)
 
-    def at_draws(thetas: Array) -> list[Array]:
-        each = with_progress(settings, "Band", len(settings), None)
-        return [np.hstack([at(setting).at_draws(thetas) for setting in each])]
-
     span = PROBABILITY if family.categorical else REAL if family.ratio is None else POSITIVE
     rows = np.concatenate([at(setting).at(fit.theta) for setting in settings])
-    estimand = as_estimand(rows, at_draws=at_draws).linked(span)
+    estimand = as_estimand(rows).linked(span)
     if isinstance(family, Cox):
         estimand = _relative(estimand)
     ends = infer(fit, estimand).table(alpha)[["ci_lower", "ci_upper"]]
@@ -123,10 +119,5 @@ def _with_intervals(
 
 def _relative(logs: Estimand) -> Estimand:
     """Take the last setting from the others, where only ratios have a meaning."""
-    at_draws: Any = logs.at_draws
     gradients = np.asarray(logs.gradients)
-    return Estimand(
-        logs.values[:-1] - logs.values[-1],
-        gradients[:-1] - gradients[-1],
-        at_draws=lambda thetas: [drawn[:, :-1] - drawn[:, -1:] for drawn in at_draws(thetas)],
-    )
+    return Estimand(logs.values[:-1] - logs.values[-1], gradients[:-1] - gradients[-1])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -22,20 +21,15 @@ def marginal_effects(fit: Fit, **options: Any) -> tuple[pd.Index, Estimates]:
     sample = of_any_cluster(fit, fit.setup.sample("get_margeff()"))
     family = LogHazard() if isinstance(fit.predictor.family, Cox) else None
 
-    def effects(read: Callable[[Average], Array]) -> dict[str, Array]:
-        def on(rows: Array) -> Array:
-            return read(Average.of(fit, replace(sample, exog=rows), centred=True, family=family))
+    def on(rows: Array) -> Array:
+        average = Average.of(fit, replace(sample, exog=rows), centred=True, family=family)
+        return average.at(fit.theta)
 
-        return {
-            change.name: (on(change.after) - on(change.before)) / change.distance
-            for change in changes(sample, fit.setup.spec, fit.parameters.basis, **options)
-        }
-
-    def at_draws(thetas: Array) -> list[Array]:
-        found = effects(lambda average: average.at_draws(thetas))
-        return [np.dstack(list(found.values())).reshape(len(thetas), -1)]
-
-    if not (found := effects(lambda average: average.at(fit.theta))):
+    effects = {
+        change.name: (on(change.after) - on(change.before)) / change.distance
+        for change in changes(sample, fit.setup.spec, fit.parameters.basis, **options)
+    }
+    if not effects:
         raise ValueError("The model has no covariates, and so no marginal effects.")
-    rows = np.concatenate(np.stack(list(found.values()), axis=1))
-    return pd.Index(list(found)), infer(fit, as_estimand(rows, at_draws=at_draws))
+    rows = np.concatenate(np.stack(list(effects.values()), axis=1))
+    return pd.Index(list(effects)), infer(fit, as_estimand(rows))

@@ -79,12 +79,10 @@ def prevalence(fit: Fit, by: Any, alpha: float) -> Any:
     fit = fit if one_peak else fit.for_errors_of("prevalences")
     people, index, words = _people(fit, by)
     shares = as_estimand(people.at(fit.theta), means=True)
-    if words is None and np.isfinite(np.asarray(fit.predictor.cov)).all():
-        shares = replace(shares, at_draws=lambda thetas: [people.at_draws(thetas)])
     logits = infer(fit, shares.linked(PROBABILITY))
     values, errors = shares.values.copy(), logits.errors * PROBABILITY.rate(shares.values)
     skewed, at_edge = _skewed(fit, shares, logits) if one_peak else (np.zeros(0, np.intp),) * 2
-    z = critical_value(alpha, logits.drawn_df if words is None else None)
+    z = critical_value(alpha, logits.df if words is None else None)
     ends = np.reshape([_profile(people, at, z, alpha, at_edge) for at in skewed.tolist()], (-1, 2))
     # The delta method's error vanishes as the estimates run away.
     for at, (lower, upper) in zip(skewed, ends, strict=True):
@@ -94,7 +92,7 @@ def prevalence(fit: Fit, by: Any, alpha: float) -> Any:
         elif fit.ending.separated:
             errors[at] = np.fmax(errors[at], (upper - lower) / (2 * z))
     profiled = Profiled(skewed, lambda _: {"ci_lower": ends[:, 0], "ci_upper": ends[:, 1]})
-    table = replace(logits, profiled=[profiled]).table(alpha, expit)
+    table = logits.table(alpha, expit, [profiled])
     found = table.assign(prevalence=values, se=errors)[_COLUMNS]
     if classes.binary:
         found = found.set_axis(index)
@@ -110,11 +108,9 @@ def prevalence(fit: Fit, by: Any, alpha: float) -> Any:
 
 
 def _method(logits: Estimates, n_profiled: int) -> str:
-    if logits.drawn is not None:
-        return "widened"
     if n_profiled == len(logits.values):
         return "profile likelihood"
-    return "Wald or profile likelihood" if n_profiled else "Wald"
+    return ("widened" if logits.widened else "Wald") + " or profile likelihood" * (n_profiled > 0)
 
 
 def _people(fit: Fit, by: Any) -> tuple[Average, pd.Index, str | None]:
@@ -183,10 +179,11 @@ def _skewed(fit: Fit, shares: Estimand, logits: Estimates) -> tuple[Array, Array
         gradients = np.asarray(shares.linked(PROBABILITY).gradients)
         errors = np.fmax(errors, np.sqrt(np.abs((gradients @ fit.model_cov * gradients).sum(1))))
     at_edge = known & ~((errors < _AT_EDGE) & (shares.values * (1 - shares.values) > 0))
-    # Under random intercepts a profile is costly, and Wald's interval allows for few clusters.
-    skewed = (
-        at_edge if "mixed" in fit.traits else at_edge | (errors > _SKEWED) | fit.ending.separated
-    )
+    # A profile allows for neither the search among key instances nor the number of clusters.
+    if "mixed" in fit.traits:
+        skewed = at_edge
+    else:
+        skewed = at_edge | fit.ending.separated | ((errors > _SKEWED) & (not logits.widened))
     return np.flatnonzero(skewed & known), np.flatnonzero(at_edge)
 
 
@@ -202,7 +199,7 @@ def _profile(people: Average, group: int, z: float, alpha: float, at_edge: Array
         if fit.is_robust and people.n_groups > len(at_edge):
             gradients = np.delete(people.at(fit.theta)[:, 2:], at_edge, axis=0)
             effect = float(np.nanmean(fit.design_effects(gradients)))
-    ends = _ends(fit.objective, fit.theta, fit.details.value, own, critical * np.sqrt(effect))
+    ends = _ends(fit.objective, fit.theta, fit.mle.value, own, critical * np.sqrt(effect))
     if "mixed" in fit.traits:
         # Clusters that differ never say more than independent pools would.
         plain = Objective(replace(fit.likelihood, unit=BAGS))

@@ -71,9 +71,9 @@ class BootstrapResults:
 
 def resampler_of(fit: Fit, kind: str | None, groups: Any) -> tuple[str, Resampler]:
     """Return the kind of bootstrap that the caller's options mean, and how it draws."""
-    setup, design = fit.setup, fit.details.design
+    setup, design = fit.setup, fit.mle.design
     weights, likelihood = setup.sample("The bootstrap").weights, fit.likelihood
-    clusters = fit.details.clusters if groups is None else clusters_of(setup, groups)
+    clusters = fit.mle.clusters if groups is None else clusters_of(setup, groups)
     kind = kind or ("bags" if clusters is None else "clusters")
     check_choice("kind", kind, ("bags", "clusters", "parametric"))
     if (kind == "clusters" and clusters is None) or (kind != "clusters" and groups is not None):

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from functools import partial
-
 import numpy as np
 import pandas as pd
+from scipy import optimize
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from milr_stats._support import Array, listing, warn
 from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.solvers.newton import newton
-from milr_stats.fitting.solvers.objective import Objective
+from milr_stats.fitting.solvers.objective import Constraint, Objective
 from milr_stats.frames.bags.sample import Sample
 from milr_stats.inference.intervals.estimand import Estimand, Profiled, critical_value, infer
-from milr_stats.inference.intervals.irregular import irregular, open_ended
+from milr_stats.inference.intervals.irregular import profiled_rows
 from milr_stats.inference.intervals.profile import Profile
+from milr_stats.inference.intervals.widened import in_force
 from milr_stats.inference.tests import ratio
 from milr_stats.inference.tests.maxima import near_rivals
+from milr_stats.inference.tests.reference_distribution import upper_tail
 from milr_stats.inference.tests.refit import BEATEN, constraint_on, unit_rows, warn_of_local_optimum
 from milr_stats.inference.widening.integrated import is_quick
 from milr_stats.likelihood.engine.identification import invert_information
@@ -28,9 +28,9 @@ METHODS = ("wald", "widened", "profile", "score", "bootstrap")
 COLUMNS = ["coef", "std_err", "z", "pvalue", "ci_lower", "ci_upper"]
 
 
-def standard_errors(fit: Fit) -> Array:
+def standard_errors(fit: Fit, method: str | None = None) -> Array:
     """Return those of `params`; NaN after a penalty, and for an extra at its bound."""
-    if (cov := fit.predictor.cov) is None:
+    if (cov := in_force(fit, method).cov) is None:
         return np.full(len(fit.theta), np.nan)
     with np.errstate(invalid="ignore"):
         errors = np.sqrt(np.diag(fit.parameters.covariance(cov, fit.theta)))
@@ -54,38 +54,43 @@ def parameter_table(
     params = parameters.to_params(fit.theta)
     if fit.predictor.cov is None:
         return pd.DataFrame({"coef": params[positions]}, positions).reindex(columns=COLUMNS)
-    estimand = _linear(fit, np.eye(count))
-    at_p, df = parameters.position("p"), fit.df_of_t
-    if at_p is not None and df is not None:
-        df = np.min(fit.predictor.variances(unit_rows([at_p], count), 0.0, df)[1])
-    # An extra at its bound has no Wald interval.
-    stuck = np.flatnonzero(fit.at_bound & ~parameters.is_of_rule)
-    unknown = Profiled(stuck, lambda _: dict.fromkeys(COLUMNS[2:], np.nan * stuck))
-    needed = positions[parameters.can_be_zero[positions]] if tests_only else positions
-    wanted = [one for one in irregular(fit, method, df) if np.isin(one.rows, needed).any()]
-    found = infer(fit, replace(estimand, profiled=[unknown, *wanted]), method)
-    # The draws know nothing of an edge, nor of a unit's parameters, whose intervals are their own.
-    own = fit.with_an_edge | (np.arange(count) >= count - len(parameters.of_unit))
-    table = found.table(alpha, parameters.reported_ends, own)
-    # Past its bound the likelihood is flat, so an end there is no end.
-    limits = np.where(parameters.is_attention, parameters.bounds / parameters.scale, np.inf)
-    unbounded = open_ended(fit, alpha)
-    for end, side in (("ci_lower", -1), ("ci_upper", 1)):
-        ran = unbounded & (side * fit.theta > 0)
-        table.loc[ran | (side * table[end] >= limits), end] = side * np.inf
-    errors = standard_errors(fit)
+    # What has a test is tested as reported, as by `t_test`. The rest have intervals on their links.
+    signed, linear = parameters.can_be_zero, parameters.to_linear(fit.theta)
+    rates = np.where(signed, parameters.rates(fit.theta), 1)
+    estimand = Estimand(
+        np.where(signed, params, linear), parameters.gradient_in_theta(np.diag(rates))
+    )
+    stuck = np.flatnonzero(fit.at_bound & ~signed)
+    unknown = Profiled(stuck, lambda _: dict.fromkeys(COLUMNS[2:], np.nan))
+    needed = positions[signed[positions]] if tests_only else positions
+    wanted = [one for one in profiled_rows(fit, method) if np.isin(one.rows, needed).any()]
+    table = infer(fit, estimand, method).table(
+        alpha,
+        lambda ends: np.where(signed[:, None], ends, parameters.reported_ends(ends)),
+        [unknown, *wanted],
+    )
+    errors = standard_errors(fit, method)
     if "mixed" in fit.traits:
         # As elsewhere, z is the ratio of the two columns before it.
-        plain = ~parameters.transformed_by("sinh") & table["z"].notna()
-        table.loc[plain, "z"] = (params / errors)[plain]
-    table.loc[~parameters.can_be_zero, ["z", "pvalue"]] = np.nan
+        plain = ~profiled_marks(fit, method)
+        table.loc[plain, "z"] = params[plain] / errors[plain]
+    table.loc[~signed, ["z", "pvalue"]] = np.nan
     return table.assign(coef=params, std_err=errors)[COLUMNS].iloc[positions]
+
+
+def profiled_marks(fit: Fit, method: str | None = None) -> Array:
+    """Mark the parameters whose rows of that table come from their profile likelihoods."""
+    marks = np.zeros(len(fit.theta), dtype=bool)
+    if fit.is_mle and method in (None, "wald", "widened"):
+        for rows, _ in profiled_rows(fit, method):
+            marks[rows] = True
+    return marks
 
 
 def contrast_table(fit: Fit, matrix: Array, alpha: float) -> pd.DataFrame:
     """Return the table of `matrix` @ params, which involves coefficients only."""
-    if (cov := fit.predictor.cov) is None:
-        values = matrix @ fit.parameters.to_linear(fit.theta)
+    values = matrix @ fit.parameters.to_linear(fit.theta)
+    if (cov := in_force(fit).cov) is None:
         return pd.DataFrame({"coef": values}).reindex(columns=COLUMNS)
     if (np.count_nonzero(matrix, axis=1) == 1).all():
         # Against the baseline, these are the parameters themselves or their negatives.
@@ -94,35 +99,19 @@ def contrast_table(fit: Fit, matrix: Array, alpha: float) -> pd.DataFrame:
         if matrix.sum() < 0:
             table[["coef", "z", "ci_lower", "ci_upper"]] = flipped
         return table
-    estimand = _linear(fit, matrix)
+    found = infer(fit, Estimand(values, fit.parameters.gradient_in_theta(matrix)))
     errors = np.sqrt(np.diag(matrix @ fit.parameters.linear_covariance(cov) @ matrix.T))
-    return infer(fit, estimand).table(alpha).assign(coef=estimand.values, std_err=errors)[COLUMNS]
-
-
-def _linear(fit: Fit, matrix: Array) -> Estimand:
-    """Return `matrix` @ the parameters on the linear scale."""
-    parameters = fit.parameters
-    gradients = parameters.gradient_in_theta(matrix)
-    # Runaways and p have profiles, and the others cannot be zero.
-    testable = parameters.can_be_zero & ~parameters.transformed_by("sinh")
-    testable[list(fit.ending.unbounded)] = False
-    tested = ~(matrix[:, ~testable] != 0).any(axis=1)
-    return Estimand(
-        matrix @ parameters.to_linear(fit.theta),
-        gradients,
-        at_draws=lambda thetas: [parameters.to_linear(thetas) @ matrix.T],
-        ratio_tests=partial(ratio.pvalues_of_zero, fit, matrix, tested),
-        linear=True,
-    )
+    return found.table(alpha).assign(coef=values, std_err=errors)[COLUMNS]
 
 
 def keep_usual_tables(fit: Fit, with_rows: bool) -> None:
-    """Have the fit remember what its tables need of the rows, while it can."""
+    """Have the fit remember what its tables and tests need of the rows, while it can."""
     parameter_table(fit, 0.05)
+    parameter_table(fit, 0.05, "wald")
+    if fit.is_robust and fit.setup.rows is not None:
+        fit.design_effects(np.eye(len(fit.theta)))
     if not with_rows and isinstance(fit.setup.rows, Sample) and is_quick(fit.likelihood):
         parameter_table(fit, 0.05, "widened")
-    if "draws" in fit.memo:
-        ratio.either_sign(fit)
 
 
 @serial_blas()
@@ -130,13 +119,14 @@ def inverted_intervals(fit: Fit, method: str, alpha: float, positions: Array) ->
     """Return the ends, shape (n, 2), of what the "profile" or the "score" test accepts."""
     by_score = method == "score"
     objective = Objective(fit.likelihood) if by_score else fit.objective
-    centre, critical = newton(objective, fit.theta), critical_value(alpha, None)
+    centre = newton(objective, fit.theta)
     cov = invert_information(centre.point.expected) if centre.converged else None
-    rivals = near_rivals(fit, -np.inf if by_score else critical**2 / 2)
     ends, highest = np.zeros((len(fit.theta), 2)), -np.inf
     for at in positions:
         row = fit.parameters.gradient_in_theta(unit_rows([at], len(fit.theta)))[0]
         direction = row / (length := np.linalg.norm(row))
+        critical = _critical_root(fit, direction, alpha)
+        rivals = near_rivals(fit, -np.inf if by_score else critical**2 / 2)
         profile = Profile.along(objective, centre.theta, centre.value, direction, cov)
         profile.by_score = by_score
         profile.visit(rivals @ direction, rivals)
@@ -154,9 +144,17 @@ def inverted_intervals(fit: Fit, method: str, alpha: float, positions: Array) ->
     return ends
 
 
+def _critical_root(fit: Fit, direction: Array, alpha: float) -> float:
+    """Return the root of the statistic at which a test rejects, allowing for any sandwich."""
+    if not fit.is_robust or np.abs(direction[fit.with_an_edge]).any():
+        return critical_value(alpha, None) * np.sqrt(fit.design_effects(direction[None]).item())
+    tail = upper_tail(fit, Constraint.of(direction[None], np.zeros(1)))
+    return float(np.exp(optimize.brentq(lambda log: tail(np.exp(2 * log)) - alpha, -50, 50)))
+
+
 def inverted_pvalues(fit: Fit, method: str, positions: Array) -> Array:
     """Test each parameter for zero, by the test that a "profile" or "score" interval inverts."""
-    test = ratio.score_test if method == "score" else ratio.plain_ratio
+    test = ratio.score_test if method == "score" else ratio.profile_test
     parameters, pvalues = fit.parameters, np.full(len(positions), np.nan)
     for row in np.flatnonzero(parameters.can_be_zero[positions]):
         zero = constraint_on(parameters, unit_rows([positions[row]], len(parameters)), np.zeros(1))

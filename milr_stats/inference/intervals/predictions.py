@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,10 +14,10 @@ from milr_stats.fitting.fit import Fit
 from milr_stats.frames.bags.columns import ASSAY
 from milr_stats.frames.bags.sample import Sample
 from milr_stats.inference.intervals.estimand import PROBABILITY, Estimand, Estimates, Range, infer
+from milr_stats.inference.intervals.widened import in_force
 from milr_stats.likelihood.engine.derivatives import BlockState
 from milr_stats.likelihood.families import Binomial, Exponential, Family, Outcome
 from milr_stats.likelihood.families.glm import COUNTS
-from milr_stats.prediction.batches import class_logits, logits_at, pieces
 from milr_stats.prediction.mixed import MixedPredictor
 from milr_stats.prediction.predictor import by_class
 
@@ -42,8 +40,7 @@ class Unlink(Record):
 class Prediction:
     """Predictions with delta-method errors. Intervals are formed on the link scale.
 
-    They are widened if the fit's are. With more than two classes, the index gains a level for the
-    class.
+    With more than two classes, the index gains a level for the class.
 
     Attributes
     ----------
@@ -191,7 +188,7 @@ def predict(fit: Fit, sample: Sample, which: str) -> Prediction:
 
 def _of_bags(fit: Fit, sample: Sample, count: int, linear: bool, singly: bool) -> Estimand:
     """Return `count` linked means or logits for each bag or row, in the engine's order."""
-    predictor, family = fit.predictor, fit.predictor.family
+    predictor, family = in_force(fit), fit.predictor.family
     centred = predictor.centres_means and not linear
 
     def with_variances(state: BlockState) -> Array:
@@ -202,20 +199,12 @@ def _of_bags(fit: Fit, sample: Sample, count: int, linear: bool, singly: bool) -
         variances = np.einsum("jci,icd,jdi->ij", slopes, cov, slopes, optimize=True)
         return np.dstack([values.T, variances])
 
-    def at_draws(thetas: Array) -> Iterator[Array]:
-        values = predictor.parameters.values(thetas)
-        for block in predictor.blocks(sample, singly, centred).blocks:
-            for logits in map(partial(logits_at, predictor.rule, family, values), pieces(block)):
-                if count > 1 and not linear:
-                    logits = class_logits(family, logits, values.family)
-                yield logits.swapaxes(1, 2).reshape(len(thetas), -1)
-
     found = predictor.per_bag(sample, with_variances, (count, 2), singly, centred).reshape(-1, 2)
-    return Estimand(found[:, 0], variances=found[:, 1], at_draws=at_draws, means=True)
+    return Estimand(found[:, 0], variances=found[:, 1], means=True)
 
 
 def _of_clusters(predictor: MixedPredictor, sample: Sample, linear: bool, singly: bool) -> Estimand:
-    """The draws have no effects of clusters, so these predictions are not widened."""
+    """Return the same under random intercepts, with the errors of known clusters' effects."""
     found, family = predictor.estimates(sample, singly, linear), predictor.family
     found = found.reshape(-1, found.shape[-1])
     estimand = Estimand(found[:, 0], found[:, 2:], own_errors=found[:, 1], means=True)

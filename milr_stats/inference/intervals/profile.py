@@ -13,7 +13,7 @@ from milr_stats._support import Array, generator
 from milr_stats.fitting.solvers.newton import MAXITER, Estimate, newton
 from milr_stats.fitting.solvers.objective import Constraint, Objective
 from milr_stats.fitting.solvers.search import find_maximum
-from milr_stats.inference.tests.refit import BEATEN, score_statistic
+from milr_stats.inference.tests.refit import BEATEN, HURRIED_MAXITER, score_statistic
 from milr_stats.likelihood.engine.likelihood import Likelihood, Point
 from milr_stats.likelihood.penalties.term import Term
 
@@ -36,8 +36,7 @@ _PULL = 100.0
 class Effort(NamedTuple):
     """How hard to work: each climb's `maxiter` and `tol`, and how `close` a root must come.
 
-    With `searches`, each end is checked for a higher maximum. Past `most_steps` of Newton's, of
-    which a search takes a third, an end counts as open.
+    With `searches`, each end is checked for a higher maximum.
     """
 
     maxiter: int
@@ -45,20 +44,15 @@ class Effort(NamedTuple):
     close: float
     searches: bool = False
     growth: float = 1.5
-    most_steps: float = np.inf
 
 
 EXACT = Effort(MAXITER, 1e-13, 1e-8, searches=True)
 #: For a likelihood with one peak.
 SMOOTH = Effort(MAXITER, 1e-11, 1e-6)
-#: Climbs to infinity use every iteration that they are given, and gain nothing in the later ones.
-HURRIED = Effort(25, 1e-6, 1e-5, searches=True, most_steps=600)
+#: For a curve that is interpolated.
+HURRIED = Effort(HURRIED_MAXITER, 1e-4, 1e-3)
 #: For quadrature. One more secant step follows the last root, which about squares its error.
 COSTLY = Effort(6, 2e-5, 3e-3, growth=3)
-
-
-class _OutOfStepsError(Exception):
-    """A hurried profile has taken all its steps."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +93,6 @@ class Profile:
     #: If `held` only pulls a quantity towards a place, that quantity.
     pulled: Quantity | None = None
     highest: float = field(default=-np.inf, init=False)
-    _steps: float = field(default=0, init=False)
 
     @classmethod
     def along(
@@ -151,11 +144,8 @@ class Profile:
             # Another maximum says nothing of the places on the estimate's other side.
             if fits and self.pulled is None and (next(iter(branch)) - self.origin) * ahead < 0:
                 continue
-            if self._steps > self.effort.most_steps:
-                raise _OutOfStepsError
             start = self._start(objective, branch, place)
             fits.append(newton(objective, start, self.effort.maxiter, self.effort.tol))
-            self._steps += 1 + fits[-1].iterations
             if np.isfinite(fits[-1].value):
                 branch[place] = fits[-1].theta
         return max(fits, key=lambda found: np.nan_to_num(found.value, nan=-np.inf))
@@ -235,17 +225,14 @@ class Profile:
         has so little power that it mostly has one around zero, and the likelihood ratio has one
         around each maximum that comes close to the highest.
         """
-        try:
-            place = self._end_of_piece(critical, side, self.origin if start is None else start)
-            if np.isinf(place) or not self._may_branch:
-                return place
-            for further in self._further_places(critical, side, place):
-                if side * further > side * place:
-                    self._branched(further)
-                    if self.root(further) <= critical:
-                        return self._end_of_piece(critical, side, further)
-        except _OutOfStepsError:
-            return side * np.inf
+        place = self._end_of_piece(critical, side, self.origin if start is None else start)
+        if np.isinf(place) or not self._may_branch:
+            return place
+        for further in self._further_places(critical, side, place):
+            if side * further > side * place:
+                self._branched(further)
+                if self.root(further) <= critical:
+                    return self._end_of_piece(critical, side, further)
         return place
 
     @property
@@ -275,7 +262,6 @@ class Profile:
         rival = find_maximum(
             self.held(place), generator(None), starts=[followed.theta], maxiter=effort.maxiter
         )
-        self._steps += effort.most_steps / 3 if np.isfinite(effort.most_steps) else 0
         if higher := rival.value > followed.value + max(BEATEN, 100 * effort.tol):
             self.branches.append({place: rival.theta})
         return higher

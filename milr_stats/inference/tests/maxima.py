@@ -23,7 +23,7 @@ def near_rivals(fit: Fit, within: float) -> Array:
 def maxima_table(fit: Fit) -> pd.DataFrame:
     thetas = np.vstack([fit.theta, near_rivals(fit, np.inf)])
     shortfalls = np.array([0, *fit.ending.shortfalls])
-    top = fit.details.value if fit.details.firth else fit.ending.llf
+    top = fit.mle.value if fit.mle.firth else fit.ending.llf
     values = np.column_stack([top - shortfalls, fit.parameters.to_params(thetas)])
     return pd.DataFrame(values, columns=["llf", *fit.setup.param_names])
 
@@ -37,7 +37,7 @@ def for_ratio_tests(fit: Fit) -> Fit:
     takes its place. The estimate stays Firth's, as a finite start for restricted fits.
     """
     setup = fit.setup
-    if not fit.details.firth or setup.rule.linear:
+    if not fit.mle.firth or setup.rule.linear:
         return fit
     if setup.moments.n_instances == setup.moments.n_bags:
         return fit
@@ -45,7 +45,7 @@ def for_ratio_tests(fit: Fit) -> Fit:
         Objective(fit.likelihood),
         generator(None),
         starts=[fit.theta, *near_rivals(fit, np.inf)],
-        n_starts=fit.details.n_starts,
+        n_starts=fit.mle.n_starts,
     ).value
     plain = fit.with_details(firth=False, value=top)
     return replace(plain, ending=replace(fit.ending, llf=top))

@@ -51,7 +51,7 @@ def nesting_constraint(full: Fit, matrix: Array, origin: Array) -> Constraint:
 
 def _ratio(full: Fit, restricted: Fit, matrix: Array, origin: Array) -> ChiSquareTest:
     big, df = full.setup, len(full.theta) - len(restricted.theta)
-    if full.details.firth:
+    if full.mle.firth:
         fixed = linalg.null_space(matrix.T).T
         return ratio.plain_ratio(full, constraint_on(big.parameters, fixed, fixed @ origin))
     value = restricted.ending.llf
@@ -90,7 +90,7 @@ def embedding(full: Fit, restricted: Fit) -> tuple[Array, Array]:
         (stage_assays(big.spec) != stage_assays(small.spec), "their stages' assays differ"),
         (not _same_groups(big, small, ("strata",)), "their strata differ"),
         (not _same_groups(big, small, levels), "their clusters differ"),
-        (full.details.firth != restricted.details.firth, "only one has Firth's penalty"),
+        (full.mle.firth != restricted.mle.firth, "only one has Firth's penalty"),
         (
             len(full.theta) <= len(restricted.theta),
             "the restricted fit must have fewer parameters; call full.lr_test(restricted)",

@@ -10,7 +10,7 @@ import numpy as np
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from milr_stats._support import Array, generator, listing, warn
-from milr_stats.fitting.solvers.newton import Estimate
+from milr_stats.fitting.solvers.newton import MAXITER, Estimate
 from milr_stats.fitting.solvers.objective import Constraint, Objective
 from milr_stats.fitting.solvers.search import find_maximum
 from milr_stats.likelihood.engine.blocks import LocalBlocks
@@ -19,6 +19,8 @@ from milr_stats.likelihood.engine.parameters import Parameters
 
 #: A log-likelihood that exceeds the fit's by more than this is a better maximum, not rounding.
 BEATEN = 1e-5
+#: Climbs to infinity use every iteration that they are given, and gain nothing in the later ones.
+HURRIED_MAXITER = 25
 # Rows × parameters: 8 MB.
 _WORTH_FETCHING = 1_000_000
 
@@ -40,15 +42,25 @@ def constraint_on(parameters: Parameters, matrix: Array, values: Array) -> Const
     return Constraint.of(parameters.gradient_in_theta(matrix), values)
 
 
-def refit(objective: Objective, constraint: Constraint, starts: Sequence[Array]) -> Estimate:
-    """Search for the maximum under a constraint as thoroughly as the fit itself was."""
+def refit(
+    objective: Objective, constraint: Constraint, starts: Sequence[Array], hurried: bool = False
+) -> Estimate:
+    """Search for the maximum under a constraint: as thoroughly as the fit was, unless `hurried`."""
     likelihood = objective.likelihood
     size = likelihood.moments.n_rows * likelihood.n_params
     if not isinstance(likelihood.blocks, LocalBlocks) and size <= _WORTH_FETCHING:
         # Hundreds of passes would each wait for the cluster.
         fetched = LocalBlocks(likelihood.blocks.map(copy), likelihood.n_logits)
         objective = objective.on(replace(likelihood, blocks=fetched))
-    return find_maximum(replace(objective, constraint=constraint), generator(None), starts=starts)
+    # Under quadrature, every further start would climb to infinity for seconds.
+    n_starts = 1 if hurried and likelihood.unit.precision else None
+    return find_maximum(
+        replace(objective, constraint=constraint),
+        generator(None),
+        starts=starts,
+        n_starts=n_starts,
+        maxiter=HURRIED_MAXITER if hurried else MAXITER,
+    )
 
 
 def warn_of_local_optimum(excess: float, consequence: str) -> None:

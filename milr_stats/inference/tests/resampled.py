@@ -119,8 +119,8 @@ def outcome_to_redraw(fit: Fit, task: str) -> Outcome:
 def bootstrap_ratio(fit: Fit, constraint: Constraint, repeats: Repeats) -> ResampledTest:
     """Test a constraint against labels drawn from the fit under it."""
     outcome, likelihood = outcome_to_redraw(fit, "lr_test(nrep=)"), fit.setup.likelihood
-    statistic = partial(_constraint_ratio, constraint, fit.details.n_starts)
-    theta = _restricted(constraint, fit.details.n_starts, likelihood).theta
+    statistic = partial(_constraint_ratio, constraint, fit.mle.n_starts)
+    theta = _restricted(constraint, fit.mle.n_starts, likelihood).theta
     truth = at_estimated_scale(likelihood, theta, constraint.free.shape[1])
     return ResampledTest(
         "Bootstrap likelihood-ratio test",
@@ -162,7 +162,7 @@ def permutation_ratio(fit: Fit, clusters: Array | None, repeats: Repeats) -> Res
         raise ValueError(
             "Each bag is alone in its group, so no labels can swap. Give wider groups."
         )
-    statistic = partial(_null_ratio, fit.details.n_starts)
+    statistic = partial(_null_ratio, fit.mle.n_starts)
     return ResampledTest(
         name,
         statistic(likelihood, generator(None)),

@@ -20,15 +20,16 @@ from scipy import linalg
 from milr_stats._support import Array
 from milr_stats.inference.widening.draws import Draws, mixture_weight
 from milr_stats.inference.widening.mixture import Mixture
-from milr_stats.inference.widening.roughness import subsample, within_covariance
-from milr_stats.inference.widening.sampler import N_CHAINS, run_chains, stickiness
+from milr_stats.inference.widening.roughness import has_clear_slopes, subsample, within_covariance
+from milr_stats.inference.widening.sampler import N_CHAINS, run_chains
 from milr_stats.likelihood.engine.blocks import Block, LocalBlocks
 from milr_stats.likelihood.engine.derivatives import BlockState, Level
+from milr_stats.likelihood.engine.identification import invert_information
 from milr_stats.likelihood.engine.likelihood import Likelihood
 from milr_stats.likelihood.engine.single_precision import SinglePrecision
 from milr_stats.likelihood.engine.threads import serial_blas
 
-# That makes 2,000 draws, so a tail of 2.5% holds fifty.
+# That makes 2,000 draws, which give a standard error to about 3%.
 _KEPT_STEPS = 10
 # The Cauchy scale, in standard errors of a slope whose key instances are known. From 1.4 to 2 the
 # level holds; wider scales find more false slopes, and narrower ones are hard to sample.
@@ -36,7 +37,9 @@ _SPIKE = 1.6
 # The same for a standardised coefficient of attention, of which noise says nothing.
 _ATTENTION_SPIKE = 0.5
 # The standard deviation of a standardised slope's normal prior, which keeps the density proper.
-_VAGUE = 4.0
+_VAGUE_SD = 4.0
+# That of a parameter that is held in place.
+_HELD_SD = 1e-3
 # The level's error on this many bags stays below its standard error, however many there are in all.
 _LEVEL_BAGS = 24
 # The steps of a chain: the fewest that give an interval, and enough for few and for many slopes.
@@ -90,18 +93,20 @@ def draw(
     standard = _standard_slopes(likelihood)
     spike = standard * _spike(likelihood, within, robust.dispersion)
     spike[attention] = _ATTENTION_SPIKE
-    target = _Target(likelihood, maxima[0], power, spike, _VAGUE * standard)
+    # Under weak slopes a bound is one more local maximum. Under clear ones the data put it there.
+    held = parameters.is_of_rule & (np.abs(maxima[0]) >= parameters.bounds)
+    held &= held.any() and has_clear_slopes(likelihood, maxima[0])
+    spike[held] = np.inf
+    target = _Target(likelihood, maxima[0], power, spike, prior_sds(likelihood, standard), held)
     peaks = [target.peak(maxima[0], information)]
     peaks += [target.peak(theta, _information(likelihood, theta)) for theta in maxima[1:]]
     most = _STEPS if n_rough <= 5 else _MORE_STEPS
     n_steps = int(np.clip(_WORK / _work_of_a_step(likelihood), _FEWEST_STEPS, most))
     chains = run_chains(target.log_density, target.guide(peaks), n_steps, rng)
-    # Chain by chain, so that every other draw still comes from all of them.
-    kept = chains[np.linspace(0, len(chains) - 1, _KEPT_STEPS).round().astype(int)].swapaxes(0, 1)
+    kept = chains[np.linspace(0, len(chains) - 1, _KEPT_STEPS).round().astype(int)]
     thetas = target.to_theta(kept.reshape(-1, likelihood.n_params))
     centre = thetas.mean(axis=0)
-    deviations = ((thetas - centre) @ robust.stretch).astype(np.float32)
-    return Draws(centre, deviations, target.spike, robust.dispersion, stickiness(chains))
+    return Draws(centre + (thetas - centre) @ robust.stretch, spike)
 
 
 def _information(likelihood: Likelihood, theta: Array) -> Array:
@@ -120,6 +125,18 @@ def _spike(likelihood: Likelihood, within: Array, dispersion: float) -> Array:
     spike = np.full(len(within), np.inf)
     spike[rough] = np.sqrt(dispersion * variance[rough] / within[rough] / max(1, on_level))
     return _SPIKE * spike
+
+
+def prior_sds(likelihood: Likelihood, standard: Array | None = None) -> Array:
+    """Return the standard deviations of the vague normal prior on `theta`.
+
+    Collinear columns need large slopes that cancel, so each grows by its variance inflation.
+    """
+    standard = _standard_slopes(likelihood) if standard is None else standard
+    variances = (likelihood.moments.sd / likelihood.basis.scale) ** 2
+    inflation = np.maximum(np.diag(invert_information(likelihood.gram)) * variances, 1)
+    slopes = _VAGUE_SD * standard * likelihood.parameters.each(np.sqrt(inflation), 1)
+    return np.where(likelihood.is_slope, slopes, likelihood.prior()[1])
 
 
 def _standard_slopes(likelihood: Likelihood) -> Array:
@@ -195,12 +212,14 @@ class _Target:
     estimate: Array
     power: float
     spike: Array
-    vague: Array
+    prior_sds: Array
+    #: Marks the parameters that stay at their estimates.
+    held: Array
 
     @cached_property
     def _prior(self) -> tuple[Array, Array]:
-        (mean, sd), likelihood = self.likelihood.prior(), self.likelihood
-        return mean, np.where(likelihood.is_slope, self.vague, sd)
+        means = np.where(self.held, self.estimate, self.likelihood.prior()[0])
+        return means, np.where(self.held, _HELD_SD, self.prior_sds)
 
     @cached_property
     def _all_bags(self) -> SinglePrecision:
@@ -256,7 +275,7 @@ class _Target:
     @cached_property
     def _levelled_off(self) -> Array:
         """Marks a rule's parameter whose error is too large to say where its mass lies."""
-        own = self.likelihood.parameters.is_of_rule
+        own = self.likelihood.parameters.is_of_rule & ~self.held
         if not own.any():
             return own
         variances = np.diag(np.linalg.inv(_information(self.likelihood, self.estimate)))

@@ -12,6 +12,8 @@ import numpy as np
 
 from milr_stats._support import Array
 from milr_stats.likelihood.engine.blocks import Block, LocalBlocks
+from milr_stats.likelihood.engine.derivatives import Level
+from milr_stats.likelihood.engine.identification import invert_information
 from milr_stats.likelihood.engine.likelihood import Likelihood
 from milr_stats.likelihood.engine.products import bag_sums, cross_product
 
@@ -20,8 +22,10 @@ _ROWS, _BAGS = 25_000, 100
 # How many times its own error the variance of the predictor within bags must be. Noise reaches
 # about 10. The lead of a key instance over the next falls as 1/√log(size), so large bags need more.
 _CLEAR, _CLEAR_BY_LOG_SIZE = 20, 12
-# The error of a rule's own parameter, asinh(p), up to which its interval is nearly symmetric.
-_SETTLED = 0.25
+#: The error of a rule's own parameter, asinh(p), up to which its interval is nearly symmetric.
+SETTLED = 0.25
+# On noise, the search adds up to about this to the mean likelihood ratio for each slope.
+_SEARCH_DF = 2
 
 
 def subsample(likelihood: Likelihood) -> Likelihood:
@@ -62,12 +66,39 @@ def is_rough(likelihood: Likelihood, theta: Array, cov: Array | None, decisive: 
     if not decisive or cov is None or not np.isfinite(cov).all():
         return True
     own = parameters.is_of_rule
-    if ((np.diag(cov) > _SETTLED**2) | (np.abs(theta) >= parameters.bounds))[own].any():
+    if ((np.diag(cov) > SETTLED**2) | (np.abs(theta) >= parameters.bounds))[own].any():
         return True
+    if _exceed_their_errors(likelihood, theta, cov, within):
+        return False
+    unit = likelihood.unit
+    return unit.codes is None or not all(likelihood.per_unit(theta, unit.reveals_instances))
+
+
+def _exceed_their_errors(likelihood: Likelihood, theta: Array, cov: Array, within: Array) -> bool:
+    parameters = likelihood.parameters
     clear = max(_CLEAR, _CLEAR_BY_LOG_SIZE * np.log(likelihood.moments.mean_size))
-    for at in np.arange(parameters.n_coefficients).reshape(parameters.n_logits, -1):
-        signal, error = theta[at] @ within @ theta[at], np.sum(within * cov[np.ix_(at, at)])
-        if signal < clear * error:
-            unit = likelihood.unit
-            return unit.codes is None or not all(likelihood.per_unit(theta, unit.reveals_instances))
-    return False
+    return all(
+        theta[at] @ within @ theta[at] >= clear * np.sum(within * cov[np.ix_(at, at)])
+        for at in np.arange(parameters.n_coefficients).reshape(parameters.n_logits, -1)
+    )
+
+
+def searched_df(likelihood: Likelihood, theta: Array, rows: Array) -> int:
+    """Return the degrees of freedom that a ratio test of `rows` @ theta concedes to the search.
+
+    They are for each tested slope that varies within bags. A rule's parameter lets all of those
+    chase other instances, unless they are clear.
+    """
+    within, parameters = within_covariance(likelihood), likelihood.parameters
+    varies = parameters.each(np.diag(within) > 0, False)
+    count = np.linalg.matrix_rank(rows[:, varies], 1e-6) if varies.any() else 0
+    if (np.abs(rows[:, parameters.is_of_rule]) > 1e-6).any():
+        count = count if has_clear_slopes(likelihood, theta) else varies.sum()
+    return _SEARCH_DF * int(count)
+
+
+def has_clear_slopes(likelihood: Likelihood, theta: Array) -> bool:
+    """Whether the slopes settle which instances decide, whatever the rule's own parameters."""
+    information = likelihood.evaluate(likelihood.parameters.inside(theta), Level.EXPECTED).expected
+    cov = invert_information(information + np.diag(likelihood.parameters.is_of_rule))
+    return _exceed_their_errors(likelihood, theta, cov, within_covariance(likelihood))

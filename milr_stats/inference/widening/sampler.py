@@ -105,8 +105,3 @@ def run_chains(
         particles.move()
         seen.append(particles.points)
     return np.array(seen[_MOVES_PER_STAGE + n_steps // 5 :])
-
-
-def stickiness(chains: Array) -> float:
-    """Return the share of the variance that lies between chains: one if they never move."""
-    return float(np.mean(chains.mean(axis=0).var(axis=0) / chains.var(axis=(0, 1))))

@@ -5,16 +5,11 @@ from __future__ import annotations
 from milr_stats.saving.upgrades import Fields, mapping, upgrades
 
 _OF_MODELS = ("GLMResults", "OrderedResults")
-_RESULTS = (
+RESULTS = (
     *("LikelihoodResults", "PenalizedResults", "MixedResults", "GaussianProcessResults"),
     *(kind + name for kind in ("", "Penalized", "Mixed") for name in _OF_MODELS),
     *("PHRegResults", "PenalizedPHRegResults"),
 )
-
-
-@upgrades(2, "Inference")
-def _inference(fields: Fields) -> None:
-    fields["legacy"] = True
 
 
 @upgrades(2, "MixedPredictor")
@@ -22,7 +17,7 @@ def _mixed_predictor(fields: Fields) -> None:
     fields["error_parts"] = fields.pop("strata")
 
 
-@upgrades(2, *_RESULTS)
+@upgrades(2, *RESULTS)
 def _results(fields: Fields) -> None:
     known = dict(fields["known"]["items"])
     memo: dict[object, object] = {}
