@@ -16,6 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+VERSION = "0.4.0"
+
 Array: TypeAlias = NDArray[Any]
 Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 

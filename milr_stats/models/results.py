@@ -27,6 +27,7 @@ from milr_stats.models.base import BagModel
 from milr_stats.prediction.instances import instances, uses_labels
 from milr_stats.prediction.predictor import Predictor
 from milr_stats.report.check_notes import with_keys_if_any
+from milr_stats.report.methods import methods
 from milr_stats.saving import files as saving
 
 
@@ -261,6 +262,13 @@ class BagResults(saving.Storable, Results):
         return calibration.hosmer_lemeshow(
             log_p, labels, weights, n_groups, classes.coded, classes.ordered
         )
+
+    def methods(self) -> str:
+        """Return a paragraph for a paper's Methods section, about this fit.
+
+        It gives the model, the bags, the rule, the covariance and the software's version.
+        """
+        return methods(self)
 
     def save(self, fname: str | os.PathLike[str], remove_data: bool = False) -> None:
         """Write the results to a file that `milr_stats.load` reads. The results do not change.
