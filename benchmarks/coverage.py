@@ -346,6 +346,7 @@ CELLS = [
 #: Percentages. "False" is of the zero slopes, and "covered" of the others.
 MEASURES = [
     "False slopes",
+    "False, t_test",
     "False, Wald",
     "False, cluster-level",
     "Covered",
@@ -365,6 +366,9 @@ def one_set(cell: Any, seed: int) -> dict[str, float]:
         fit, truth = cell.fit(np.random.default_rng([zlib.crc32(str(cell).encode()), seed]))
         tables = {"": fit.tidy(), ", Wald": fit.tidy(method="wald")}
         found = {"All slopes rejected": fit.llr_pvalue < 0.05}
+        rows = np.eye(len(tables[""]))[tables[""]["term"].str.startswith("x")]
+        if (truth == 0).any():
+            found["False, t_test"] = np.mean(fit.t_test(rows[truth == 0]).pvalue < 0.05)
     for suffix, table in tables.items():
         slopes = table[table["term"].str.startswith("x")]
         missed = ((truth < slopes["ci_lower"]) | (slopes["ci_upper"] < truth)).to_numpy()

@@ -2,9 +2,10 @@
 
 Usage: python benchmarks/pairs.py [--jobs -1] [--only REGEX]
 
-A pair is either refused by the table of combinations, or its fit finds the strong slope, its
-p-values, intervals and anova() agree, and its effects and predictions have finite intervals. The
-tests run a sample. To add an option, add a line to OPTIONS.
+A pair is refused just if the table of combinations lists it. Otherwise its fit finds the strong
+slope, its table, Wald's tests and anova() agree, and its effects and predictions have finite
+intervals. The tests run a sample. To add an option, add a line to OPTIONS, and one to IN_THE_TABLE
+if it has a name there.
 """
 
 import argparse
@@ -22,7 +23,7 @@ from scipy import special
 from statsmodels.genmod import families
 
 import milr_stats as mi
-from milr_stats._compatibility import Unsupported
+from milr_stats._compatibility import REFUSALS, Unsupported, refusal
 
 N_BAGS, SIZE, N_SITES = 160, 3, 20
 FREE = mi.Aggregate("estimate")
@@ -86,6 +87,26 @@ OPTIONS = {
     "widened": Option(fit={"inference": "widened"}),
 }
 
+ROBUST = ("HC1", "cluster", "CR3", "survey")
+#: The tasks and traits of each model and option, stated apart from the code that refuses them.
+IN_THE_TABLE = {
+    "multinomial": ("multinomial", "several logits", "A multinomial model"),
+    "ordered": ("ordered",),
+    **dict.fromkeys(("Gaussian", "Gamma", "Poisson"), ("numeric",)),
+    "Cox": ("cox", "A Cox model"),
+    "p estimated": ("free p",),
+    **{rule: (f"{rule}()",) for rule in ("NoisyOr", "Mean", "Softmax")},
+    "Attention": ("attention",),
+    "sampling_weights": ("survey", "sampling_weights="),
+    **dict.fromkeys(("stages", "assay estimated"), ("stages", "stages=")),
+    "trials": ("trials",),
+    "var_weights": ("var_weights=",),
+    "alpha estimated": ("estimated alpha",),
+    "random intercepts": ("mixed", "A random intercept"),
+    **dict.fromkeys(ROBUST, ("A robust cov_type",)),
+    "firth": ("firth=True",),
+}
+
 
 class Case(NamedTuple):
     """`at_bounds`, the largest instance decides, sites are alike and the assay never errs."""
@@ -96,6 +117,14 @@ class Case(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.model}: {' + '.join(self.options)}{', at bounds' * self.at_bounds}"
+
+    @property
+    def refusals(self) -> set[str | None]:
+        """The messages with which the table lets it be refused."""
+        names = {name for one in (self.model, *self.options) for name in IN_THE_TABLE.get(one, ())}
+        return {refusal(task, [trait]) for task in names & set(REFUSALS) for trait in names} - {
+            None
+        }
 
 
 CASES = [
@@ -158,13 +187,13 @@ def fitted(case: Case, data: pd.DataFrame) -> Any:
 
 
 def faults(case: Case) -> list[str] | None:
-    """Return what is wrong with a case, or None if it is refused."""
+    """Return what is wrong with a case, or None if it is refused as the table says."""
     data = simulate(case)
     with warnings.catch_warnings(action="ignore"):
         try:
             res = fitted(case, data)
-        except Unsupported:
-            return None
+        except Unsupported as error:
+            return None if str(error) in case.refusals else [f"an unlisted refusal: {error}"]
         table, tests, text = res.tidy(), res.anova()["pvalue"], str(res.summary())
         which = "true" if "assay estimated" in case.options else "mean"
         others = [res.get_prediction(data[: 3 * SIZE], which=which).conf_int()]
@@ -173,14 +202,19 @@ def faults(case: Case) -> list[str] | None:
     excludes = tested["ci_lower"] * tested["ci_upper"] > 0
     single = table.drop_duplicates("term", keep=False).set_index("term")["pvalue"]
     single = single.reindex(tests.index).dropna()
+    marked = np.isin(res.cov_params().index, table.attrs["profiled"])
+    plain = table[table["pvalue"].notna() & ~marked]
+    by_t_test = res.t_test(np.eye(len(table))[plain.index]).pvalue if len(plain) else []
     # Wald's test and the likelihood ratio differ a little, and a sandwich parts them further.
     slack = 1e-3 if res.inference == "widened" else 0.1 if res.cov_type == "nonrobust" else 1
     checks = {
+        "not refused": not case.refusals,
         "not converged": res.converged,
         "slope missed": (slopes["pvalue"] < 0.01).all() and (slopes["ci_lower"] > 0).all(),
         "anova() misses the slope": tests["x"] < 0.01,
         "a p-value contradicts its interval": (excludes == (tested["pvalue"] < 0.05)).all(),
         "anova() contradicts the table": ((single - tests[single.index]).abs() <= slack).all(),
+        "t_test() contradicts the table": np.allclose(by_t_test, plain["pvalue"], 1e-5, 1e-12),
         "an interval leaves out its estimate": table["coef"]
         .between(table["ci_lower"] - 1e-6, table["ci_upper"] + 1e-6)
         .all(),

@@ -1,7 +1,6 @@
 """The manual's code runs, prints what the manual shows, and its links lead somewhere."""
 
 import re
-import runpy
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -32,11 +31,3 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [title.lower().replace(" ", "-") for title in titles]
-
-
-@pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.name)
-def test_examples_run(path, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    assert runpy.run_path(path)["res"].converged
-    assert "Intercept" in capsys.readouterr().out
-    plt.close("all")

@@ -4,18 +4,14 @@ The README, the pages in docs/, the examples' output and the reference are first
 build/docs/source, so that the Markdown stays readable as it is in the repository.
 """
 
-import ast
-import contextlib
-import io
 import os
 import re
-import runpy
 import shutil
 import sys
-import tempfile
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+from example_pages import folder_of
 from reference import reference_pages
 from sphinx.cmd.build import build_main
 
@@ -40,7 +36,7 @@ def main() -> int:
         write(place(page), relinked(page))
     write(place(EXAMPLES), "# Examples\n" + toctree([*map(place, examples)], ":maxdepth: 1"))
     for example in examples:
-        write(place(example), example_page(example))
+        shutil.copytree(folder_of(example), place(example).parent, dirs_exist_ok=True)
     for name, text in reference_pages().items():
         write(reference / f"{name}.rst", text)
 
@@ -81,37 +77,6 @@ def relinked(page: Path) -> str:
 def toctree(pages: list[Path], option: str) -> str:
     names = [f"/{page.relative_to(SOURCE).with_suffix('').as_posix()}" for page in pages]
     return "\n".join(["", "```{toctree}", option, *names, "```", ""])
-
-
-def example_page(script: Path) -> str:
-    """Run an example, and show its docstring, its code, what it prints and what it draws."""
-    source = script.read_text(encoding="utf-8")
-    tree = ast.parse(source)
-    if not (docstring := ast.get_docstring(tree)):
-        sys.exit(f"{script} needs a docstring, whose first line is the title of its page.")
-    title, _, introduction = docstring.partition("\n")
-    code = "\n".join(source.split("\n")[tree.body[0].end_lineno :]).strip()
-
-    printed = io.StringIO()
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        contextlib.chdir(scratch),
-        contextlib.redirect_stdout(printed),
-    ):
-        runpy.run_path(str(script), run_name="__main__")
-    parts = [
-        f"# {title.removesuffix('.')}",
-        introduction,
-        f"This is `examples/{script.name}`.",
-        f"```python\n{code}\n```",
-        f"```text\n{printed.getvalue()}```",
-    ]
-    for number in plt.get_fignums():
-        image = place(script).with_name(f"{script.stem}_{number}.png")
-        plt.figure(number).savefig(image, dpi=130)
-        parts.append(f"![Figure {number} of the example]({image.name})")
-    plt.close("all")
-    return "\n\n".join(parts) + "\n"
 
 
 def write(file: Path, text: str) -> None:
