@@ -1,14 +1,16 @@
 """Coverage of prevalences, contrasts and the vector index where traps differ; plans against trials.
 
-Usage: python benchmarks/traps.py [survey] [season] [plans] [--sets 300] [--sd 1] [--pools 10]
+Usage: python benchmarks/traps.py [survey season hard plans] [--sets 400] [--sd 1] [--pools 10]
 
 A trap's rate is the stratum's times a factor with mean 1: log-normal with `sd` on the log scale, or
 gamma with the same variance. Each trap has `pools` pools in a stratum, of 1 to 50. The truth is the
-mean prevalence over the population of traps. Figures are percentages, for 95% intervals.
+prevalence in the population of traps, which is harder to cover than that of the traps sampled.
+Figures are percentages, for 95% intervals. A cell's data sets are the strata of one call.
 
-survey  One stratum a table. Contrasts compare surveys of different traps, at two prevalences.
-season  Two years, two species and three weeks, at the same traps with the same factors. The cell's
-        prevalence is that of the busiest stratum. Coverage is counted in the busiest week.
+survey  One stratum a set. Contrasts compare surveys of different traps, at two prevalences.
+season  Two years and two species, at the same traps with the same factors. The cell's prevalence is
+        that of the busiest stratum.
+hard    Fixed traps whose catches and risks differ widely. The truth is the prevalence of the catch.
 plans   The power that `plan_pools` states, and the share of simulated surveys that succeed.
 """
 
@@ -26,25 +28,30 @@ SHAPES, TRAPS, PREVALENCES = ["log-normal", "gamma"], [10, 30, 100], [0.001, 0.0
 CELL = ["risks", "traps", "prevalence"]
 CATCH = pd.Series({"pipiens": 70.0, "tarsalis": 40.0}).rename_axis("species")
 SEASON = pd.Series(
-    np.kron([0.5, 1], np.kron([1, 0.6], [0.1, 1, 0.4])),
-    pd.MultiIndex.from_product([[1, 2], CATCH.index, [1, 2, 3]], names=["year", "species", "week"]),
+    np.kron([0.5, 1], [1, 0.6]),
+    pd.MultiIndex.from_product([[1, 2], CATCH.index], names=["year", "species"]),
 )
+ASSAY = {"sensitivity": 0.9, "specificity": 0.98}
+#: Groups of traps, each as (traps, pools at each, pool size, prevalence), and the assay.
+HARD = {
+    "2 large catches at 0.15%, 50 small at 2%": ([(2, 20, 50, 0.0015), (50, 1, 5, 0.02)], {}),
+    "4 traps of 36 at 3%, the rest at 0.1%": ([(4, 4, 50, 0.03), (32, 4, 50, 0.001)], {}),
+    "3 traps of 30 at 30%, the rest at 0.2%": ([(3, 5, 50, 0.3), (27, 5, 50, 0.002)], {}),
+    "the same, with an imperfect assay": ([(3, 5, 50, 0.3), (27, 5, 50, 0.002)], ASSAY),
+    "30 traps at 0.2%, with that assay": ([(30, 5, 50, 0.002)], ASSAY),
+    "40 traps at 2%, one pool each": ([(40, 1, 50, 0.02)], {}),
+    "30 traps at 0.5%, two pools each": ([(30, 2, 50, 0.005)], {}),
+    "3 traps at 0.1%, 0.5% and 2%": ([(1, 10, 25, p) for p in (0.001, 0.005, 0.02)], {}),
+}
 PLANS = [
     {"prevalence": 0.002, "size": 25},
     {"prevalence": 0.01, "size": 10, "null": 0.005},
     {"prevalence": 0.02, "size": 50, "null": 0.01},
-    {"prevalence": 0.005, "size": 20, "sensitivity": 0.9, "specificity": 0.98},
+    {"prevalence": 0.005, "size": 20, **ASSAY},
     {"prevalence": 0.002, "size": 25, "clusters": 10, "sd": 1},
     {"prevalence": 0.02, "size": 25, "null": 0.005, "clusters": 10, "sd": 1},
     {"prevalence": 0.01, "size": 50, "null": 0.005, "clusters": 30, "sd": 1},
-    {
-        "prevalence": 0.01,
-        "size": 20,
-        "null": 0.005,
-        "clusters": 100,
-        "sd": 1.5,
-        "specificity": 0.99,
-    },
+    {"prevalence": 0.01, "size": 20, "null": 0.005, "clusters": 100, "sd": 1.5, **ASSAY},
 ]
 
 
@@ -56,26 +63,38 @@ def factors(shape, sd):
 
 
 @cache
+def quantiles(law):
+    return law.ppf((np.arange(100_000) + 0.5) / 100_000)
+
+
+@cache
 def rate_for(prevalence, law):
     """Return the rate at which the mean prevalence over traps is as given."""
-    spread = law.ppf((np.arange(200_000) + 0.5) / 200_000)
-    return optimize.brentq(lambda rate: -np.expm1(-rate * spread).mean() - prevalence, 0, 10)
+    return optimize.brentq(lambda r: -np.expm1(-r * quantiles(law)).mean() - prevalence, 0, 10)
 
 
-def tables(truth, law, traps, options, rng):
-    """Return the clustered tables of many data sets, and the plain ones of the same data."""
+def simulated(truth, law, traps, options, rng):
+    """Return a row for each pool of many data sets, which have a stratum for each of `truth`."""
     rates = np.array([rate_for(p, law) for p in truth])
-    stratum, trap, _ = np.indices((len(truth), traps, options.pools)).reshape(3, -1)
-    found, sheets = {}, {}
-    for at in range(options.sets):
-        size = rng.integers(1, 51, len(trap))
-        load = size * rates[stratum] * law.rvs(traps, random_state=rng)[trap]
-        sheet = {"stratum": stratum, "trap": trap, "size": size}
-        sheet = pd.DataFrame(sheet | {"pcr": rng.exponential(size=len(trap)) < load})
-        table = pooled_prevalence(sheet, "pcr", "size", by="stratum", cluster="trap")
-        found[at], sheets[at] = table.set_axis(truth.index), sheet[stratum == np.argmax(truth)]
-    every = pd.concat(sheets, names=["set"]).reset_index("set")
-    return pd.concat(found, names=["set"]), pooled_prevalence(every, "pcr", "size", by="set")
+    shape = options.sets, len(truth), traps, options.pools
+    at, stratum, trap, _ = np.indices(shape).reshape(4, -1)
+    size = rng.integers(1, 51, len(trap))
+    load = size * rates[stratum] * law.rvs((options.sets, traps), random_state=rng)[at, trap]
+    pcr = rng.exponential(size=len(trap)) < load
+    return pd.DataFrame({"set": at, "stratum": stratum, "trap": trap, "size": size, "pcr": pcr})
+
+
+def tallied(pools, size, risks, assay, rng):
+    """Return a tally for each trap of many data sets. `risks` has a row for each set."""
+    clean = (1 - risks) ** size
+    reads = assay.get("sensitivity", 1) * (1 - clean) + (1 - assay.get("specificity", 1)) * clean
+    at, trap = np.indices(risks.shape)
+    columns = {"set": at, "trap": trap, "n": pools, "size": size, "pcr": rng.binomial(pools, reads)}
+    return pd.DataFrame({k: np.broadcast_to(v, risks.shape).ravel() for k, v in columns.items()})
+
+
+def by_set(sheet, **options):
+    return pooled_prevalence(sheet, "pcr", "size", by="set", **options)
 
 
 def covered(table, truth):
@@ -84,20 +103,26 @@ def covered(table, truth):
     return 100 * ((table["ci_lower"] <= truth) & (truth <= table["ci_upper"])).mean()
 
 
+def accuracy(sheet, rates, truth, **options):
+    return {
+        "plain": covered(by_set(sheet, **options), truth),
+        "clustered": covered(rates, truth),
+        "median estimate, % of truth": 100 * rates["prevalence"].median() / truth,
+        "median upper end, % of truth": 100 * rates["ci_upper"].median() / truth,
+    }
+
+
 def survey(options, rng):
     cells = {}
     for shape, traps in product(SHAPES, TRAPS):
         law = factors(shape, options.sd)
-        found = {p: tables(pd.Series([p]), law, traps, options, rng) for p in PREVALENCES}
+        sheets = {p: simulated([p], law, traps, options, rng) for p in PREVALENCES}
+        rates = {p: by_set(sheet, cluster="trap") for p, sheet in sheets.items()}
         for p, q in zip(PREVALENCES, np.roll(PREVALENCES, 1), strict=True):
-            rates, plain = found[p]
-            both = pd.concat({"p": rates, "q": found[q][0]}, names=["side"]).droplevel(-1)
-            cells[shape, traps, p] = {
-                "plain": covered(plain, p),
-                "clustered": covered(rates, p),
+            both = pd.concat({"p": rates[p], "q": rates[q]}, names=["side"])
+            cells[shape, traps, f"{p:.1%}"] = accuracy(sheets[p], rates[p], p) | {
                 "difference": covered(prevalence_contrast(both, "side", "q"), p - q),
                 "ratio": covered(prevalence_contrast(both, "side", "q", "ratio"), p / q),
-                "bias": 100 * (rates["prevalence"].mean() / p - 1),
             }
     return pd.DataFrame(cells).T.rename_axis(CELL)
 
@@ -105,60 +130,76 @@ def survey(options, rng):
 def season(options, rng):
     cells = {}
     for shape, traps, p in product(SHAPES, TRAPS, PREVALENCES):
-        rates, plain = tables(p * SEASON, factors(shape, options.sd), traps, options, rng)
-        rates, truth = rates.xs(2, level="week"), p * SEASON.xs(2, level="week")
-        cells[shape, traps, p] = {
-            "plain": covered(plain, p),
-            "clustered": covered(rates, truth),
+        truth = p * SEASON
+        sheet = simulated(truth, factors(shape, options.sd), traps, options, rng)
+        rates = pooled_prevalence(sheet, "pcr", "size", by=["set", "stratum"], cluster="trap")
+        rates.index = pd.concat(dict.fromkeys(range(options.sets), truth), names=["set"]).index
+        index, true_index = vector_index(rates, CATCH), truth.unstack() @ CATCH
+        cells[shape, traps, f"{p:.1%}"] = {
+            "each stratum": covered(rates, truth),
             "difference": covered(prevalence_contrast(rates, "year"), truth / 2),
             "ratio": covered(prevalence_contrast(rates, "year", kind="ratio"), 2),
-            "index": covered(vector_index(rates, CATCH), truth.unstack() @ CATCH),
+            "vector index": covered(index, true_index),
+            "its difference": covered(prevalence_contrast(index, "year"), true_index / 2),
+            "its ratio": covered(prevalence_contrast(index, "year", kind="ratio"), 2),
         }
     return pd.DataFrame(cells).T.rename_axis(CELL)
+
+
+def hard(options, rng):
+    cells = {}
+    for name, (groups, assay) in HARD.items():
+        traps, pools, size, risk = map(np.array, zip(*groups, strict=True))
+        pools, size, risk = (values.repeat(traps) for values in (pools, size, risk))
+        sheet = tallied(pools, size, np.tile(risk, (options.sets, 1)), assay, rng)
+        rates = by_set(sheet, n_pools="n", cluster="trap", **assay)
+        truth = np.average(risk, weights=pools * size)
+        cells[name] = accuracy(sheet, rates, truth, n_pools="n", **assay)
+    return pd.DataFrame(cells).T.rename_axis("traps")
 
 
 def plans(options, rng):
     rows = {}
     for plan in PLANS:
         stated = plan_pools(**plan, power=0.8).iloc[0]
-        p, size, traps = plan["prevalence"], plan["size"], plan.get("clusters", 1)
-        assay = {name: plan.get(name, 1) for name in ("sensitivity", "specificity")}
-        rate = np.full((20_000, 1), -np.log1p(-p))
+        p, traps = plan["prevalence"], plan.get("clusters", 1)
+        assay = {name: plan[name] for name in ASSAY if name in plan}
+        risks = np.full((40 * options.sets, 1), p)
         if traps > 1:
             law = factors("log-normal", plan["sd"])
-            rate = rate_for(p, law) * law.rvs((2 * options.sets, traps), random_state=rng)
-        clean, each = np.exp(-size * rate), int(stated["pools"]) // traps
-        reads = assay["sensitivity"] * (1 - clean) + (1 - assay["specificity"]) * clean
-        counts, how = rng.binomial(each, reads), {"size": size, "n_pools": each, **assay}
-        if traps > 1:
-            sheets = ({"x": row, "trap": range(traps)} for row in counts)
-            found = pd.concat(pooled_prevalence(s, "x", cluster="trap", **how) for s in sheets)
-        else:
-            found = pooled_prevalence({"x": counts[:, 0]}, "x", by=np.arange(len(counts)), **how)
+            rates = rate_for(p, law) * law.rvs((8 * options.sets, traps), random_state=rng)
+            risks = -np.expm1(-rates)
+        sheet = tallied(int(stated["pools"]) // traps, plan["size"], risks, assay, rng)
+        found = by_set(sheet, n_pools="n", cluster="trap" if traps > 1 else None, **assay)
+        width = (found["ci_upper"] - found["ci_lower"]).mean()
         rows[", ".join(f"{name}={value}" for name, value in plan.items())] = {
             "pools": stated["pools"],
             "power": 100 * stated["power"],
             "simulated": 100 * (found["ci_lower"] > plan.get("null", 0)).mean(),
-            "width / stated": 100
-            * (found["ci_upper"] - found["ci_lower"]).mean()
-            / stated["ci_width"],
+            "width, % of stated": 100 * width / stated["ci_width"],
         }
-    return pd.DataFrame(rows).T
+    return pd.DataFrame(rows).T.rename_axis("plan")
+
+
+def markdown(table):
+    table = table.round(1).reset_index()
+    rows = [table.columns, ["---"] * table.shape[1], *table.itertuples(index=False)]
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in rows)
 
 
 def main() -> None:
-    studies = {study.__name__: study for study in (survey, season, plans)}
+    studies = {study.__name__: study for study in (survey, season, hard, plans)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", default=list(studies))
-    parser.add_argument("--sets", type=int, default=300)
+    parser.add_argument("--sets", type=int, default=400)
     parser.add_argument("--sd", type=float, default=1.0)
     parser.add_argument("--pools", type=int, default=10)
     options = parser.parse_args()
     for name in options.studies:
         table = studies[name](options, np.random.default_rng(0))
-        print(f"\n{name}\n{table.round(1).to_string()}", flush=True)
-        if name != "plans":
-            print(table.agg(["mean", "min", "max"]).round(1).to_string(), flush=True)
+        print(f"\n{name}\n\n{markdown(table)}", flush=True)
+        if name in ("survey", "season"):
+            print(f"\n{markdown(table.agg(['mean', 'min', 'max']).rename_axis('cells'))}")
 
 
 if __name__ == "__main__":

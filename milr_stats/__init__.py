@@ -12,6 +12,7 @@ from milr_stats.models.ordered import MIOrderedModel
 from milr_stats.models.survival import MIPHReg
 from milr_stats.report.comparison import compare
 from milr_stats.report.paper import table
+from milr_stats.report.prevalence import prevalence_report
 from milr_stats.saving import objects as _objects
 from milr_stats.saving import old_names as _old_names
 from milr_stats.saving.files import _rebuild as _rebuild
@@ -48,6 +49,7 @@ __all__ = [
     "plots",
     "pooled_prevalence",
     "prevalence_contrast",
+    "prevalence_report",
     "screen",
     "table",
     "vector_index",

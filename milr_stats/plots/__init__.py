@@ -11,7 +11,7 @@ from milr_stats.plots.effects import effect
 from milr_stats.plots.forest import coefficients
 from milr_stats.plots.penalty import cv_curve, path, profile_p
 from milr_stats.plots.screen import screen
-from milr_stats.plots.surveillance import prevalence
+from milr_stats.plots.surveillance import prevalence, vector_index
 
 __all__ = [
     "calibration",
@@ -27,4 +27,5 @@ __all__ = [
     "random_effects",
     "roc",
     "screen",
+    "vector_index",
 ]

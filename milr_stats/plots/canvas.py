@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from milr_stats._support import require
+from milr_stats.report.prevalence import per_so_many as per_so_many
 
 #: Inches and points of a single journal column, and the inches that a line of text needs.
 WIDTH, FONT, LINE = 3.5, 8, 0.17
@@ -35,7 +35,19 @@ def axes(ax: Any, rows: int | None = None, *, height: float = 2.8, width: float 
         return ax
     size = width, height if rows is None else height_for(rows)
     pyplot = require("matplotlib.pyplot", "plots")
-    ax = pyplot.subplots(figsize=size, dpi=200, layout="constrained")[1]
+    return _styled(pyplot.subplots(figsize=size, dpi=200, layout="constrained")[1])
+
+
+def panels(number: int, height: float, extra: float = 0) -> list[Any]:
+    """Return new axes of this `height`, in a column or, if many, in two, with `extra` above."""
+    columns = 1 if number <= 4 else 2
+    rows = -(-number // columns)
+    size = WIDTH * columns, min(extra + height * rows, 100)
+    figure = require("matplotlib.pyplot", "plots").figure(None, size, 200, layout="constrained")
+    return [_styled(figure.add_subplot(rows, columns, at + 1)) for at in range(number)]
+
+
+def _styled(ax: Any) -> Any:
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines[:].set_linewidth(0.6)
     style_ticks(ax, FONT)
@@ -83,13 +95,6 @@ def wrapped(value: Any, width: int = 26, most_lines: int = 3) -> str:
     # Identifiers have no spaces, so let them break after an underscore.
     lines = textwrap.wrap(text.replace("_", "_\0 "), width + text[:width].count("_") * 2)
     return literal("\n".join(lines).replace("\0 ", "").replace("\0", ""))
-
-
-def per_so_many(quantity: str, per: Any) -> str:
-    """Check a scale such as 1000, and name the quantity on it."""
-    if not isinstance(per, numbers.Real) or not 0 < float(per) < np.inf:
-        raise ValueError(f"per must be a positive number, such as 1000, not {per!r}.")
-    return quantity + {1.0: "", 100.0: " (%)"}.get(float(per), f" per {per:,.10g}")
 
 
 def longest(texts: Iterable[str]) -> int:

@@ -1,8 +1,7 @@
-"""Prevalence over time or by site."""
+"""Prevalence and the vector index, over time or by site."""
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 import numpy as np
@@ -13,18 +12,27 @@ from milr_stats._support import Array, listing, require
 from milr_stats.plots import canvas
 from milr_stats.plots.canvas import STYLES, literal
 from milr_stats.report.terms import level_in_words
+from milr_stats.surveillance.contrasts import INDEX_ESTIMATES, UNTESTED
+from milr_stats.surveillance.dates import as_dates, in_date_order, names_a_time
 from milr_stats.surveillance.table import ESTIMATES
 
 _DATES, _NUMBERS = ("datetime64", "datetime", "date", "period"), ("integer", "floating")
-_TIME = re.compile(r"year|season|quarter|month|week|day|time|period|wk|\b(date|round|visit|yr|doy)")
 _LINES = [*STYLES, {"color": "#56B4E9", "marker": "P", "linestyle": (0, (1, 2))}]
 # More labelled rows than this fill a page; more markers than this hide their line.
 _MOST_ROWS, _MOST_MARKERS = 200, 30
+_MOST_PANELS = 12
+_DRAWN = ["estimate", "ci_lower", "ci_upper"]
+_MARKS = {
+    "beyond": "A triangle on the edge marks a bound beyond the view",
+    "untested": "A ring marks an index that leaves out untested species",
+}
 # A bound at this multiple of the largest estimate says little but that its stratum is small.
-_FAR = 3
+_FAR_BOUND = 3
 
 
-def prevalence(table: Any, *, per: float = 1, x: Any = None, ax: Any = None) -> Any:
+def prevalence(
+    table: Any, *, per: float = 1, x: Any = None, panels: Any = None, ax: Any = None
+) -> Any:
     """Plot prevalences with their intervals: as bands over time, or as bars by site.
 
     If small strata have bounds far above every estimate, the view ends at twice the largest one,
@@ -41,31 +49,98 @@ def prevalence(table: Any, *, per: float = 1, x: Any = None, ax: Any = None) -> 
         The level of the index to run along; the other levels each get a line. By default it is one
         of dates, or of numbers under a name such as "week" or "year". With none such, or with
         False, each stratum gets a row.
+    panels : str, optional
+        A level of the index, each of whose values gets a panel with a scale of its own.
     ax : Axes, optional
-        By default a new figure, as wide as a journal's column.
+        By default a new figure, as wide as a journal's column. With `panels`, one for each panel.
 
     Returns
     -------
     Figure
     """
-    stated = getattr(table, "attrs", {})
-    table = table.to_frame("all").T if isinstance(table, pd.Series) else table
-    if not isinstance(table, pd.DataFrame) or not set(ESTIMATES) <= set(table) or table.empty:
-        raise ValueError(
-            f"table needs rows with the columns {listing(ESTIMATES)}, as from pooled_prevalence() "
-            "or results.prevalence(by=...)."
-        )
+    sources = "pooled_prevalence() or results.prevalence(by=...)"
+    values = _values(table, ESTIMATES, sources)
     title = canvas.per_so_many("Prevalence", per)
-    values, level = table[ESTIMATES] * per, _running_level(table.index, x)
-    if level is not None:
-        ax = _bands(values, level, title, ax)
-    elif len(values) > _MOST_ROWS and x is None and (numbered := _levels_of(table.index, _NUMBERS)):
-        ax = _bands(values, numbered[-1], title, ax, joined=False)
+    values[_DRAWN] *= per
+    return _figure(values, table.attrs, title, x, panels, ax)
+
+
+def vector_index(table: Any, *, x: Any = None, panels: Any = None, ax: Any = None) -> Any:
+    """Plot vector indices with their intervals, laid out as by `prevalence`.
+
+    A ring marks an index that leaves out a species that was caught and not tested.
+
+    Parameters
+    ----------
+    table : DataFrame
+        From `milr_stats.vector_index`.
+    x, panels, ax : optional
+        As in `prevalence`.
+
+    Returns
+    -------
+    Figure
+    """
+    values = _values(table, INDEX_ESTIMATES, "vector_index()")
+    return _figure(values, table.attrs, "Vector index", x, panels, ax)
+
+
+def _values(table: Any, columns: list[str], sources: str) -> pd.DataFrame:
+    """Check a table, and return the columns `_DRAWN` and the share of the catch left out."""
+    table = table.to_frame("all").T if isinstance(table, pd.Series) else table
+    if not isinstance(table, pd.DataFrame) or not set(columns) <= set(table) or table.empty:
+        raise ValueError(
+            f"table needs rows with the columns {listing(columns)}, as from {sources}."
+        )
+    values = table[columns].set_axis(_DRAWN, axis=1).astype(float)
+    return values.assign(**{UNTESTED: table.get(UNTESTED, 0)})
+
+
+def _figure(values: pd.DataFrame, stated: Any, title: str, x: Any, panels: Any, ax: Any) -> Any:
+    names = list(values.index.names)
+    if panels is not None and (panels not in names or panels == x or len(names) == 1):
+        raise ValueError(
+            f"panels={panels!r} must be a level of the index ({listing(names)}), and another must "
+            "be left for the axis."
+        )
+    panel, headings = np.zeros(len(values), dtype=int), [""]
+    if panels is not None:
+        panel, headings = pd.factorize(np.array(_joined(values.index.get_level_values(panels))))
+        headings = [h if h[:1].isalpha() else f"{panels} {h}" for h in headings]
+        values = values.droplevel(names.index(panels))
+    level, joined = _running_level(values.index, x), True
+    if level is None and x is None and np.bincount(panel).max() > _MOST_ROWS:
+        level, joined = max(_levels_of(values.index, _NUMBERS), default=None), False
+    if level is None:
+        axes = _rows(values, panel, title, ax)
     else:
-        ax = _rows(values, title, ax)
+        axes = _bands(values, panel, level, title, ax, joined)
+    if panels is not None:
+        for own, heading in zip(axes, headings, strict=True):
+            own.set_title(
+                canvas.wrapped(heading, 44, 1), loc="left", size=canvas.small(own) + 1, pad=4
+            )
+    marks = {line.get_gid() for own in axes for line in own.lines}
+    for mark in filter(marks.__contains__, _MARKS):
+        canvas.note(axes[-1], _MARKS[mark])
     if {"alpha", "method"} <= set(stated):
-        canvas.note(ax, f"{level_in_words(stated['alpha'])} CI, {stated['method']}")
-    return ax.figure
+        canvas.note(axes[-1], f"{level_in_words(stated['alpha'])} CI, {stated['method']}")
+    return axes[0].figure
+
+
+def _axes(ax: Any, panel: Array, height: float, extra: float = 0) -> list[Any]:
+    """Return axes for each panel. New ones are `height` tall, and the figure `extra` more."""
+    number = panel.max() + 1
+    if ax is not None:
+        if len(axes := list(np.ravel(ax))) != number:
+            raise ValueError(f"ax must hold {number} axes, one for each panel, not {len(axes)}.")
+        return axes
+    if number > _MOST_PANELS:
+        raise ValueError(
+            f"The table would need {number:,} panels, and a figure has room for {_MOST_PANELS}. "
+            "Choose some of its rows, or pass axes for them all with ax=."
+        )
+    return canvas.panels(number, height, extra)
 
 
 def _running_level(index: pd.Index, x: Any) -> int | None:
@@ -76,8 +151,13 @@ def _running_level(index: pd.Index, x: Any) -> int | None:
             raise ValueError(f"x={x!r} is not a level of the index: {listing(index.names)}.")
         return list(index.names).index(x)
     # Numbers may as well be ids or places, so only their name can say that they are times.
-    named = [at for at in _levels_of(index, _NUMBERS) if _TIME.search(str(index.names[at]).lower())]
-    times = _levels_of(index, _DATES) or named
+    named = [at for at in _levels_of(index, _NUMBERS) if names_a_time(index.names[at])]
+    typed = [
+        at
+        for at in _levels_of(index, ("string", "categorical"))
+        if as_dates(index.unique(at)) is not None
+    ]
+    times = _levels_of(index, _DATES) or typed or named
     return max(reversed(times), key=lambda at: len(index.unique(at)), default=None)
 
 
@@ -89,9 +169,9 @@ def _levels_of(index: pd.Index, kinds: tuple[str, ...]) -> list[int]:
 
 def _view_end(values: pd.DataFrame) -> float:
     """Return where the axis ends. A few tiny strata must not flatten all the others."""
-    farthest, scale = values["ci_upper"].max(), values["prevalence"].max()
+    farthest, scale = values["ci_upper"].max(), values["estimate"].max()
     scale = scale or values["ci_upper"].median()
-    return 1.04 * farthest if farthest <= _FAR * scale else 2 * scale
+    return 1.04 * farthest if farthest <= _FAR_BOUND * scale else 2 * scale
 
 
 def _mark_beyond(ax: Any, places: Array, color: str, upward: bool) -> None:
@@ -104,7 +184,12 @@ def _mark_beyond(ax: Any, places: Array, color: str, upward: bool) -> None:
         ax.plot(places, edge, "^", transform=ax.get_xaxis_transform(), **how)
     else:
         ax.plot(edge, places, ">", transform=ax.get_yaxis_transform(), **how)
-    canvas.note(ax, "A triangle on the edge marks a bound beyond the view")
+
+
+def _mark_untested(ax: Any, x: Array, y: Array, color: str) -> None:
+    if len(x):
+        how = {"fillstyle": "none", "markersize": 6.5, "markeredgewidth": 0.6, "clip_on": False}
+        ax.plot(x, y, "o", color=color, gid="untested", **how)
 
 
 def _joined(index: pd.Index) -> list[str]:
@@ -117,54 +202,72 @@ def _names(index: pd.Index) -> str:
     return literal(", ".join(str(name) for name in index.names if name is not None))
 
 
-def _rows(values: pd.DataFrame, title: str, ax: Any) -> Any:
-    if len(values) > _MOST_ROWS:
+def _rows(values: pd.DataFrame, panel: Array, title: str, ax: Any) -> list[Any]:
+    if (most := np.bincount(panel).max()) > _MOST_ROWS:
         raise ValueError(
-            f"The table has {len(values):,} strata, and a plot has room for {_MOST_ROWS}. Choose "
-            "some, as with table.nlargest(30, 'prevalence')."
+            f"The table has {most:,} strata, and a plot has room for {_MOST_ROWS}. Choose some, as "
+            "with table.nlargest(30, 'ci_lower')."
         )
-    names = [canvas.wrapped(name, 24, 2) for name in _joined(values.index)]
+    names = np.array([canvas.wrapped(name, 24, 2) for name in _joined(values.index)])
     lines = 1.8 if any("\n" in name for name in names) else 1.1
-    ax = canvas.axes(ax, height=canvas.height_for(lines * len(values) + 1))
-    places = np.arange(len(values))
-    color = STYLES[0]["color"]
-    ax.hlines(places, values["ci_lower"], values["ci_upper"], color=color, linewidth=1.2)
-    ax.plot(values["prevalence"], places, "o", color=color, markersize=4, clip_on=False)
-    ax.set_yticks(places, names)
-    ax.set(xlabel=title, ylabel=_names(values.index), ylim=(len(values) - 0.5, -0.5))
-    ax.set_xlim(0, end := _view_end(values))
-    _mark_beyond(ax, places[values["ci_upper"] > end], color, upward=False)
-    return ax
+    axes, color = _axes(ax, panel, canvas.height_for(lines * most + 1)), STYLES[0]["color"]
+    for at, ax in enumerate(axes):
+        own = values[panel == at]
+        places, (centre, lower, upper, untested) = np.arange(len(own)), own.to_numpy().T
+        ax.hlines(places, lower, upper, color=color, linewidth=1.2)
+        ax.plot(centre, places, "o", color=color, markersize=4, clip_on=False)
+        ax.set_yticks(places, names[panel == at])
+        ax.set(xlabel=title, ylabel=_names(own.index), ylim=(len(own) - 0.5, -0.5))
+        ax.set_xlim(0, end := _view_end(own))
+        _mark_beyond(ax, places[upper > end], color, upward=False)
+        _mark_untested(ax, centre[untested > 0], places[untested > 0], color)
+    return axes
 
 
-def _bands(values: pd.DataFrame, level: int, title: str, ax: Any, joined: bool = True) -> Any:
-    values = values[values.index.get_level_values(level).notna()]
+def _bands(
+    values: pd.DataFrame, panel: Array, level: int, title: str, ax: Any, joined: bool
+) -> list[Any]:
     along = values.index.get_level_values(level)
-    others = values.index.droplevel(level) if values.index.nlevels > 1 else None
-    lines, labels = pd.factorize(
-        np.array([""] * len(values) if others is None else _joined(others))
-    )
+    if (dates := as_dates(along)) is None:
+        dates = pd.Index(in_date_order(along.to_series()))
+    along, placed = dates[dates.notna()], dates.notna()
+    others = values.index.droplevel(level)[placed] if values.index.nlevels > 1 else None
+    lines, labels = pd.factorize(np.array([""] * len(along) if others is None else _joined(others)))
     if len(labels) > len(_LINES):
         raise ValueError(
             f"The table would need {len(labels):,} lines, and a plot can tell {len(_LINES)} "
-            "apart. Draw a few at a time on axes of their own, as with table.loc[[...]] and ax=, "
-            "or give each stratum a row with x=False."
+            "apart. Give a level its own panels with panels=, choose some rows, or give each "
+            "stratum a row with x=False."
         )
     legend = 0 if others is None else 0.3 + len(labels) * min(canvas.longest(labels), 20) / 170
-    ax = canvas.axes(ax, height=2.7 + legend)
-    end = max(_view_end(values), ax.get_ylim()[1] if ax.has_data() else 0)
-    places = _places(along, ax)
-    longest = _longest_step(places) if joined else 0
-    ax.set(xlabel=_names(along), ylabel=title, ylim=(0, end))
-    for line, (label, style) in enumerate(zip(labels, _LINES, strict=False)):
-        own = np.flatnonzero(lines == line)
-        own = own[np.argsort(places[own])]
-        gaps = np.flatnonzero(np.diff(places[own].astype(float)) > longest) + 1
-        _band(ax, places[own], values.to_numpy()[own], gaps, canvas.wrapped(label, 40), style)
-        _mark_beyond(ax, places[own][values["ci_upper"].iloc[own] > end], style["color"], True)
+    is_new, axes = ax is None, _axes(ax, panel, 1.7 if panel.any() else 2.7, legend)
+    if is_new:
+        for ax in axes[1:]:
+            ax.sharex(axes[0])
+    values, panel, handles = values[placed], panel[placed], {}
+    for at, ax in enumerate(axes):
+        places = _places(along, ax)
+        longest = _longest_step(places) if joined else 0
+        end = max(_view_end(values[panel == at]), ax.get_ylim()[1] if ax.has_data() else 0)
+        ax.set(xlabel=_names(along), ylabel=title, ylim=(0, end if end > 0 else 1))
+        for line in np.unique(lines[panel == at]):
+            own = np.flatnonzero((lines == line) & (panel == at))
+            own, style = own[np.argsort(places[own])], _LINES[line]
+            spots, rows = places[own], values.to_numpy()[own]
+            gaps = np.flatnonzero(np.diff(spots.astype(float)) > longest) + 1
+            handles[line] = _band(
+                ax, spots, rows[:, :3], gaps, canvas.wrapped(labels[line], 40), style
+            )
+            centre, _, upper, untested = rows.T
+            _mark_beyond(ax, spots[upper > end], style["color"], upward=True)
+            _mark_untested(ax, spots[untested > 0], centre[untested > 0], style["color"])
     if others is not None:
-        canvas.legend_above(ax, ", ".join(str(name) for name in others.names if name is not None))
-    return ax
+        heading = ", ".join(str(name) for name in others.names if name is not None)
+        if len(axes) == 1:
+            canvas.legend_above(ax, heading)
+        else:
+            canvas.legend_above(axes[0], heading, [handles[k] for k in sorted(handles)], gap=2)
+    return axes
 
 
 def _longest_step(places: Array) -> float:
@@ -178,8 +281,8 @@ def _longest_step(places: Array) -> float:
     return usual * (1.5 if scheduled else 4)
 
 
-def _band(ax: Any, places: Array, values: Array, gaps: Array, label: str, style: dict) -> None:
-    """Draw one series, broken before each position in `gaps`."""
+def _band(ax: Any, places: Array, values: Array, gaps: Array, label: str, style: dict) -> Any:
+    """Draw one series, broken before each position in `gaps`, and return its line."""
 
     def alone(shown: Array) -> Array:
         padded = np.pad(shown, 1)
@@ -188,14 +291,14 @@ def _band(ax: Any, places: Array, values: Array, gaps: Array, label: str, style:
     places, color = np.insert(places, gaps, places[gaps]), style["color"]
     centre, lower, upper = np.insert(values, gaps, np.nan, axis=0).T
     # The band of a stratum that reaches far out of view would cover the others, so it has a bar.
-    banded = upper <= _FAR / 2 * ax.get_ylim()[1]
+    banded = upper <= _FAR_BOUND / 2 * ax.get_ylim()[1]
     if (barred := (np.isfinite(upper) & ~banded) | alone(banded)).any():
         ax.vlines(places[barred], lower[barred], upper[barred], color, alpha=0.25, linewidth=0.7)
     ax.fill_between(places, lower, upper, banded, color=color, alpha=0.18, linewidth=0)
     marked = alone(np.isfinite(centre))
     marked[:: -(-len(places) // _MOST_MARKERS)] = True
     marks = {"markersize": 3, "markevery": marked, "clip_on": False}
-    ax.plot(places, centre, label=label, linewidth=1.2, **marks, **style)
+    return ax.plot(places, centre, label=label, linewidth=1.2, **marks, **style)[0]
 
 
 def _places(along: pd.Index, ax: Any) -> Any:

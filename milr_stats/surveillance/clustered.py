@@ -1,43 +1,29 @@
-"""The mean prevalence over clusters, from a likelihood integrated over how their risks vary.
+"""The prevalence of the whole catch, where clusters differ in risk.
 
-Pools at the worst clusters are nearly all positive, so the mean depends on a tail that is hardly
-seen. A log-normal tail fitted to gamma risks puts it too high, and the reverse too low. The
-likelihood is therefore averaged over both shapes and a range of sizes, each weighted by a prior
-and by what the other strata say of it. The interval is that of the likelihood ratio.
+It is Σ share of the individuals × the cluster's own prevalence. The interval is a gamma interval
+for that sum, from the spread between clusters. A stratum uses its own
+pools alone.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse, special, stats
+from scipy import special, stats
 
 from milr_stats._support import Array
-from milr_stats.surveillance.estimates import estimate, maximum_likelihood
-from milr_stats.surveillance.risks import Risks
+from milr_stats.frames.bags.layout import Layout
+from milr_stats.surveillance.estimates import likelihood_of_all_infected, point_estimate
 from milr_stats.surveillance.tallies import Tallies
 
-_LOG_NORMAL_SDS = np.r_[np.linspace(0.1, 1.5, 12), 1.7, 1.9, 2.2, 2.5]
-# The widest gamma risks are hot spots: a few clusters hold nearly all of the infection.
-_GAMMA_SDS = np.r_[_LOG_NORMAL_SDS, 3, 3.7, 4.6]
-_RISKS = [*map(Risks, _LOG_NORMAL_SDS), *(Risks(sd, gamma=True) for sd in _GAMMA_SDS)]
-# Half-normal, with a scale of 2: it matters only where few pools are positive.
-_PRIOR = np.concatenate(
-    [np.log(np.gradient(sds)) - (sds / 2) ** 2 / 2 for sds in (_LOG_NORMAL_SDS, _GAMMA_SDS)]
-)
 
-#: Positive pools fix a cluster's position to within 1 / √(their number). Past this number the grid
-#: of positions would miss the peak, so its counts are scaled down, which can only widen the result.
-MOST_POSITIVES = 100
-# Past this many positive clusters in a stratum, the error would lie in the choice of `_RISKS`, and
-# no longer in the sample. Its clusters are then scaled down likewise.
-_MOST_CLUSTERS = 1000
-_WIDEST_STEP = 0.2
-# Set by simulation. At 10 clusters the cutoff is then close to the square of t on 9 degrees.
-_SMALL_SAMPLE = 3
+class Catch(NamedTuple):
+    """For each stratum: its prevalence with the interval's ends, and its saturated clusters."""
+
+    estimates: Array
+    saturated: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,119 +32,93 @@ class Clusters:
 
     Attributes
     ----------
-    whole : Tallies
-        The strata's pools, whatever their clusters.
-    parts : Tallies
-        The pools of one cluster within one stratum, as strata of their own.
-    members : sparse array, shape (n_strata, n_parts)
-        How often each part occurs in each stratum.
-    n_clusters : int
-        The number of different clusters.
-    sharing : float
-        The power, from 0 to 1, with which the other strata's evidence on the risks counts.
+    strata : Layout
+        A row for each cluster of each stratum. With counts, a row stands for several like ones.
+    tallies : Tallies
+        The pools of each row, as a stratum of their own.
     """
 
-    whole: Tallies
-    parts: Tallies
-    members: Any
-    n_clusters: int
-    sharing: float
+    strata: Layout
+    tallies: Tallies
 
-    def estimate(self, estimator: str, method: str, alpha: float) -> tuple[Array, Array]:
-        """Return the prevalences with their intervals: over clusters, and as if independent."""
-        plain = estimate(self.whole, estimator, method, alpha)
-        bounded = (plain[:, 1] > 0) & (plain[:, 2] < 1)
-        logits = self._logits(plain)
-        loglike = self._integrated(logits, bounded)
-        peak, top = _peaks(logits, loglike)
+    def estimate(self, plain: Array, estimator: str, alpha: float) -> Catch:
+        """Extend `plain`, the estimates and intervals that take the pools as independent."""
+        caught = self.tallies.individuals
+        infected = self._infected(self.strata.expand(plain[:, 0]), estimator)
+        total = self._total(caught)
+        centre = (self._total(infected) / total).clip(0, 1)
+        lower, upper = self._gamma_interval(infected, caught, centre * total, alpha) / total
+        # Nothing bounds a saturated cluster's prevalence, so the upper end takes it as 1.
+        saturated = self._saturated()
+        unseen = self._total(saturated * np.maximum(caught - infected, 0)) / total
+        lower = np.minimum(np.minimum(lower, plain[:, 1]), centre)
+        upper = np.clip(np.maximum(upper, plain[:, 2]) + unseen, centre, 1)
+        return Catch(np.column_stack([centre, lower, upper]), self._total(1 * saturated))
 
-        # The spread is learnt from the clusters, so few of them ask for more, as with Student's t.
-        drop = stats.chi2.isf(alpha, 1) / 2 * (1 + _SMALL_SAMPLE / self.n_clusters)
-        # Where all pools read alike, the bound is the mean at which that has probability α/2.
-        limits = np.sqrt(np.where(bounded, drop, max(drop, -np.log(alpha / 2))))
-        roots = np.sign(logits - peak[:, None]) * np.sqrt(top[:, None] - loglike)
-        upper = special.expit(_last_within(logits, roots, limits))
-        lower = special.expit(-_last_within(-logits[::-1], -roots[:, ::-1], limits))
-        lower, upper = np.minimum(lower, plain[:, 1]), np.maximum(upper, plain[:, 2])
+    def _total(self, values: Array) -> Array:
+        return self.strata.sum(self.strata.counted(values))
 
-        # The estimator's correction is taken over from the plain estimate, as a factor.
-        likeliest, centre = maximum_likelihood(self.whole), plain[:, 0].copy()
-        inner = np.isfinite(peak) & (likeliest > 0) & (likeliest < 1)
-        centre[inner] *= special.expit(peak[inner]) / likeliest[inner]
-        return np.column_stack([centre.clip(lower, upper), lower, upper]), plain
+    def _infected(self, plain: Array, estimator: str) -> Array:
+        """Estimate each cluster's infected individuals. `plain` is its stratum's prevalence.
 
-    @cached_property
-    def _capped(self) -> Tallies:
-        parts = self.parts
-        excess = np.maximum(parts.strata.sum(parts.positives) / MOST_POSITIVES, 1)
-        scale = parts.strata.expand(excess)
-        return replace(parts, positives=parts.positives / scale, negatives=parts.negatives / scale)
+        False positives act as a further load of log(Se / (Se + Sp − 1)) on every pool. They are
+        counted as infections and then taken off, which may leave less than zero: to cut each
+        cluster's estimate at zero would bias their sum.
+        """
+        tallies, clusters = self.tallies, self.tallies.strata
+        size, sensitivity, specificity = tallies.kinds[:, tallies.kind]
+        fully_specific = np.vstack([tallies.kinds[:2], np.ones_like(tallies.kinds[2])])
+        apparent, caught = replace(tallies, kinds=fully_specific), tallies.individuals
+        found, positive = np.zeros(clusters.n_bags), clusters.sum(tallies.positives) > 0
+        found[positive] = _finite_estimate(apparent, np.flatnonzero(positive), estimator)
 
-    @cached_property
-    def _weights(self) -> Any:
-        positive = self.members @ (self.parts.strata.sum(self.parts.positives) > 0)
-        return sparse.diags_array(1 / np.maximum(positive / _MOST_CLUSTERS, 1)) @ self.members
+        # A positive pool holds at least one infected individual. Where no pool of the cluster is
+        # negative, it holds at least the number expected at the stratum's prevalence.
+        risk = clusters.expand(np.where(clusters.sum(tallies.negatives) == 0, plain, 0))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            per_pool = np.fmax(size * risk / -np.expm1(size * np.log1p(-risk)), 1)
+        least = clusters.sum(tallies.positives / sensitivity * per_pool)
+        infected = np.maximum(found * caught, least)
 
-    def _logits(self, plain: Array) -> Array:
-        """Return the logits of the means to try: closer where a stratum's peak may be narrow."""
-        whole, parts = self.whole, self._capped
-        tested = whole.strata.sum((whole.positives + whole.negatives) * whole.kinds[0, whole.kind])
-        logits = np.arange(np.log(0.002 / tested.max()), special.logit(0.995), _WIDEST_STEP)
-        steps = 1.5 / np.sqrt(self._weights @ parts.strata.sum(parts.positives) + 1)
-        narrow = special.logit(plain[steps < _WIDEST_STEP, 0])
-        near = (logits > narrow.min(initial=np.inf) - 1) & (
-            logits < narrow.max(initial=-np.inf) + 2
-        )
-        pieces = np.where(near[1:], np.ceil(_WIDEST_STEP / steps.min()), 1)
-        places = np.r_[0, pieces.cumsum()]
-        return np.interp(np.arange(places[-1] + 1), places, logits)
+        false_load = np.log(sensitivity / (sensitivity - (1 - specificity)))
+        false_rate = clusters.sum(tallies.pools * false_load) / caught
+        return infected - (caught - infected) * np.expm1(false_rate)
 
-    def _integrated(self, logits: Array, bounded: Array) -> Array:
-        """Return each stratum's log-likelihood at `logits`, averaged over `_RISKS`."""
-        grid = np.arange(logits[0] - 2, np.log(30), MOST_POSITIVES**-0.5)
-        with np.errstate(divide="ignore"):
-            parts, _ = _relative(self._capped.over(grid).loglike)
-        curves, tops = zip(
-            *(_relative(self._weights @ np.log(parts @ r.masses(logits, grid).T)) for r in _RISKS),
-            strict=True,
-        )
-        evidence = tops + np.log([curve @ np.gradient(logits) for curve in curves])
-        # Without a bound on both sides, a stratum's integral would only measure the grid's length.
-        evidence[:, ~bounded] = 0
-        others = evidence.sum(axis=1, keepdims=True) - evidence
-        weights, _ = _relative((_PRIOR[:, None] + self.sharing * others + tops).T)
-        return np.log(sum(w[:, None] * curve for w, curve in zip(weights.T, curves, strict=True)))
+    def _gamma_interval(self, infected: Array, caught: Array, total: Array, alpha: float) -> Array:
+        """Return the ends of the interval for each stratum's `total` of infected individuals."""
+        residuals = infected - caught * self.strata.expand(total / self._total(caught))
+        df = np.maximum(self.strata.instances - 1, 1)
+        # Student's t allows for a variance that is estimated from few clusters.
+        few = (stats.t.isf(alpha / 2, df) / stats.norm.isf(alpha / 2)) ** 2
+        variance = few * (df + 1) / df * self._total(residuals**2)
+        # At most the compound Poisson variance, by which one positive pool is one Poisson event.
+        variance = np.minimum(variance, self._total(infected**2))
+        # Risks are skewed, so the upper end allows for one more cluster like the worst.
+        worst = np.maximum(self.strata.max(residuals), 0)
+        lower = _gamma_quantile(alpha / 2, total, variance)
+        return np.array([lower, _gamma_quantile(1 - alpha / 2, total + worst, variance + worst**2)])
+
+    def _saturated(self) -> Array:
+        """Mark clusters with several positive pools, and no negatives but what the assay misses."""
+        several = self.tallies.strata.sum(self.tallies.positives) > 1
+        if several.any():
+            candidates = self.tallies.take(np.flatnonzero(several))
+            several[several] = likelihood_of_all_infected(candidates) >= 0.5
+        return several
 
 
-def _relative(logs: Array) -> tuple[Array, Array]:
-    """Return values as shares of their row's largest, and the log of that."""
-    top = logs.max(axis=1)
-    # The floor keeps products above zero, and out of the slow subnormal range.
-    return np.exp(np.maximum(logs - top[:, None], -300)), top
+def _finite_estimate(tallies: Tallies, chosen: Array, estimator: str) -> Array:
+    """Estimate these strata. Where the likeliest prevalence is 1, Firth's takes its place."""
+    if not len(chosen):
+        return np.zeros(0)
+    found = point_estimate(tallies.take(chosen), estimator)
+    if estimator == "mle":
+        found[found == 1] = _finite_estimate(tallies, chosen[found == 1], "firth")
+    return found
 
 
-def _peaks(x: Array, values: Array) -> tuple[Array, Array]:
-    """Return the place and height of each row's maximum; at an end of `x`, its place is ∓inf."""
-    best, height = values.argmax(axis=1), values.max(axis=1)
-    place = np.where(best > 0, np.inf, -np.inf)
-    inner = (best > 0) & (best < len(x) - 1)
-    at = best[inner]
-    # A parabola through the best point and its neighbours.
-    left, right = x[at - 1] - x[at], x[at + 1] - x[at]
-    rise = (values[inner, at - 1] - height[inner]) / left
-    fall = (values[inner, at + 1] - height[inner]) / right
-    bend = (fall - rise) / (right - left)
-    move = (left - rise / bend) / 2
-    place[inner] = x[at] + move
-    height[inner] -= bend * move**2
-    return place, height
-
-
-def _last_within(x: Array, roots: Array, limits: Array) -> Array:
-    """Return where each row of `roots`, which is nearly linear in `x`, last passes its limit."""
-    last = len(x) - 1 - (roots <= limits[:, None])[:, ::-1].argmax(axis=1)
-    inner, ends = last < len(x) - 1, np.full(len(roots), np.inf)
-    at = last[inner]
-    near, far = roots[inner, at], roots[inner, at + 1]
-    ends[inner] = x[at] + (limits[inner] - near) / (far - near) * (x[at + 1] - x[at])
-    return ends
+def _gamma_quantile(level: float, mean: Array, variance: Array) -> Array:
+    spread = (mean > 0) & (variance > (1e-8 * mean) ** 2)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        shape = np.where(spread, mean**2 / variance, 1)
+    return np.where(spread, mean * special.gammaincinv(shape, level) / shape, mean)

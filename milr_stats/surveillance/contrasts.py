@@ -15,9 +15,11 @@ from statsmodels.tools.sm_exceptions import ValueWarning
 
 from milr_stats._support import Array, check_choice, counted, listing, warn
 from milr_stats.frames.values import column, distinct_values, numeric
+from milr_stats.surveillance.dates import in_date_order
 from milr_stats.surveillance.table import ESTIMATES, OVER_CLUSTERS, strata_of
 
 _ENDS = ESTIMATES[1:]
+INDEX_ESTIMATES, UNTESTED = ["vector_index", *_ENDS], "untested_share"
 
 
 def prevalence_contrast(
@@ -28,11 +30,12 @@ def prevalence_contrast(
     Parameters
     ----------
     rates : DataFrame
-        From `pooled_prevalence`, or some of its rows. The intervals keep its level.
+        From `pooled_prevalence` or `vector_index`, or some of its rows. The intervals keep its
+        level.
     level : str
         The one of its ``by`` columns to compare along. Strata are matched on the others.
     reference : optional
-        The value of `level` to compare with; by default the lowest.
+        The value of `level` to compare with; by default the lowest, or the earliest.
     kind : {"difference", "ratio"}
         The stratum's prevalence less the reference's, or over it.
 
@@ -40,7 +43,8 @@ def prevalence_contrast(
     -------
     DataFrame
         A row for each stratum but the references: ``difference`` or ``ratio``, ``ci_lower`` and
-        ``ci_upper``. Strata that have no reference are left out, with a warning.
+        ``ci_upper``. Strata that have no reference are left out, with a warning. A contrast of
+        vector indices also has the larger ``untested_share`` of the two.
 
     Notes
     -----
@@ -59,9 +63,12 @@ def prevalence_contrast(
     [6.6, 1.7, 38.5]
     """
     check_choice("kind", kind, ("difference", "ratio"))
-    values = _estimates(rates, level)
+    of_index = (
+        isinstance(rates, pd.DataFrame) and "vector_index" in rates and "prevalence" not in rates
+    )
+    values = _estimates(rates, level, INDEX_ESTIMATES if of_index else ESTIMATES)
     labels = pd.Series(rates.index.get_level_values(level))
-    known = distinct_values(labels)
+    known = distinct_values(in_date_order(labels) if reference is None else labels)
     reference = known[0] if reference is None and known else reference
     is_reference = (labels == reference).fillna(False).to_numpy(dtype=bool)
     if not is_reference.any():
@@ -86,6 +93,9 @@ def prevalence_contrast(
     contrast = _difference if kind == "difference" else _ratio
     found = contrast(values[compared].T, values[is_reference][partner[compared]].T)
     table = pd.DataFrame(np.column_stack(found), rates.index[compared], [kind, *_ENDS])
+    if UNTESTED in rates:
+        shares = numeric(rates[UNTESTED], UNTESTED)
+        table[UNTESTED] = np.maximum(shares[compared], shares[is_reference][partner[compared]])
     table.attrs = _stated_level(rates) | {"reference": str(reference)}
     if _is_clustered(rates):
         table.attrs["note"] = "The intervals are conservative where the strata share clusters."
@@ -125,9 +135,9 @@ def vector_index(rates: pd.DataFrame, abundance: Any, over: Any = "species") -> 
     Returns
     -------
     DataFrame
-        A row for each combination of the table's other levels: ``vector_index``, ``ci_lower`` and
-        ``ci_upper``. A species that was caught there and not tested adds nothing, and is named in
-        a warning.
+        A row for each combination of the table's other levels: ``vector_index``, ``ci_lower``,
+        ``ci_upper`` and ``untested_share``. The last is the share of the abundance that the index
+        leaves out, in species that were caught there and not tested. A warning names them.
 
     Notes
     -----
@@ -140,11 +150,12 @@ def vector_index(rates: pd.DataFrame, abundance: Any, over: Any = "species") -> 
     >>> rates = pooled_prevalence(tally, "positives", 50, n_pools="pools", by="species")
     >>> index = vector_index(rates, {"pipiens": 442 / 6, "tarsalis": 233 / 6})
     >>> index.loc["all"].round(3).tolist()
-    [0.402, 0.128, 1.592]
+    [0.402, 0.128, 1.592, 0.0]
     """
-    values = _estimates(rates, over)
-    terms = values * _catches(rates, abundance, over)[:, None]
+    values = _estimates(rates, over, ESTIMATES)
     group, index = _groups(rates.index, over)
+    tested, untested = _catches(rates, abundance, over, group)
+    terms = values * tested[:, None]
 
     def total(parts: Array) -> Array:
         return np.bincount(group, parts)
@@ -157,13 +168,15 @@ def vector_index(rates: pd.DataFrame, abundance: Any, over: Any = "species") -> 
     )
     centre = total(terms[:, 0])
     found = np.column_stack([centre, np.maximum(centre - below, 0), centre + above])
-    table = pd.DataFrame(found, index, ["vector_index", *_ENDS])
+    table = pd.DataFrame(found, index, INDEX_ESTIMATES)
+    table[UNTESTED] = untested / np.where(untested > 0, untested + total(tested), 1)
     table.attrs = _stated_level(rates)
+    table.attrs["method"] = OVER_CLUSTERS if _is_clustered(rates) else "from the species' intervals"
     return table
 
 
-def _catches(rates: pd.DataFrame, abundance: Any, over: Any) -> Array:
-    """Return the abundance for each row of `rates`, and warn of what was caught but not tested."""
+def _catches(rates: pd.DataFrame, abundance: Any, over: Any, group: Array) -> tuple[Array, Array]:
+    """Return the abundance for each row of `rates`, and the untested abundance for each group."""
     caught = _abundances(rates, abundance, over)
     tested, offered = _labels(rates.index), _labels(caught.index)
     rows = tested.merge(offered.assign(_catch=caught.to_numpy()), how="left")
@@ -173,16 +186,19 @@ def _catches(rates: pd.DataFrame, abundance: Any, over: Any) -> Array:
             "with labels of the table's type, or drop those rows of the table."
         )
     # The constant lets a catch that is given by species alone meet every row of the index.
-    places = tested.drop(columns=over).assign(_all=0).drop_duplicates()
-    due = places.merge(offered[caught.to_numpy() > 0].assign(_all=0)).merge(rows, how="left")
-    if len(untested := due.loc[due["_catch"].isna(), list(tested)]):
+    places = tested.drop(columns=over).assign(_all=0, _group=group).drop_duplicates("_group")
+    due = places.merge(offered.assign(_all=0, _due=caught.to_numpy())).merge(rows, how="left")
+    due = due[due["_catch"].isna() & (due["_due"] > 0)]
+    if len(untested := due[list(tested)]):
         where = f" See {listing(untested.itertuples(index=False, name=None), 3)}."
         warn(
             f"Caught but not tested: {listing(untested[over].unique(), 20)}. The index leaves them "
-            "out, and may be too low." + where * (rates.index.nlevels > 1),
+            f"out; {UNTESTED!r} gives their share of the catch."
+            + where
+            * (rates.index.nlevels > 1),
             ValueWarning,
         )
-    return rows["_catch"].to_numpy()
+    return rows["_catch"].to_numpy(), np.bincount(due["_group"], due["_due"], group.max() + 1)
 
 
 def _abundances(rates: pd.DataFrame, given: Any, over: Any) -> pd.Series:
@@ -191,11 +207,10 @@ def _abundances(rates: pd.DataFrame, given: Any, over: Any) -> pd.Series:
         given = column(rates, given, "abundance")
     elif isinstance(given, Mapping):
         given = pd.Series(given)
+        given = given.rename_axis(over) if given.index.nlevels == 1 else given
     elif isinstance(given, pd.DataFrame):
         given = given.squeeze(axis="columns")
-    if not isinstance(given, pd.Series) or (
-        isinstance(given.index, pd.RangeIndex) and not given.index.name
-    ):
+    if not isinstance(given, pd.Series) or _numbers_rows(given.index, rates.index.unique(over)):
         raise TypeError(
             f"abundance must be a Series or dict that is indexed by {over!r}, such as "
             f"catches.groupby({rates.index.names})['count'].mean(), or a column of the table."
@@ -216,15 +231,21 @@ def _abundances(rates: pd.DataFrame, given: Any, over: Any) -> pd.Series:
     return pd.Series(values, index)
 
 
+def _numbers_rows(index: pd.Index, species: pd.Index) -> bool:
+    """Whether an index is pandas' default, and not species codes that happen to be consecutive."""
+    is_default = isinstance(index, pd.RangeIndex) and not index.name and index.start == 0
+    return is_default and 0 not in species.tolist()
+
+
 def _labels(index: pd.Index) -> pd.DataFrame:
     return index.to_frame(index=False).astype(object)
 
 
-def _estimates(rates: Any, level: Any) -> Array:
-    """Check a table, and return its prevalences and their intervals."""
-    if not isinstance(rates, pd.DataFrame) or not set(ESTIMATES) <= set(rates) or rates.empty:
+def _estimates(rates: Any, level: Any, columns: list[str]) -> Array:
+    """Check a table, and return its estimates and their intervals."""
+    if not isinstance(rates, pd.DataFrame) or not set(columns) <= set(rates) or rates.empty:
         raise ValueError(
-            f"rates needs rows with the columns {listing(ESTIMATES)}, as from pooled_prevalence()."
+            f"rates needs rows with the columns {listing(columns)}, as from pooled_prevalence()."
         )
     if "se" in rates:
         raise ValueError(
@@ -241,11 +262,11 @@ def _estimates(rates: Any, level: Any) -> Array:
             f"The table has several rows for {listing(repeated.unique(), 3)}. Keep every column "
             "of by= in its index."
         )
-    values = np.column_stack([numeric(rates[name], name) for name in ESTIMATES])
+    values = np.column_stack([numeric(rates[name], name) for name in columns])
     centre, lower, upper = values.T
     if len(wrong := rates.index[~((lower >= 0) & (lower <= centre) & (centre <= upper))]):
         raise ValueError(
-            f"The prevalence of {listing(wrong, 3)} is missing, or outside its interval. Drop "
+            f"The estimate for {listing(wrong, 3)} is missing, or outside its interval. Drop "
             "those rows, or if you have rescaled it, rescale ci_lower and ci_upper too."
         )
     return values

@@ -19,36 +19,55 @@ from milr_stats.surveillance.tallies import GRID, Curves, Tallies
 #: A function that is positive on the near side of the point sought.
 Margin: TypeAlias = Callable[[Curves], Array]
 
-# Cells at a time, so that each table over the grid stays under 30 MB.
-_CELLS = 20_000
-_TOL, _MOST_STEPS = 1e-11, 100
+# Each table over the grid then stays under 30 MB.
+_CELLS_PER_BATCH = 20_000
+_ROOT_TOLERANCE, _MOST_STEPS = 1e-11, 100
 _SIDES = (-1, 1)
 
 
 def estimate(tallies: Tallies, estimator: str, method: str, alpha: float) -> Array:
     """Return each stratum's prevalence and the ends of its interval, shape (n_strata, 3)."""
-    return _prevalences(
-        tallies, partial(_positions, estimator=estimator, method=method, alpha=alpha)
-    )
+    positions = partial(_positions, estimator=estimator, method=method, alpha=alpha)
+    return _prevalence(_in_batches(tallies, positions))
 
 
-def maximum_likelihood(tallies: Tallies) -> Array:
-    """Return each stratum's likeliest prevalence."""
-    return _prevalences(tallies, _maximum)
+def point_estimate(tallies: Tallies, estimator: str) -> Array:
+    """Return each stratum's prevalence."""
+    return _prevalence(_in_batches(tallies, lambda some: _centre(some, _maximum(some), estimator)))
 
 
-def _prevalences(tallies: Tallies, positions: Callable[[Tallies], Array]) -> Array:
-    batch = tallies.strata.bounds[:-1] // _CELLS
+def likelihood_of_all_infected(tallies: Tallies) -> Array:
+    """Return each stratum's likelihood at a prevalence of 1, as a share of its maximum."""
+
+    def share(some: Tallies) -> Array:
+        peak = _maximum(some)
+        top, end = (some.at(_finite(some, u)).loglike for u in (peak, np.full_like(peak, np.inf)))
+        return np.exp(end - top)
+
+    return _in_batches(tallies, share)
+
+
+def _prevalence(positions: Array) -> Array:
+    return -np.expm1(-np.exp(positions))
+
+
+def _in_batches(tallies: Tallies, compute: Callable[[Tallies], Array]) -> Array:
+    tallies, places = tallies.distinct()
+    batch = tallies.strata.bounds[:-1] // _CELLS_PER_BATCH
     batches = np.split(np.arange(len(batch)), np.flatnonzero(np.diff(batch)) + 1)
     with np.errstate(all="ignore"):
-        found = np.concatenate([positions(tallies.take(strata)) for strata in batches])
-        return -np.expm1(-np.exp(found))
+        return np.concatenate([compute(tallies.take(strata)) for strata in batches])[places]
+
+
+def _centre(tallies: Tallies, peak: Array, estimator: str) -> Array:
+    if estimator == "mle":
+        return peak
+    return _crossing(tallies, lambda curves: -curves.firth_score, peak, -1)
 
 
 def _positions(tallies: Tallies, estimator: str, method: str, alpha: float) -> Array:
-    peak = centre = _maximum(tallies)
-    if estimator == "firth":
-        centre = _crossing(tallies, lambda curves: -curves.firth_score, peak, -1)
+    peak = _maximum(tallies)
+    centre = _centre(tallies, peak, estimator)
     lower, upper = (_end(tallies, peak, side, method, alpha) for side in _SIDES)
     return np.column_stack([centre, np.minimum(lower, centre), np.maximum(upper, centre)])
 
@@ -148,7 +167,7 @@ def _root(tallies: Tallies, margin: Margin, old: Array, new: Array) -> Array:
     for _ in range(_MOST_STEPS):
         step = np.where(active, np.nan_to_num(at_new / (at_new - at_old)).clip(0, 1), 0)
         trial = new + step * (old - new)
-        active &= np.abs(trial - new) > _TOL
+        active &= np.abs(trial - new) > _ROOT_TOLERANCE
         if not active.any():
             return trial
         at_trial = margin(tallies.at(trial))

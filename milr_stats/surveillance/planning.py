@@ -9,20 +9,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special, stats
+from scipy import optimize, stats
 from statsmodels.tools.sm_exceptions import ValueWarning
 
 from milr_stats._support import Array, check_level, generator, listing, warn
 from milr_stats.frames.bags.layout import Layout
-from milr_stats.surveillance.clustered import MOST_POSITIVES, Clusters
+from milr_stats.surveillance.clustered import Clusters
 from milr_stats.surveillance.estimates import estimate
-from milr_stats.surveillance.risks import Risks
 from milr_stats.surveillance.tallies import Tallies
 
-_DEFAULTS = "firth", "skew-score"
+_ESTIMATOR, _METHOD = "firth", "skew-score"
 _MOST_POOLS, _MOST_CLUSTERS = 10**7, 2000
 _LARGEST_SIZE, _LARGEST_SD = 10**6, 2.5
-_SURVEYS = 1000
+# Surveys are simulated until they hold this many clusters, within these limits.
+_SIMULATED_CLUSTERS, _SURVEYS = 400_000, (2000, 4000)
+# With this many positive pools, a cluster's own prevalence is known, and only more clusters help.
+_AMPLE_POSITIVES = 200
 
 
 def plan_pools(
@@ -74,8 +76,8 @@ def plan_pools(
 
     Notes
     -----
-    Without clusters the figures are exact. With them they come from 1,000 simulated surveys, with
-    a fixed seed, and the power is good to about ± 0.02.
+    Without clusters the figures are exact. With them they come from 2,000 to 4,000 simulated
+    surveys, with a fixed seed, and the power is good to about ± 0.02.
 
     Examples
     --------
@@ -118,8 +120,8 @@ def plan_pools(
     if len(short := table.index[table["pools"].isna()]):
         remedy = "Try more clusters" if clusters else f"The limit is {_MOST_POOLS:,} pools"
         message = (
-            f"A power of {power:g} cannot be reached with pools of {listing(short)}. {remedy}; if "
-            "nearly all pools would be positive, make them smaller."
+            f"A power of {power:g} cannot be reached with pools of {listing(short)}. {remedy}. "
+            "Smaller pools may help, as one that is nearly always positive tells little."
         )
         if len(short) == len(table):
             raise ValueError(message)
@@ -160,13 +162,16 @@ class _Survey:
         kinds = np.array([[self.size], [self.sensitivity], [self.specificity]], dtype=float)
         return Tallies(Layout(ones), 1.0 * positives, 1.0 * (pools - positives), 0 * ones, kinds)
 
+    def _plain(self, positives: Array, pools: Any) -> Array:
+        return estimate(self._tallies(positives, pools), _ESTIMATOR, _METHOD, self.alpha)
+
     def positive_share(self) -> float:
         return self._reads_positive(-np.log1p(-self.prevalence))
 
     def power_and_width(self, pools: int) -> tuple[float, float]:
         counts = stats.binom(pools, self.positive_share())
         positives = np.arange(counts.ppf(1e-12), counts.isf(1e-12) + 1)
-        _, lower, upper = estimate(self._tallies(positives, pools), *_DEFAULTS, self.alpha).T
+        _, lower, upper = self._plain(positives, pools).T
         chances = counts.pmf(positives)
         return min(chances @ (lower > self.null), 1), chances @ (upper - lower)
 
@@ -175,7 +180,7 @@ class _Survey:
             pools = np.unique(np.ceil(candidates))
             # The power is reached if the count that is met with that chance clears the null.
             counts = stats.binom.isf(power, pools, self.positive_share())
-            lower = estimate(self._tallies(counts, pools), *_DEFAULTS, self.alpha)[:, 1]
+            lower = self._plain(counts, pools)[:, 1]
             return next(map(int, pools[lower > self.null]), None)
 
         # Power rises in a sawtooth, so bisection could pass over the first tooth to reach it.
@@ -191,50 +196,47 @@ class _ClusteredSurvey(_Survey):
     clusters: int
     sd: float
 
-    def _risks(self) -> tuple[Array, Array]:
-        """Return the chances of a positive pool that a cluster may have, and how likely each is."""
-        if self.sd < 0.05:
-            return np.array([super().positive_share()]), np.ones(1)
-        grid = np.arange(np.log(self.prevalence) - 20, 4, 0.02)
-        masses = Risks(self.sd).masses(special.logit([self.prevalence]), grid)[0]
-        return self._reads_positive(np.exp(grid)), masses / masses.sum()
-
     @cached_property
-    def _draws(self) -> tuple[Array, Array]:
-        """For each survey and cluster, the chance of a positive pool and the count's quantile.
+    def _chances(self) -> Array:
+        """For each survey and cluster, the chance of a positive pool.
 
-        Every number of pools meets the same draws, which are stratified over the surveys.
+        Every number of pools meets the same risks, which are evenly spaced quantiles, shuffled.
         """
-        ranks = np.tile(np.arange(_SURVEYS)[:, None], (2, 1, self.clusters))
-        rng, (chances, masses) = generator(None), self._risks()
-        risks, outcomes = (rng.permuted(ranks, axis=1) + rng.random(ranks.shape)) / _SURVEYS
-        return chances[np.searchsorted(masses.cumsum()[:-1], risks)], outcomes
+        surveys = int(np.clip(_SIMULATED_CLUSTERS // self.clusters, *_SURVEYS))
+        n_risks = surveys * self.clusters
+        factors = np.exp(self.sd * stats.norm.ppf((np.arange(n_risks) + 0.5) / n_risks))
+        nodes, weights = np.polynomial.hermite_e.hermegauss(100)
+
+        def excess(log_rate: float) -> float:
+            risks = -np.expm1(-np.exp(log_rate + self.sd * nodes))
+            return np.average(risks, weights=weights) - self.prevalence
+
+        rates = np.exp(optimize.brentq(excess, -40, 20)) * generator(None).permutation(factors)
+        return self._reads_positive(rates).reshape(surveys, self.clusters)
 
     def positive_share(self) -> float:
-        return np.dot(*self._risks())
+        return float(self._chances.mean())
 
     def power_and_width(self, pools: int) -> tuple[float, float]:
         each, spare = divmod(pools, self.clusters)
         extra = np.arange(self.clusters) < spare
-        risks, outcomes = self._draws
-        positives = stats.binom.ppf(outcomes, each + extra, risks).astype(int)
-        # Clusters with the same counts have the same likelihood.
-        codes, part = np.unique((2 * positives + extra).ravel(), return_inverse=True)
-        survey = np.arange(_SURVEYS).repeat(self.clusters)
-        members = sparse.csr_array((np.ones(len(part)), (survey, part)))
-        whole = self._tallies(positives.sum(axis=1), pools)
-        parts = self._tallies(codes // 2, each + codes % 2)
-        found, _ = Clusters(whole, parts, members, self.clusters, 0).estimate(
-            *_DEFAULTS, self.alpha
-        )
+        positives = generator(1).binomial(each + extra, self._chances)
+        # A survey's clusters with the same counts share a row.
+        codes = np.sort(2 * positives + extra, axis=1)
+        is_first = np.diff(codes, axis=1, prepend=-1) > 0
+        repeats = np.diff(np.flatnonzero(is_first), append=codes.size)
+        rows = self._tallies(codes[is_first] // 2, each + codes[is_first] % 2)
+        clusters = Clusters(Layout(is_first.sum(axis=1), repeats), rows)
+        totals, survey = np.unique(positives.sum(axis=1), return_inverse=True)
+        plain = self._plain(totals, pools)[survey]
+        found = clusters.estimate(plain, _ESTIMATOR, self.alpha).estimates
         return (found[:, 1] > self.null).mean(), (found[:, 2] - found[:, 1]).mean()
 
     def pools_for(self, power: float) -> int | None:
         def enough(each: int) -> bool:
             return self.power_and_width(each * self.clusters)[0] >= power
 
-        # Once a cluster's own prevalence is well known, only more clusters can help.
-        most = min(2 * MOST_POSITIVES / self.positive_share(), _MOST_POOLS // self.clusters)
+        most = min(_AMPLE_POSITIVES / self.positive_share(), _MOST_POOLS // self.clusters)
         short, ample = 0, 1
         while not enough(ample):
             if ample >= int(most):

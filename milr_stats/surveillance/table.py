@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from statsmodels.tools.sm_exceptions import ValueWarning
 
 from milr_stats._support import Array, check_choice, check_level, counted, listing, warn
@@ -22,11 +21,12 @@ from milr_stats.frames.values import (
     warn_of_lookalikes,
 )
 from milr_stats.surveillance.clustered import Clusters
+from milr_stats.surveillance.dates import in_date_order
 from milr_stats.surveillance.estimates import estimate
 from milr_stats.surveillance.tallies import Tallies
 
 ESTIMATES = ["prevalence", "ci_lower", "ci_upper"]
-OVER_CLUSTERS = "mean over clusters"
+OVER_CLUSTERS = "allowing for clusters"
 _KIND = ["size", "sensitivity", "specificity"]
 # Beyond this a count is surely an id or a date, and the totals would leave 64 bits.
 _LARGEST_COUNT = 10**9
@@ -61,10 +61,12 @@ def pooled_prevalence(
     n_pools : str or int, optional
         The number of pools that a row stands for.
     by : str, Series or list of these, optional
-        What defines the strata. Rows that lack a value form a stratum of their own.
+        What defines the strata. Rows that lack a value form a stratum of their own. Dates typed
+        as text are put in order of time, or refused if day and month leave that order in doubt.
     cluster : str, Series or list of these, optional
         The trap, village or herd of each pool, where those differ in risk. The estimate is then
-        the mean prevalence over clusters, and the interval allows for having sampled only some.
+        the clusters' own prevalences, averaged by their numbers of individuals, and the interval
+        allows for the spread between them.
     positive : optional
         The result that means positive, unless results are 0 and 1, or booleans.
     sensitivity, specificity : float or str, default 1
@@ -81,7 +83,8 @@ def pooled_prevalence(
     DataFrame
         A row for each stratum that has results: ``pools``, ``individuals``, ``positives``,
         ``prevalence``, ``ci_lower`` and ``ci_upper``. With `cluster`, also the number of
-        ``clusters``, and ``width_ratio``: the interval's width over that of the plain one.
+        ``clusters``; ``width_ratio``, the interval's width over that of the plain one; and the
+        number of ``saturated`` clusters, which have two or more pools, all positive.
 
     Notes
     -----
@@ -89,8 +92,9 @@ def pooled_prevalence(
     probability `alpha` / 2. Where the likelihood is highest at 0 or 1, the interval is at least the
     likelihood ratio's, so it has width even if the assay's errors explain every result.
 
-    With `cluster`, the likelihood is integrated over log-normal and gamma risks, whose spread the
-    strata estimate together. Its interval is extended to hold the plain one, by `method`.
+    With `cluster`, the interval is a gamma interval from the spread between clusters, extended to
+    hold the plain one, by `method`. Its upper end takes saturated clusters as wholly infected. A
+    stratum's row never depends on the other strata.
 
     Examples
     --------
@@ -116,14 +120,14 @@ def pooled_prevalence(
     pools["individuals"] = pools["pools"] * pools["size"]
     table = pools[["pools", "individuals", "positives"]].groupby(stratum).sum().astype(np.int64)
     table.attrs |= {"alpha": alpha, "method": method}
-    if cluster is None:
-        table[ESTIMATES] = estimate(tallies, estimator, method, alpha)
-    else:
-        clusters = _clusters(tallies, pools, stratum, _cluster_ids(frame, cluster, pools.index))
-        found, independent = clusters.estimate(estimator, method, alpha)
-        table[ESTIMATES] = found
-        table["clusters"] = clusters.members.sum(axis=1)
-        table["width_ratio"] = np.diff(found)[:, 1] / np.diff(independent)[:, 1]
+    table[ESTIMATES] = independent = estimate(tallies, estimator, method, alpha)
+    if cluster is not None:
+        clusters = _clusters(pools, stratum, _cluster_ids(frame, cluster, pools.index))
+        catch = clusters.estimate(independent, estimator, alpha)
+        table[ESTIMATES] = catch.estimates
+        table["clusters"] = clusters.strata.sizes
+        table["width_ratio"] = np.diff(catch.estimates)[:, 1] / np.diff(independent)[:, 1]
+        table["saturated"] = catch.saturated
         table.attrs["method"] = OVER_CLUSTERS
     return table.set_axis(index)
 
@@ -150,19 +154,16 @@ def _cluster_ids(frame: pd.DataFrame, cluster: Any, rows: pd.Index) -> Array:
     return columns[0].groupby(columns, observed=True).ngroup().to_numpy()
 
 
-def _clusters(whole: Tallies, pools: pd.DataFrame, stratum: Array, ids: Array) -> Clusters:
+def _clusters(pools: pd.DataFrame, stratum: Array, ids: Array) -> Clusters:
     n_clusters = ids.max() + 1
     pairs, part = np.unique(stratum * n_clusters + ids, return_inverse=True)
-    if len(pairs) == whole.strata.n_bags:
+    strata = Layout(np.bincount(pairs // n_clusters))
+    if strata.singletons:
         raise ValueError(
             "No stratum has pools from more than one cluster, so nothing shows how clusters "
             "differ. Leave the cluster out of by=, or for each one's own prevalence, cluster=."
         )
-    members = sparse.csr_array((np.ones(len(pairs), int), (pairs // n_clusters, range(len(pairs)))))
-    # A cluster that is bad week after week is evidence of a spread once, not every week.
-    positive = pools["positives"].to_numpy() > 0
-    sharing = len(np.unique(ids[positive])) / max(len(np.unique(part[positive])), 1)
-    return Clusters(whole, _tallies(pools, part), members, n_clusters, sharing)
+    return Clusters(strata, _tallies(pools, part))
 
 
 def _values(frame: pd.DataFrame, given: Any, role: str) -> pd.Series:
@@ -286,5 +287,6 @@ def strata_of(columns: list[pd.Series]) -> tuple[Array, pd.Index]:
     """Number the rows by their sorted combinations of values, missing ones too, and list those."""
     for values in columns:
         warn_of_lookalikes(values.dropna().unique(), f"values of {values.name or 'by'!r}")
+    columns = [in_date_order(values) for values in columns]
     groups = columns[0].groupby(columns, observed=True, dropna=False)
     return groups.ngroup().to_numpy(), groups.size().index

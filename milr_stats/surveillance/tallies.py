@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from milr_stats._support import Array
@@ -41,6 +42,24 @@ class Tallies:
         counts = self.positives[cells], self.negatives[cells]
         return Tallies(layout, *counts, kind, self.kinds[:, used])
 
+    def distinct(self) -> tuple[Tallies, Array]:
+        """Merge the strata that are one cell with the same counts, and say where each went."""
+        first, several = self.strata.bounds[:-1], self.strata.sizes > 1
+        keys = {"kind": self.kind[first], "own": np.where(several, first, -1)}
+        keys |= {"positives": self.positives[first], "negatives": self.negatives[first]}
+        codes = pd.DataFrame(keys).groupby(list(keys), sort=False).ngroup().to_numpy()
+        return self.take(np.unique(codes, return_index=True)[1]), codes
+
+    @cached_property
+    def pools(self) -> Array:
+        """The number of pools in each cell."""
+        return self.positives + self.negatives
+
+    @cached_property
+    def individuals(self) -> Array:
+        """The number of individuals in each stratum."""
+        return self.strata.sum(self.pools * self.kinds[0, self.kind])
+
     @cached_property
     def reach(self) -> Array:
         """Marks, for each stratum, the points of `GRID` at which p does not yet count as 1."""
@@ -57,10 +76,7 @@ class Tallies:
 
     @cached_property
     def on_grid(self) -> Curves:
-        return self.over(GRID)
-
-    def over(self, grid: Array) -> Curves:
-        """Every stratum at every position. Like pools are evaluated once for all strata."""
+        """Every stratum at every point of `GRID`. Like pools are evaluated once for all strata."""
         places, shape = (self.kind, self.strata.bounds), (self.strata.n_bags, self.kinds.shape[1])
         positives = sparse.csr_array((self.positives, *places), shape)
         negatives = sparse.csr_array((self.negatives, *places), shape)
@@ -68,7 +84,7 @@ class Tallies:
         def total(if_positive: Array, if_negative: Array) -> Array:
             return positives @ if_positive + negatives @ if_negative
 
-        return Curves(self.kinds[:, :, None], np.exp(grid), total)
+        return Curves(self.kinds[:, :, None], np.exp(GRID), total)
 
 
 class Curves:

@@ -1,18 +1,17 @@
-"""The mean prevalence over clusters: against quadrature, in simulation, and at its bounds."""
+"""The prevalence of the catch: against its definition, in simulation, and at its bounds."""
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
-from scipy import optimize, special, stats
+from scipy import stats
 
-from milr_stats import pooled_prevalence
-from milr_stats.surveillance import clustered
-from milr_stats.surveillance.risks import Risks
+from milr_stats import pooled_prevalence, prevalence_contrast, vector_index
 
 ESTIMATES = ["prevalence", "ci_lower", "ci_upper"]
 QUANTILES = (np.arange(4000) + 0.5) / 4000
+ASSAY = {"sensitivity": 0.9, "specificity": 0.98}
 
 
 def season(rates, traps=20, pools=4, seed=0):
@@ -29,42 +28,116 @@ def of_traps(positives, n_pools, size, **options):
     return pooled_prevalence(data, "x", size, n_pools=n_pools, cluster="trap", **options).iloc[0]
 
 
-@pytest.mark.parametrize("gamma", [False, True])
-@pytest.mark.parametrize("assay", [(1, 1), (0.9, 0.98)])
-def test_one_law_of_risks_agrees_with_quadrature(monkeypatch, gamma, assay):
-    monkeypatch.setattr(clustered, "_RISKS", [Risks(0.8, gamma)])
-    monkeypatch.setattr(clustered, "_PRIOR", np.zeros(1))
-    positives = np.array([0, 1, 1, 2, 3, 3, 5, 7, 8, 0, 2, 4])
-    factors = (stats.gamma(0.8**-2) if gamma else stats.lognorm(0.8)).ppf(QUANTILES)
-
-    def loglike(u):
-        clean = np.exp(-25 * np.exp(u) * factors)
-        reads = assay[0] * (1 - clean) + (1 - assay[1]) * clean
-        return np.log(stats.binom.pmf(positives[:, None], 8, reads).mean(axis=1)).sum()
-
-    peak = optimize.minimize_scalar(lambda u: -loglike(u), bounds=(-7, -2)).x
-    level = loglike(peak) - stats.chi2.isf(0.05, 1) / 2 * (1 + 3 / 12)
-    ends = [optimize.brentq(lambda u: loglike(u) - level, peak, peak + far) for far in (-2, 2)]
-    expected = [-np.expm1(-np.exp(u) * factors).mean() for u in (peak, *ends)]
-    options = {"sensitivity": assay[0], "specificity": assay[1], "estimator": "mle"}
-    assert_allclose(of_traps(positives, 8, 25, **options)[ESTIMATES], expected, rtol=0.01)
+def surveys(*groups, sets=200, sensitivity=1, specificity=1):
+    """Simulate groups of (traps, pools at each, size, risk). Return their table and the truth."""
+    traps, *columns = map(np.array, zip(*groups, strict=True))
+    n, size, risk = (np.tile(values.repeat(traps), sets) for values in columns)
+    reads = sensitivity - (sensitivity + specificity - 1) * (1 - risk) ** size
+    at, trap = np.divmod(np.arange(len(n)), traps.sum())
+    data = {"x": np.random.default_rng(0).binomial(n, reads), "n": n, "size": size, "set": at}
+    assay = {"sensitivity": sensitivity, "specificity": specificity}
+    table = pooled_prevalence(data, "x", "size", n_pools="n", by="set", cluster=trap, **assay)
+    return table, np.average(risk, weights=n * size)
 
 
-@pytest.mark.parametrize("risks", clustered._RISKS[::4] + clustered._RISKS[-1:])
-def test_each_law_has_the_mean_that_is_asked_for(risks):
-    grid, means = np.arange(-25, 3.4, 0.1), np.array([1e-6, 1e-3, 0.05, 0.6])
-    found = risks.masses(special.logit(means), grid) @ -np.expm1(-np.exp(grid))
-    assert_allclose(found, means, rtol=0.002)
+def coverage(table, truth):
+    return ((table["ci_lower"] <= truth) & (truth <= table["ci_upper"])).mean()
 
 
-def test_it_covers_where_the_plain_interval_fails():
-    truth = -np.expm1(-0.02 * stats.lognorm(1, scale=np.exp(-0.5)).ppf(QUANTILES)).mean()
-    data = [season([0.02], 60, 8, seed).assign(week=seed) for seed in range(100)]
-    data = pd.concat(data, ignore_index=True)
-    for cluster, least, most in ((None, 0, 0.4), (["week", "trap"], 0.9, 1)):
-        table = pooled_prevalence(data, "pcr", "size", by="week", cluster=cluster)
-        assert least <= ((table["ci_lower"] < truth) & (truth < table["ci_upper"])).mean() <= most
-    assert table["prevalence"].mean() == pytest.approx(truth, rel=0.06)
+@pytest.mark.parametrize("estimator", ["firth", "mle"])
+def test_the_estimate_and_interval_match_their_closed_forms(estimator):
+    x, n, m = np.array([0, 1, 1, 2, 3, 9, 15, 0, 2, 4, 0, 1]), np.arange(10, 34, 2), 25
+    # With pools of one size, Firth's estimate is Burrows's.
+    own = 1 - (1 - x / (n + (estimator == "firth") * (m - 1) / (2 * m))) ** (1 / m)
+    infected = np.maximum(own * n * m, x)
+    residuals = infected - infected.sum() * n / n.sum()
+    variance = residuals.var(ddof=1) * 12 * (stats.t.isf(0.025, 11) / stats.norm.isf(0.025)) ** 2
+    variance = min(variance, infected @ infected)
+    expected = [infected.sum()]
+    for level, more in ((0.025, 0), (0.975, residuals.max())):
+        mean, spread = infected.sum() + more, variance + more**2
+        expected.append(stats.gamma.ppf(level, mean**2 / spread, scale=spread / mean))
+    found = of_traps(x, n, m, estimator=estimator)
+    assert_allclose(found[ESTIMATES] * found["individuals"], expected)
+
+
+def test_single_specimens_give_the_corrected_proportion():
+    found = of_traps([0, 3, 20, 1], [40, 50, 60, 30], 1, **ASSAY)
+    assert found["prevalence"] == pytest.approx((24 / 180 - 0.02) / 0.88)
+
+
+@pytest.mark.parametrize("small", [5, 25])
+def test_traps_count_by_their_catch(small):
+    table, truth = surveys((2, 20, 50, 0.0015), (50, 1, small, 0.02))
+    assert table["prevalence"].median() == pytest.approx(truth, rel=0.25)
+    assert coverage(table, truth) > 0.9
+    index = vector_index(table.assign(species="a").set_index("species", append=True), {"a": 40})
+    assert index["vector_index"].median() == pytest.approx(40 * truth, rel=0.25)
+
+
+def test_a_week_in_chicago(public_data):
+    data = pd.read_csv(public_data / "studies/chicago_mosquitoes.csv.gz", parse_dates=["Date"])
+    by = [data["Date"].dt.year, data["Date"].dt.isocalendar()["week"], "Species"]
+    table = pooled_prevalence(data, "WnvPresent", "NumMosquitos", by=by, cluster="Trap")
+    week = 1000 * table.loc[(2007, 36, "CULEX PIPIENS")]
+    assert week["prevalence"] == pytest.approx(5.6, rel=0.1) and week["ci_upper"] < 12
+    assert (table["prevalence"] >= table["positives"] / table["individuals"]).all()
+
+
+def test_an_outbreak_at_a_few_traps():
+    table, truth = surveys((4, 4, 50, 0.03), (32, 4, 50, 0.001))
+    assert table["prevalence"].median() == pytest.approx(truth, rel=0.15)
+    assert coverage(table, truth) > 0.9
+    assert (table["prevalence"] >= table["positives"] / table["individuals"]).all()
+
+
+@pytest.mark.parametrize("options", [{}, ASSAY])
+def test_a_published_week_stays_as_it_was(options):
+    data = season([0.001] * 4 + [0, 0.05])
+    options = {"by": "week", "cluster": "trap", **options}
+    table = pooled_prevalence(data, "pcr", "size", **options)
+    for last in (0, 4):
+        earlier = pooled_prevalence(data[data["week"] <= last], "pcr", "size", **options)
+        assert_frame_equal(earlier, table.loc[:last], rtol=1e-9, atol=0)
+
+
+@pytest.mark.parametrize("assay", [{}, ASSAY])
+@pytest.mark.parametrize("risk", [0.2, 0.9])
+def test_the_upper_end_allows_for_saturated_traps(risk, assay):
+    table, truth = surveys((3, 5, 50, risk), (27, 5, 50, 0.002), **assay)
+    assert coverage(table, truth) > (0.75 if assay and risk > 0.5 else 0.95)
+    assert table["saturated"].median() == 3
+
+
+@pytest.mark.parametrize("others", [2, 30])
+@pytest.mark.parametrize("size", [1, 5, 50])
+@pytest.mark.parametrize("estimator", ["firth", "mle"])
+def test_one_positive_pool_at_a_small_trap_is_one_event(others, size, estimator):
+    found = of_traps(
+        [1] + [0] * others, [1] + [10] * others, [size] + [50] * others, estimator=estimator
+    )
+    assert found["saturated"] == 0 and found["width_ratio"] < 1.35
+    assert 1 <= found["prevalence"] * found["individuals"] < 1.15
+
+
+@pytest.mark.parametrize(("group", "assay"), [((40, 1, 50, 0.03), {}), ((30, 5, 50, 0.001), ASSAY)])
+def test_like_traps_are_not_biased_by_single_pools_or_false_positives(group, assay):
+    table, truth = surveys(group, **assay)
+    assert table["prevalence"].mean() == pytest.approx(truth, rel=0.08)
+    assert coverage(table, truth) > 0.9
+
+
+def test_it_covers_the_population_of_traps_where_the_plain_interval_fails():
+    factors = stats.lognorm(1, scale=np.exp(-0.5)).ppf(QUANTILES)
+    truth = -np.expm1(-np.outer([0.01, 0.02], factors)).mean(axis=1)
+    data = [season([0.01, 0.02], 30, 8, seed).assign(set=seed) for seed in range(100)]
+    data, by = pd.concat(data, ignore_index=True), ["week", "set"]
+    assert coverage(pooled_prevalence(data, "pcr", "size", by=by).loc[1], truth[1]) < 0.5
+    table = pooled_prevalence(data, "pcr", "size", by=by, cluster="trap")
+    assert coverage(table.loc[1], truth[1]) >= 0.9
+    assert coverage(prevalence_contrast(table, "week"), truth[1] - truth[0]) >= 0.9
+    assert coverage(prevalence_contrast(table, "week", kind="ratio"), truth[1] / truth[0]) >= 0.9
+    assert coverage(vector_index(table, {0: 70, 1: 40}, over="week"), truth @ [70, 40]) >= 0.9
 
 
 @pytest.mark.parametrize("options", [{}, {"sensitivity": 0.9, "specificity": 0.98}, {"alpha": 0.3}])
@@ -82,15 +155,6 @@ def test_every_stratum_holds_the_plain_interval(options):
     assert (table["clusters"] == 20).all()
 
 
-def test_an_empty_week_borrows_the_spread_of_the_busy_ones():
-    def bound(busy):
-        data = {"x": [0] * 20 + busy, "trap": [*range(20)] * 2, "week": [0] * 20 + [1] * 20}
-        table = pooled_prevalence(data, "x", 25, n_pools=20, by="week", cluster="trap")
-        return table.loc[0, "width_ratio"]
-
-    assert bound([8] * 20) < 1.03 and bound([0] * 16 + [15] * 4) > 1.5
-
-
 def test_tallies_and_order_change_nothing():
     data = season([0.002, 0.02]).assign(size=lambda d: 10 + 20 * (d["size"] > 25))
     expected = pooled_prevalence(data, "pcr", "size", by="week", cluster="trap")
@@ -100,20 +164,11 @@ def test_tallies_and_order_change_nothing():
     assert_frame_equal(found, expected)
 
 
-def test_clusters_that_are_known_exactly_give_their_mean():
-    risks = stats.lognorm(0.5, scale=0.01).ppf((np.arange(50) + 0.5) / 50)
-    found = of_traps(np.round(1e8 * (1 - (1 - risks) ** 10)), 10**8, 10)
-    assert found["prevalence"] == pytest.approx(risks.mean(), rel=0.01)
-    reach = 1.96 * risks.std() / np.sqrt(50)
-    assert (found["ci_upper"] - found["ci_lower"]) / 2 == pytest.approx(reach, rel=0.15)
-
-
-def test_very_many_clusters_do_not_outrun_the_grid_of_spreads():
-    rng = np.random.default_rng(0)
-    risks = -np.expm1(-0.006 * rng.lognormal(0, 0.93, 6000))
-    found = of_traps(rng.binomial(10, 1 - (1 - risks) ** 25), 10, 25)
-    assert found["prevalence"] == pytest.approx(risks.mean(), rel=0.03)
-    assert 1.04 < found["ci_upper"] / risks.mean() < 1.12
+def test_a_stratum_of_one_trap_keeps_the_plain_interval():
+    data = season([0.01, 0.01], pools=12).query("week == 0 or trap == 0")
+    plain = pooled_prevalence(data, "pcr", "size", by="week")
+    table = pooled_prevalence(data, "pcr", "size", by="week", cluster="trap")
+    assert_allclose(table.loc[1, ESTIMATES], plain.loc[1, ESTIMATES])
 
 
 @pytest.mark.parametrize(

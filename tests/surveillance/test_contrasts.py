@@ -64,7 +64,7 @@ def test_the_index_of_two_species():
     rates = tallied([1, 1], 50, [6, 5], list(CATCH))
     assert vector_index(rates, CATCH).loc["all", "vector_index"] == pytest.approx(0.402, abs=5e-4)
     alone = vector_index(rates, CATCH | {"tarsalis": 0})
-    assert_allclose(alone.iloc[0], rates.iloc[0, 3:] * 442 / 6)
+    assert_allclose(alone.iloc[0, :3], rates.iloc[0, 3:] * 442 / 6)
 
 
 def test_species_that_share_clusters_widen_the_index(rates):
@@ -72,7 +72,10 @@ def test_species_that_share_clusters_widen_the_index(rates):
     arms = (own["ci_upper"] - own["prevalence"]) * pd.Series(CATCH)
     arm = vector_index(own, CATCH).eval("ci_upper - vector_index").item()
     if "clusters" in rates:
-        assert 1.1 * np.hypot(*arms) < arm < arms.sum()
+        assert np.hypot(*arms) < arm < arms.sum()
+        for ratio, expected in ((1, np.hypot(*arms)), (1e6, arms.sum())):
+            index = vector_index(own.assign(width_ratio=ratio), CATCH)
+            assert index.eval("ci_upper - vector_index").item() == pytest.approx(expected)
         assert "conservative" in prevalence_contrast(rates, "year").attrs["note"]
         with pytest.raises(ValueError, match="width_ratio"):
             vector_index(own.iloc[:, :6], CATCH)
@@ -105,6 +108,33 @@ def test_abundance_in_each_form(rates):
     for given in (full.swaplevel().iloc[::-1], full.to_frame(), full.to_dict(), full.loc[2023]):
         assert_frame_equal(vector_index(rates, given), expected)
     assert_frame_equal(vector_index(rates.assign(catch=full), "catch"), expected)
+
+
+@pytest.mark.parametrize("codes", [[0, 1], [1, 2], [7, 31]])
+@pytest.mark.parametrize("form", [dict, pd.Series])
+def test_species_may_be_integer_codes(codes, form):
+    expected = vector_index(tallied([1, 3], 50, 6, list(CATCH)), CATCH)
+    rates = tallied([1, 3], 50, 6, codes)
+    catch = form(dict(zip(codes, CATCH.values(), strict=True)))
+    assert_frame_equal(vector_index(rates, catch), expected)
+    if codes[0]:
+        with pytest.raises(TypeError, match="indexed by 'species'"):
+            vector_index(rates, pd.Series([5.0, 6.0, 7.0]))
+
+
+def test_a_row_shows_the_share_of_the_catch_that_it_leaves_out(rates):
+    with pytest.warns(ValueWarning, match="untested_share"):
+        index = vector_index(rates.drop((2023, 31, "tarsalis")), CATCH)
+    assert_allclose(index["untested_share"], [0, 233 / 675, 0, 0, 0, 0])
+    assert_allclose(prevalence_contrast(index, "year")["untested_share"], [0, 233 / 675, 0])
+    assert (vector_index(rates, dict.fromkeys(CATCH, 0)) == 0).all().all()
+
+
+@pytest.mark.parametrize(("kind", "scale"), [("difference", 40), ("ratio", 1)])
+def test_an_index_of_one_species_contrasts_as_its_prevalence(rates, kind, scale):
+    index = vector_index(rates, {"pipiens": 40, "tarsalis": 0})
+    expected = prevalence_contrast(rates.xs("pipiens", level="species"), "year", kind=kind)
+    assert_allclose(prevalence_contrast(index, "year", kind=kind).iloc[:, :3], scale * expected)
 
 
 def test_blank_labels_match_one_another(rates):

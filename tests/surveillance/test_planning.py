@@ -1,7 +1,6 @@
 """Plans: against closed forms, and against the tables of the surveys that they describe."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import stats
 from statsmodels.tools.sm_exceptions import ValueWarning
@@ -49,14 +48,21 @@ def test_detection_at_traps_that_differ():
 
 
 def test_a_clustered_plan_describes_clustered_tables():
-    rates = 0.0125 * np.random.default_rng(0).lognormal(size=(60, 12))
+    rates = 0.0125 * np.random.default_rng(0).lognormal(size=(1000, 12))
     plan = plan_pools(0.02, 25, power=0.6, null=0.007, clusters=12, sd=1).iloc[0]
     each, spare = divmod(int(plan["pools"]), 12)
     counts = np.random.default_rng(1).binomial(each, -np.expm1(-25 * rates))
-    sheets = ({"x": row, "trap": range(12)} for row in counts)
-    found = pd.concat(pooled_prevalence(s, "x", 25, n_pools=each, cluster="trap") for s in sheets)
+    at, trap = np.indices(counts.shape).reshape(2, -1)
+    found = pooled_prevalence({"x": counts.ravel()}, "x", 25, n_pools=each, by=at, cluster=trap)
     assert spare == 0 and plan["power"] >= 0.6
-    assert (found["ci_lower"] > 0.007).mean() == pytest.approx(plan["power"], abs=0.15)
+    assert (found["ci_lower"] > 0.007).mean() == pytest.approx(plan["power"], abs=0.05)
+    width = found["ci_upper"] - found["ci_lower"]
+    assert width.mean() == pytest.approx(plan["ci_width"], rel=0.1)
+
+
+def test_a_plan_for_very_many_clusters():
+    plan = plan_pools(1e-4, 5, pools=2000, clusters=2000, sd=0.5).iloc[0]
+    assert plan["power"] == pytest.approx(1 - np.exp(-1), abs=0.04)
 
 
 def test_a_size_that_cannot_reach_the_power_is_blank():
