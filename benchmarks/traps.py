@@ -6,6 +6,7 @@ A trap's rate is the stratum's times a factor with mean 1: log-normal with `sd` 
 gamma with the same variance. Each trap has `pools` pools in a stratum, of 1 to 50. The truth is the
 prevalence in the population of traps, which is harder to cover than that of the traps sampled.
 Figures are percentages, for 95% intervals. A cell's data sets are the strata of one call.
+The estimate and the upper end are medians, as percentages of the truth.
 
 survey  One stratum a set. Contrasts compare surveys of different traps, at two prevalences.
 season  Two years and two species, at the same traps with the same factors. The cell's prevalence is
@@ -34,14 +35,15 @@ SEASON = pd.Series(
 ASSAY = {"sensitivity": 0.9, "specificity": 0.98}
 #: Groups of traps, each as (traps, pools at each, pool size, prevalence), and the assay.
 HARD = {
-    "2 large catches at 0.15%, 50 small at 2%": ([(2, 20, 50, 0.0015), (50, 1, 5, 0.02)], {}),
-    "4 traps of 36 at 3%, the rest at 0.1%": ([(4, 4, 50, 0.03), (32, 4, 50, 0.001)], {}),
-    "3 traps of 30 at 30%, the rest at 0.2%": ([(3, 5, 50, 0.3), (27, 5, 50, 0.002)], {}),
-    "the same, with an imperfect assay": ([(3, 5, 50, 0.3), (27, 5, 50, 0.002)], ASSAY),
-    "30 traps at 0.2%, with that assay": ([(30, 5, 50, 0.002)], ASSAY),
-    "40 traps at 2%, one pool each": ([(40, 1, 50, 0.02)], {}),
-    "30 traps at 0.5%, two pools each": ([(30, 2, 50, 0.005)], {}),
-    "3 traps at 0.1%, 0.5% and 2%": ([(1, 10, 25, p) for p in (0.001, 0.005, 0.02)], {}),
+    "2 large at 0.15%, 50 small at 2%": ([(2, 20, 50, 0.0015), (50, 1, 5, 0.02)], {}),
+    "4 of 36 at 3%": ([(4, 4, 50, 0.03), (32, 4, 50, 0.001)], {}),
+    "3 of 30 at 30%": ([(3, 5, 50, 0.3), (27, 5, 50, 0.002)], {}),
+    "the same, imperfect assay": ([(3, 5, 50, 0.3), (27, 5, 50, 0.002)], ASSAY),
+    "the same, two pools each": ([(3, 2, 50, 0.3), (27, 2, 50, 0.002)], {}),
+    "1 of 30 at 30%, two pools each": ([(1, 2, 50, 0.3), (29, 2, 50, 0.002)], {}),
+    "all at 0.2%, imperfect assay": ([(30, 5, 50, 0.002)], ASSAY),
+    "all at 0.5%, two pools each": ([(30, 2, 50, 0.005)], {}),
+    "all at 2%, one pool each": ([(40, 1, 50, 0.02)], {}),
 }
 PLANS = [
     {"prevalence": 0.002, "size": 25},
@@ -107,8 +109,8 @@ def accuracy(sheet, rates, truth, **options):
     return {
         "plain": covered(by_set(sheet, **options), truth),
         "clustered": covered(rates, truth),
-        "median estimate, % of truth": 100 * rates["prevalence"].median() / truth,
-        "median upper end, % of truth": 100 * rates["ci_upper"].median() / truth,
+        "estimate": 100 * rates["prevalence"].median() / truth,
+        "upper end": 100 * rates["ci_upper"].median() / truth,
     }
 
 
@@ -199,7 +201,8 @@ def main() -> None:
         table = studies[name](options, np.random.default_rng(0))
         print(f"\n{name}\n\n{markdown(table)}", flush=True)
         if name in ("survey", "season"):
-            print(f"\n{markdown(table.agg(['mean', 'min', 'max']).rename_axis('cells'))}")
+            coverage = table.drop(columns=["estimate", "upper end"], errors="ignore")
+            print(f"\n{markdown(coverage.agg(['mean', 'min']).rename_axis('cells'))}", flush=True)
 
 
 if __name__ == "__main__":

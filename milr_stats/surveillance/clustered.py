@@ -18,6 +18,11 @@ from milr_stats.frames.bags.layout import Layout
 from milr_stats.surveillance.estimates import likelihood_of_all_infected, point_estimate
 from milr_stats.surveillance.tallies import Tallies
 
+# Of the test for too many positive pairs. It is fixed, so that intervals of all levels are nested.
+_PAIRS_LEVEL = 0.05
+# A cluster is saturated if a prevalence of 1 has this share of its highest likelihood.
+_SATURATED_LIKELIHOOD = 0.5
+
 
 class Catch(NamedTuple):
     """For each stratum: its prevalence with the interval's ends, and its saturated clusters."""
@@ -49,7 +54,7 @@ class Clusters:
         centre = (self._total(infected) / total).clip(0, 1)
         lower, upper = self._gamma_interval(infected, caught, centre * total, alpha) / total
         # Nothing bounds a saturated cluster's prevalence, so the upper end takes it as 1.
-        saturated = self._saturated()
+        saturated = self._saturated(infected)
         unseen = self._total(saturated * np.maximum(caught - infected, 0)) / total
         lower = np.minimum(np.minimum(lower, plain[:, 1]), centre)
         upper = np.clip(np.maximum(upper, plain[:, 2]) + unseen, centre, 1)
@@ -98,13 +103,29 @@ class Clusters:
         lower = _gamma_quantile(alpha / 2, total, variance)
         return np.array([lower, _gamma_quantile(1 - alpha / 2, total + worst, variance + worst**2)])
 
-    def _saturated(self) -> Array:
-        """Mark clusters with several positive pools, and no negatives but what the assay misses."""
-        several = self.tallies.strata.sum(self.tallies.positives) > 1
-        if several.any():
-            candidates = self.tallies.take(np.flatnonzero(several))
-            several[several] = likelihood_of_all_infected(candidates) >= 0.5
-        return several
+    def _saturated(self, infected: Array) -> Array:
+        """Mark clusters with three or more positive pools, and no negatives but the assay's misses.
+
+        Two positives of two are common by chance, so such pairs count only where a stratum has
+        more of them than its other clusters' prevalence explains.
+        """
+        tallies, caught = self.tallies, self.tallies.individuals
+        positives, pools = map(tallies.strata.sum, (tallies.positives, tallies.pools))
+        saturated = positives > 2
+        if saturated.any():
+            candidates = tallies.take(np.flatnonzero(saturated))
+            saturated[saturated] = likelihood_of_all_infected(candidates) >= _SATURATED_LIKELIHOOD
+
+        pairs = (pools == 2) & (positives == 2)
+        others = ~(saturated | pairs)
+        risk = self._total(others * infected) / np.maximum(self._total(others * caught), 1)
+        size, sensitivity, specificity = tallies.kinds[:, tallies.kind]
+        clean = tallies.strata.expand(self.strata.expand(1 - risk.clip(0, 1))) ** size
+        reads_positive = sensitivity * (1 - clean) + (1 - specificity) * clean
+        chances = np.multiply.reduceat(reads_positive**tallies.pools, tallies.strata.bounds[:-1])
+        expected = self._total((pools == 2) * chances)
+        unexplained = stats.poisson.sf(self._total(1 * pairs) - 1, expected) < _PAIRS_LEVEL
+        return saturated | (pairs & self.strata.expand(unexplained))
 
 
 def _finite_estimate(tallies: Tallies, chosen: Array, estimator: str) -> Array:

@@ -84,7 +84,7 @@ def pooled_prevalence(
         A row for each stratum that has results: ``pools``, ``individuals``, ``positives``,
         ``prevalence``, ``ci_lower`` and ``ci_upper``. With `cluster`, also the number of
         ``clusters``; ``width_ratio``, the interval's width over that of the plain one; and the
-        number of ``saturated`` clusters, which have two or more pools, all positive.
+        number of ``saturated`` clusters, which have several pools, all positive.
 
     Notes
     -----
@@ -93,8 +93,9 @@ def pooled_prevalence(
     likelihood ratio's, so it has width even if the assay's errors explain every result.
 
     With `cluster`, the interval is a gamma interval from the spread between clusters, extended to
-    hold the plain one, by `method`. Its upper end takes saturated clusters as wholly infected. A
-    stratum's row never depends on the other strata.
+    hold the plain one, by `method`. Its upper end takes saturated clusters as wholly infected.
+    Clusters of two pools count as saturated only if more are all positive than chance explains.
+    A stratum's row never depends on the other strata.
 
     Examples
     --------

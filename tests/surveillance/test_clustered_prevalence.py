@@ -109,6 +109,15 @@ def test_the_upper_end_allows_for_saturated_traps(risk, assay):
     assert table["saturated"].median() == 3
 
 
+def test_pairs_of_positive_pools_count_unless_chance_explains_them():
+    table, truth = surveys((3, 2, 50, 0.3), (27, 2, 50, 0.002))
+    assert coverage(table, truth) > 0.95 and table["saturated"].median() == 3
+    table, truth = surveys((30, 2, 50, 0.005))
+    # Three strata in four have such a pair. Leaving pairs out of the others' prevalence makes the
+    # test err towards a wide interval, about twice as often as its level.
+    assert coverage(table, truth) > 0.9 and (table["saturated"] > 0).mean() < 0.15
+
+
 @pytest.mark.parametrize("others", [2, 30])
 @pytest.mark.parametrize("size", [1, 5, 50])
 @pytest.mark.parametrize("estimator", ["firth", "mle"])
