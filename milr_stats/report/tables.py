@@ -62,12 +62,13 @@ class Content:
         return [named(heading, table) for heading, table in self.tables.items()]
 
 
-def _csv(rows: Iterable[Sequence[str]]) -> str:
-    def inert(text: str) -> str:
-        # A spreadsheet would run such a cell as a formula.
-        risky = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
-        return "'" + text if risky else text
+def inert(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    risky = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
+    return "'" + text if risky else text
 
+
+def _csv(rows: Iterable[Sequence[str]]) -> str:
     out = io.StringIO()
     csv.writer(out, lineterminator="\n").writerows([inert(cell) for cell in row] for row in rows)
     return out.getvalue()
