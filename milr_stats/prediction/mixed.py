@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial, reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from milr_stats.frames.bags.sample import Sample
 from milr_stats.likelihood.engine.blocks import LocalBlocks
 from milr_stats.likelihood.engine.derivatives import BlockState
 from milr_stats.likelihood.engine.products import dense
+from milr_stats.likelihood.units.crossing import Crossing, Precision
 from milr_stats.likelihood.units.effects import Effects
 from milr_stats.likelihood.units.few_clusters import ErrorParts
 from milr_stats.prediction.instances import instances
@@ -47,11 +49,7 @@ class MixedPredictor(Predictor):
 
     def positions(self, sample: Sample) -> Array:
         """Return the place of each bag's cluster among each level's, or −1 for a new one."""
-        found = np.full((len(self.levels), len(sample.labels)), -1)
-        for row, level, name in zip(found, self.levels, self.columns, strict=True):
-            if (ids := sample.columns.get(name)) is not None:
-                _check_like_the_fits(level.ids, ids.categories, name)
-                row[:] = np.append(level.ids.get_indexer(ids.categories), -1)[ids.codes]
+        found = self._looked_up(sample)
         homes = np.append(self.levels[-1].parent, -1)[found[-1]]
         if self.columns[0] in sample.columns:
             # A known id in another outer cluster is another cluster.
@@ -60,12 +58,24 @@ class MixedPredictor(Predictor):
             found[0] = homes
         return found
 
+    def _looked_up(self, sample: Sample) -> Array:
+        found = np.full((len(self.levels), len(sample.labels)), -1)
+        for row, level, name in zip(found, self.levels, self.columns, strict=True):
+            if (ids := sample.columns.get(name)) is not None:
+                _check_like_the_fits(level.ids, ids.categories, name)
+                row[:] = np.append(level.ids.get_indexer(ids.categories), -1)[ids.codes]
+        return found
+
     def _known(self, positions: Array, name: str) -> Array:
         """Return a field of each bag's innermost known cluster, or zero."""
         values = np.zeros((positions.shape[1], *getattr(self.levels[0], name).shape[1:]))
         for level, at in zip(self.levels, positions, strict=True):
             values[at >= 0] = getattr(level, name)[at[at >= 0]]
         return values
+
+    def _own_errors(self, positions: Array) -> Array:
+        """Return the error of each bag's known effects, given the estimates."""
+        return self._known(positions, "total_sd")
 
     def _unknown(self, positions: Array) -> Array:
         """Return the deviation of each level's effect (rows) that each bag integrates over."""
@@ -94,14 +104,9 @@ class MixedPredictor(Predictor):
     def treatments(self, sample: Sample) -> Array:
         """Say for each bag which effects were its clusters' own, and which were integrated."""
         names = [levels_of(self.spec)[level.place].name for level in self.levels]
-        words = [
-            ", ".join(
-                f"{'own' if depth < known else 'integrated over'} {name}"
-                for depth, name in enumerate(names)
-            )
-            for known in range(len(names) + 1)
-        ]
-        return np.array(words, dtype=object)[(self.positions(sample) >= 0).sum(axis=0)]
+        choices = ((f"integrated over {name}", f"own {name}") for name in names)
+        words = np.array([", ".join(one) for one in product(*choices)], dtype=object)
+        return words.reshape([2] * len(names))[tuple(1 * (self.positions(sample) >= 0))]
 
     def _noted(self, found: Any, sample: Sample) -> Any:
         counts = pd.Series(self.treatments(sample)).value_counts()
@@ -161,7 +166,7 @@ class MixedPredictor(Predictor):
             found[..., np.add(places, 2)] = z * found[..., [1]] * rates.T[:, None]
             total += weight * found
         total[..., 2:] += total[..., [1]] * self._known(positions, "slopes")[:, None]
-        total[..., 1] *= self._known(positions, "total_sd")[:, None]
+        total[..., 1] *= self._own_errors(positions)[:, None]
         return total
 
     def variances(self, gradients: Array, own_errors: Any, df: float | None) -> tuple[Array, Any]:
@@ -171,6 +176,43 @@ class MixedPredictor(Predictor):
         with np.errstate(over="ignore"):
             freedom = None if freedom is None else freedom * (1 + own_errors**2 / shared) ** 2
         return shared + own_errors**2, freedom
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CrossedPredictor(MixedPredictor):
+    """`levels` are in the formula's order, and either may be known without the other.
+
+    `cells` (2, n) are the pairs of clusters that the fit met, and `information` is that on their
+    shifts. They give the posterior covariance of any pair.
+    """
+
+    cells: Array
+    information: Array
+
+    def positions(self, sample: Sample) -> Array:
+        return self._looked_up(sample)
+
+    def _known(self, positions: Array, name: str) -> Array:
+        """Return the sum of a field over each bag's known clusters."""
+        first, second = (
+            np.insert(getattr(level, name), 0, 0, axis=0)[at + 1]
+            for level, at in zip(self.levels, positions, strict=True)
+        )
+        return first + second
+
+    def _own_errors(self, positions: Array) -> Array:
+        variances = sum(
+            np.append(level.sd, 0)[at] ** 2
+            for level, at in zip(self.levels, positions, strict=True)
+        )
+        both, covariances = (positions >= 0).all(axis=0), np.zeros(positions.shape[1])
+        if both.any():
+            crossing, sds = Crossing(self.cells), self.values.unit
+            precision = Precision(crossing, sds, self.information)
+            covariances[both] = sds.prod() * precision.inverse_at(
+                *crossing.pairs(positions[:, both])
+            )
+        return np.sqrt(np.maximum(variances + 2 * covariances, 0))
 
 
 def _with_slopes(linear: bool, state: BlockState) -> Array:

@@ -225,7 +225,7 @@ def _clusters(bars: list[Node]) -> tuple[Cluster, ...]:
     found = [level.name for level in levels.values()]
     if len(found) > 2 or len(set(found)) < len(found):
         raise FormulaError(
-            f"Random intercepts are limited to two levels, one nested in the other, but the "
+            f"Random intercepts are limited to two levels, nested or crossed, but the "
             f"formula has {listing(found)}. Leave one out, or make it a fixed factor with C()."
         )
     return tuple(levels.values())

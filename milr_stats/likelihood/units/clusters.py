@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -54,7 +55,36 @@ class Nest(NamedTuple):
         return Nest(self.bags[bags], inners, outers), at
 
 
-class Clusters(Unit):
+class RandomIntercepts(Unit):
+    """What nested and crossed levels share. Their `names` are in the formula's order."""
+
+    noun = "cluster"
+    has_expected_information = False
+    precision = 1e-7
+    # A climb takes about ten steps. One that goes on is running away, where integrals are dearest.
+    most_steps = 25
+    #: How often the bags are evaluated for one draw, and for one step of the search.
+    drawing_cost: float
+    climbing_cost: float
+
+    def __init__(self, names: list[str]) -> None:
+        # Zero is a stationary point whatever the data, so the search must start away from it.
+        self.extras = tuple(
+            Extra(f"sd({name})", "magnitude", (0.5,), scaled=True) for name in names
+        )
+
+    def budgeted(self, layout: Layout, rule: Rule) -> Self:
+        """Tell the search and the draws what a pass over these bags costs."""
+        cells = layout.n_rows if rule.on_probabilities else layout.n_bags
+        # Plain passes are in single precision, and ten times as quick.
+        self.passes = 10 * (1 + self.drawing_cost * cells / layout.n_rows)
+        # Further maxima come from instances that differ within a bag.
+        smooth = rule.linear or layout.singletons
+        self.most_restarts = 0 if smooth else max(_RESTART_WORK // (cells * self.climbing_cost), 2)
+        return self
+
+
+class Clusters(RandomIntercepts):
     """One level of random intercepts or two nested ones. The outer clusters are the units.
 
     A bag's frequency repeats it inside its cluster. Any factor by which a task multiplies the
@@ -62,36 +92,16 @@ class Clusters(Unit):
     for each of the `names` in the formula's order, whether it is outer (0) or inner (1).
     """
 
-    noun = "cluster"
-    has_expected_information = False
-    precision = 1e-7
-    # A climb takes about ten steps. One that goes on is running away, where nodes are dearest.
-    most_steps = 25
-
     def __init__(self, nest: Nest, frequencies: Array, names: list[str], depths: list[int]) -> None:
+        super().__init__(names)
         self.nest, self.frequencies, self.depths = nest, frequencies, depths
         nested = [(count, count) for count in _LADDER if count <= _MOST_NESTED]
         self.ladder = nested if len(names) == 2 else [(count, 1) for count in _LADDER]
-        # Zero is a stationary point whatever the data, so the search must start away from it.
-        self.extras = tuple(
-            Extra(f"sd({name})", "magnitude", (0.5,), scaled=True) for name in names
-        )
+        self.drawing_cost = _MODE_PASSES + math.prod(_DRAWING_NODES[len(names)])
+        self.climbing_cost = math.prod(self.ladder[0])
         self.codes: Array = np.zeros(len(frequencies), dtype=np.intp)
         numbers = np.arange(nest.outers.n_bags)
         self.codes[nest.bags] = nest.inners.expand(nest.outers.expand(numbers))
-
-    def budgeted(self, layout: Layout, rule: Rule) -> Clusters:
-        """Tell the search and the draws what a pass over these bags costs."""
-        cells = layout.n_rows if rule.on_probabilities else layout.n_bags
-        nodes = np.prod(_DRAWING_NODES[len(self.depths)])
-        # Plain passes are in single precision, and ten times as quick.
-        self.passes = 10 * (1 + (_MODE_PASSES + nodes) * cells / layout.n_rows)
-        # Further maxima come from instances that differ within a bag.
-        smooth = rule.linear or layout.singletons
-        self.most_restarts = (
-            0 if smooth else max(_RESTART_WORK // (cells * np.prod(self.ladder[0])), 2)
-        )
-        return self
 
     def sketch(self) -> Clusters | None:
         if len(self.ladder) == 1:
@@ -261,7 +271,7 @@ class ClusterState:
             return value, score, None, None
         if not np.isfinite(observed).all():
             return -np.inf, score, observed, observed
-        return value, score, _made_positive(observed), observed if level > Level.EXPECTED else None
+        return value, score, made_positive(observed), observed if level > Level.EXPECTED else None
 
     def loglikes(self) -> Array:
         return self._loglikes
@@ -274,7 +284,7 @@ class ClusterState:
         return self._copies
 
 
-def _made_positive(matrix: Array) -> Array:
+def made_positive(matrix: Array) -> Array:
     """Turn any negative curvature over, in units that do not depend on the columns'."""
     scale = np.sqrt(np.abs(np.diag(matrix))) + 1e-150
     spectrum, axes = np.linalg.eigh(matrix / scale / scale[:, None])

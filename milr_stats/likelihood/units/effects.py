@@ -11,6 +11,7 @@ from milr_stats._records import Record
 from milr_stats._support import Array
 from milr_stats.likelihood.engine.parameters import Parameters
 from milr_stats.likelihood.units.clusters import ClusterState, Patch
+from milr_stats.likelihood.units.laplace import Expansion
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +19,7 @@ class Effects(Record):
     """The posterior of one level's effects at the estimate, in the engine's logits.
 
     `place` is the level's in the formula. `mean` and `sd` are of a cluster's own effect. `total`
-    adds that of its outer cluster, which is at the position `parent`, and `slopes` are its
+    adds that of any outer cluster, which is at the position `parent`, and `slopes` are its
     derivatives in `theta`, a row for each cluster.
     """
 
@@ -50,6 +51,24 @@ def posterior_effects(
         parent = outers.expand(numbers) if depth else numbers
         (mean, sd, total, total_sd), slopes = table[:4], table[4:].T / parameters.scale
         levels.append(Effects(place, names, parent, mean, sd, total, total_sd, slopes))
+    return tuple(levels)
+
+
+def modal_effects(
+    expansion: Expansion, parameters: Parameters, ids: list[pd.Categorical]
+) -> tuple[Effects, ...]:
+    """Return crossed levels in the formula's order, by the normal approximation at their mode."""
+    crossing, variances, levels = expansion.crossing, expansion.precision.moments()[0], []
+    for place, sd in enumerate(expansion.sds):
+        own = crossing.levels == place
+        mean, spread = sd * expansion.effects[own], np.abs(sd) * np.sqrt(variances[own])
+        slopes = sd * expansion.moves[own]
+        slopes[:, place - 2] += expansion.effects[own]
+        firsts = np.unique(crossing.places[place], return_index=True)[1]
+        names, numbers = ids[place].categories[ids[place].codes[firsts]], np.arange(len(mean))
+        levels.append(
+            Effects(place, names, numbers, mean, spread, mean, spread, slopes / parameters.scale)
+        )
     return tuple(levels)
 
 

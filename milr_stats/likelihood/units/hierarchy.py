@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from milr_stats._support import Array, listing
-from milr_stats.frames.bags.clusters import cluster_column, levels_of
+from milr_stats._support import listing
+from milr_stats.frames.bags.clusters import are_crossed, cluster_column, levels_of
 from milr_stats.frames.bags.layout import Layout
 from milr_stats.frames.bags.sample import Spec
 from milr_stats.likelihood.families import Exponential, Family
 from milr_stats.likelihood.families.free_scale import FreeScale
 from milr_stats.likelihood.pooling import Rule
-from milr_stats.likelihood.units.clusters import Clusters, Nest
+from milr_stats.likelihood.units.clusters import Clusters, Nest, RandomIntercepts
+from milr_stats.likelihood.units.crossed import Crossed
+from milr_stats.likelihood.units.crossing import Crossing
 
 
 def clustered_family(spec: Spec, family: Family) -> Family:
@@ -24,7 +26,7 @@ def clustered_family(spec: Spec, family: Family) -> Family:
     return family
 
 
-def clustered_unit(spec: Spec, rows: Any, rule: Rule, family: Family) -> Clusters:
+def clustered_unit(spec: Spec, rows: Any, rule: Rule, family: Family) -> RandomIntercepts:
     levels, live = levels_of(spec), np.flatnonzero(rows.weights > 0)
     names = [level.name for level in levels]
     ids = [rows.columns[cluster_column(level).name][live] for level in levels]
@@ -40,44 +42,17 @@ def clustered_unit(spec: Spec, rows: Any, rule: Rule, family: Family) -> Cluster
                 f"Each cluster in (1 | {name}) has one bag, so its effect cannot be told from the "
                 "residual. Leave the term out."
             )
+    if are_crossed(spec, rows):
+        crossed = Crossed(Crossing(np.array(codes)), live, len(rows.weights), names)
+        return crossed.budgeted(rows.grouping.layout, rule)
     by_depth = np.argsort([own.max() for own in codes], kind="stable")
     outer, inner = codes[by_depth[0]], codes[by_depth[-1]]
-    if len(levels) == 2:
-        _check_nested(outer, inner, names, ids)
+    if len(levels) == 2 and inner.max() == outer.max():
+        both = " and ".join(f"(1 | {name})" for name in names)
+        raise ValueError(f"{both} are the same clusters. Leave one out.")
     order = np.lexsort((inner, outer))
     firsts = np.flatnonzero(np.diff(inner[order], prepend=-1))
     inners = Layout(np.diff(firsts, append=len(order)))
     nest = Nest(live[order], inners, Layout(np.bincount(outer[order][firsts])))
     unit = Clusters(nest, rows.weights, names, by_depth.argsort().tolist())
     return unit.budgeted(rows.grouping.layout, rule)
-
-
-def _check_nested(outer: Array, inner: Array, names: list[str], ids: list[Any]) -> None:
-    """`names` and `ids` are in the formula's order."""
-    homes = np.empty(inner.max() + 1, dtype=np.intp)
-    homes[inner] = outer
-    both = " and ".join(f"(1 | {name})" for name in names)
-    if (homes[inner] != outer).any():
-        # The level with fewer ids need not be the outer one, if its ids start afresh.
-        ways = [way for way in ((0, 1), (1, 0)) if _start_afresh(*(ids[at] for at in way))]
-        ways = ways or [(0, 1), (1, 0)]
-        remedies = ", or ".join(
-            f"(1 | {names[big]}/{names[small]}) if {names[small]} is numbered afresh in each "
-            f"{names[big]}"
-            for big, small in ways
-        )
-        big, small = ways[0]
-        spread = pd.Series(ids[big].codes).groupby(ids[small], observed=True).nunique()
-        raise ValueError(
-            f"{both} are crossed: {names[small]} {listing([spread.idxmax()])} occurs in more than "
-            f"one {names[big]}. Only nested levels are available. Write {remedies}. If they truly "
-            "cross, make one a fixed factor with C()."
-        )
-    if inner.max() == outer.max():
-        raise ValueError(f"{both} are the same clusters. Leave one out.")
-
-
-def _start_afresh(outer: Any, inner: Any) -> bool:
-    """Whether each outer cluster holds just the first so many of the inner ids."""
-    ranks = pd.Series(pd.factorize(np.asarray(inner), sort=True)[0]).groupby(outer.codes)
-    return bool((ranks.max() + 1 == ranks.nunique()).all())
