@@ -48,6 +48,14 @@ class Nest(NamedTuple):
     inners: Layout
     outers: Layout
 
+    @classmethod
+    def of(cls, bags: Array, outer: Array, inner: Array) -> Nest:
+        """Order the bags at these positions by the numbers of their clusters."""
+        order = np.lexsort((inner, outer))
+        firsts = np.flatnonzero(np.diff(inner[order], prepend=-1))
+        inners = Layout(np.diff(firsts, append=len(order)))
+        return cls(bags[order], inners, Layout(np.bincount(outer[order][firsts])))
+
     def take(self, chosen: Array) -> tuple[Nest, Array]:
         """Return these outer clusters, and the positions of their inner clusters."""
         outers, at = self.outers.take(chosen)

@@ -14,13 +14,13 @@ from milr_stats.likelihood.engine.derivatives import Level
 from milr_stats.likelihood.engine.parameters import Values
 from milr_stats.likelihood.families import Family
 from milr_stats.likelihood.pooling import Rule
-from milr_stats.likelihood.units.clusters import RandomIntercepts, made_positive
+from milr_stats.likelihood.units.clusters import Clusters, Nest, RandomIntercepts, made_positive
 from milr_stats.likelihood.units.crossing import Crossing
-from milr_stats.likelihood.units.laplace import Expansion, approximate, shifting
+from milr_stats.likelihood.units.laplace import Expansion, approximate, shifting, with_shifts
 
 # A step towards the mode that ends the climb, in logits. It leaves about its square, and draws
 # weigh whole points against each other, for which errors of 0.01 are no matter.
-_LAST_STEP, _LAST_DRAWING_STEP = 1e-6, 0.1
+_LAST_STEP, _LAST_DRAWING_STEP = 1e-6, 0.05
 
 
 class Crossed(RandomIntercepts):
@@ -30,6 +30,7 @@ class Crossed(RandomIntercepts):
     the state has no terms for units.
     """
 
+    # Each of the four or so looks at the bags on the way to a mode brings derivatives with it.
     drawing_cost, climbing_cost = 15, 50
 
     def __init__(self, crossing: Crossing, live: Array, n_bags: int, names: list[str]) -> None:
@@ -92,7 +93,27 @@ class CrossedState:
         expected = made_positive(observed)
         return self._value, score, expected, observed if level > Level.EXPECTED else None
 
-    def loglikes(self) -> Any:
-        check_task("A term for each unit", {"crossed"})
+    def error(self) -> float:
+        """Estimate by how much the exact log-likelihood exceeds Laplace's.
 
-    scores = unit_weights = loglikes
+        With one level held at its mode the other splits into clusters, which quadrature integrates.
+        """
+        crossing, (rule, family, values), error = self._crossing, self._model, 0.0
+        for level, codes in enumerate(crossing.codes):
+            sds = np.where(np.arange(2) == level, values.unit, 0)
+            block = with_shifts(self._block, family, crossing.shifts(values.unit - sds, self._mode))
+            laplace = CrossedState(crossing, block, (rule, family, values._replace(unit=sds)))
+            nest = Nest.of(np.arange(len(codes)), codes, codes)
+            alone = Clusters(nest, block.outcome.weights, ["level"], [0])
+            exact = alone.state(block, rule, family, values._replace(unit=sds[[level]]))
+            error += exact.totals(Level.VALUE)[0] - laplace.totals(Level.VALUE)[0]
+        return error
+
+    def loglikes(self) -> Any:
+        check_task("model.loglikeobs()", {"crossed"})
+
+    def scores(self) -> Any:
+        check_task("model.score_obs()", {"crossed"})
+
+    def unit_weights(self) -> Array:
+        return self._block.outcome.weights

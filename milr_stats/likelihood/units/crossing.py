@@ -6,6 +6,7 @@ the formula's order.
 
 from __future__ import annotations
 
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -26,38 +27,39 @@ class Crossing:
     """
 
     def __init__(self, codes: Array) -> None:
-        self.sizes = codes.max(axis=1) + 1
-        self.larger = int(self.sizes.argmax())
+        self.codes, self.sizes = codes, codes.max(axis=1) + 1
         self.n_effects, self.n_larger = int(self.sizes.sum()), int(self.sizes.max())
-        self.starts = np.where(np.arange(2) == self.larger, 0, self.n_larger)
+        #: The levels as z has them.
+        self.order = np.argsort(-self.sizes, kind="stable")
+        self._starts = self.n_larger * self.order[:, None]
         #: Each bag's two positions in z, and each effect's level.
-        self.places = codes + self.starts[:, None]
-        self.levels = np.where(np.arange(self.n_effects) < self.n_larger, *self._by_size)
+        self.places, self.levels = codes + self._starts, self.order.repeat(self.sizes[self.order])
         #: The pairs of clusters that occur, shape (2, n_cells), and each bag's among them.
         keys, self.cell = np.unique(np.ravel_multi_index(codes, self.sizes), return_inverse=True)
         self.cells = np.array(np.unravel_index(keys, self.sizes))
 
-    @property
-    def _by_size(self) -> list[int]:
-        return [self.larger, 1 - self.larger]
-
     def pairs(self, codes: Array) -> Array:
         """Return the positions in z of pairs of clusters, with the larger level's first."""
-        return (codes + self.starts[:, None])[self._by_size]
+        return (codes + self._starts)[self.order]
 
     def shifts(self, sds: Array, effects: Array) -> Array:
         """Return Z Λ z, for a vector of effects or for columns of them."""
-        return self.membership.T @ (effects.T * sds[self.levels]).T
+        return self.design @ (effects.T * sds[self.levels]).T
 
     @cached_property
-    def membership(self) -> sparse.csr_array:
-        """Zᵀ, which sums over each cluster's bags."""
+    def design(self) -> sparse.csr_array:
+        """Z, shape (n_bags, n_effects)."""
         bags = np.tile(np.arange(self.places.shape[1]), 2)
-        return sparse.csr_array((np.ones(len(bags)), (self.places.ravel(), bags)))
+        return sparse.csr_array((np.ones(len(bags)), (bags, self.places.ravel())))
+
+    @cached_property
+    def membership(self) -> sparse.csc_array:
+        """Zᵀ, which sums over each cluster's bags."""
+        return self.design.T
 
     @cached_property
     def pattern(self) -> sparse.csc_array:
-        """Where each entry of the precision is in: its diagonal, and then a value for each cell."""
+        """The precision's entries, as positions in its diagonal followed by its cells' values."""
         own, pairs = np.arange(self.n_effects), self.pairs(self.cells)
         shared = self.n_effects + np.arange(pairs.shape[1])
         entries = np.hstack([[own, own], pairs, pairs[::-1]]).astype(np.int32)
@@ -68,11 +70,11 @@ class Precision:
     """I + Λ Zᵀ W Z Λ, factorised. The `weights` W are each bag's information on its shift."""
 
     def __init__(self, crossing: Crossing, sds: Array, weights: Array) -> None:
-        self.crossing, pattern = crossing, crossing.pattern
+        # Building a sparse array afresh takes longer than factorising a small one.
+        self.crossing, matrix = crossing, copy(crossing.pattern)
         self._diagonal = 1 + sds[crossing.levels] ** 2 * (crossing.membership @ weights)
         self._shared = sds.prod() * np.bincount(crossing.cell, weights)
-        entries = np.concatenate([self._diagonal, self._shared])[pattern.data]
-        matrix = sparse.csc_array((entries, pattern.indices, pattern.indptr), pattern.shape)
+        matrix.data = np.concatenate([self._diagonal, self._shared])[matrix.data]
         # Without pivoting, SuperLU's factors are those of Cholesky but for a scaling.
         try:
             self._factor = splu(matrix, "NATURAL", 0, options={"SymmetricMode": True})

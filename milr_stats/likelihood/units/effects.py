@@ -64,7 +64,7 @@ def modal_effects(
         mean, spread = sd * expansion.effects[own], np.abs(sd) * np.sqrt(variances[own])
         slopes = sd * expansion.moves[own]
         slopes[:, place - 2] += expansion.effects[own]
-        firsts = np.unique(crossing.places[place], return_index=True)[1]
+        firsts = np.unique(crossing.codes[place], return_index=True)[1]
         names, numbers = ids[place].categories[ids[place].codes[firsts]], np.arange(len(mean))
         levels.append(
             Effects(place, names, numbers, mean, spread, mean, spread, slopes / parameters.scale)

@@ -63,7 +63,7 @@ class ErrorParts(Record, tag="Strata"):
         pulls = sds[crossing.levels, None] * (membership @ (weights[:, None] * columns))
         effects = Precision(crossing, sds, weights).solve(pulls)
         rest, totals = columns - crossing.shifts(sds, effects), membership @ weights
-        scatters, by_size = [], [1 - crossing.larger, crossing.larger]
+        scatters, by_size = [], crossing.order[::-1]
         for level in by_size:
             means = membership @ (weights[:, None] * rest) / np.maximum(totals, 1e-300)[:, None]
             rest, own = rest - means[crossing.places[level]], crossing.levels == level

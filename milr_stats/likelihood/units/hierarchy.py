@@ -9,7 +9,6 @@ import pandas as pd
 
 from milr_stats._support import listing
 from milr_stats.frames.bags.clusters import are_crossed, cluster_column, levels_of
-from milr_stats.frames.bags.layout import Layout
 from milr_stats.frames.bags.sample import Spec
 from milr_stats.likelihood.families import Exponential, Family
 from milr_stats.likelihood.families.free_scale import FreeScale
@@ -50,9 +49,5 @@ def clustered_unit(spec: Spec, rows: Any, rule: Rule, family: Family) -> RandomI
     if len(levels) == 2 and inner.max() == outer.max():
         both = " and ".join(f"(1 | {name})" for name in names)
         raise ValueError(f"{both} are the same clusters. Leave one out.")
-    order = np.lexsort((inner, outer))
-    firsts = np.flatnonzero(np.diff(inner[order], prepend=-1))
-    inners = Layout(np.diff(firsts, append=len(order)))
-    nest = Nest(live[order], inners, Layout(np.bincount(outer[order][firsts])))
-    unit = Clusters(nest, rows.weights, names, by_depth.argsort().tolist())
+    unit = Clusters(Nest.of(live, outer, inner), rows.weights, names, by_depth.argsort().tolist())
     return unit.budgeted(rows.grouping.layout, rule)

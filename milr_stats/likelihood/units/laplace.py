@@ -72,6 +72,12 @@ class Shifted(NamedTuple):
         return self.expected + self.weights * (excess - self.terms.residual[0] * self.bend)
 
 
+def with_shifts(block: Block, family: Family, shifts: Array) -> Block:
+    """Add each bag's shift to its rows' offset."""
+    offset = family.size_of_logit * block.layout.expand(shifts)[None]
+    return replace(block, offset=offset if block.offset is None else offset + block.offset)
+
+
 def shifting(
     block: Block, rule: Rule, family: Family, values: Values
 ) -> Callable[[Array], Shifted]:
@@ -145,9 +151,8 @@ class Expansion:
         self.crossing, self.effects, self._block, self._model = crossing, effects, block, model
         rule, family, values = model
         self.sds, layout, weights = values.unit, block.layout, block.outcome.weights
-        offset = family.size_of_logit * layout.expand(crossing.shifts(self.sds, effects))[None]
-        offset = offset if block.offset is None else offset + block.offset
-        self.state = state = BlockState(replace(block, offset=offset), *model)
+        shifts = crossing.shifts(self.sds, effects)
+        self.state = state = BlockState(with_shifts(block, family, shifts), *model)
         self.bags = (
             Shifted.through(state.pooled, layout, state.terms, weights)
             if rule.on_probabilities
