@@ -18,6 +18,7 @@ from statsmodels.tools.sm_exceptions import ModelWarning
 from milr_stats import (
     MIGLM,
     Aggregate,
+    Attention,
     Geometric,
     Mean,
     MIGaussianProcess,
@@ -128,21 +129,30 @@ def test_nested_likelihood_and_effects_match_a_fine_grid(data, nested):
     assert nested.llf == pytest.approx(total, abs=1e-6)
 
 
+MODELS = [
+    ("y", MILogit, {"counts": "k"}),
+    ("y", MILogit, {"pooling": NoisyOr(), "counts": "k", **ASSAY}),
+    ("y", MILogit, {"pooling": Softmax(2), "offset": "w"}),
+    ("y", MIGLM, {"pooling": Mean(), "family": families.Binomial(families.links.Probit())}),
+    ("length", MIGLM, {"pooling": Aggregate("estimate"), "offset": "w"}),
+    ("grade", MIOrderedModel, {}),
+    ("count", MIGLM, {"family": families.Poisson(), "exposure": "k"}),
+    ("mass", MIGLM, {"family": families.Gamma(LOG)}),
+]
+MORE_MODELS = [
+    ("y", MILogit, {"pooling": Attention("~ k")}),
+    ("grade", MIGLM, {"family": families.Binomial(), "trials": 2}),
+    ("count", MIGLM, {"family": families.NegativeBinomial(alpha=1), "dispersion": "estimate"}),
+]
+
+
 @pytest.mark.parametrize(
-    ("response", "kind", "options"),
-    [
-        ("y", MILogit, {"counts": "k"}),
-        ("y", MILogit, {"pooling": NoisyOr(), "counts": "k", **ASSAY}),
-        ("y", MILogit, {"pooling": Softmax(2), "offset": "w"}),
-        ("y", MIGLM, {"pooling": Mean(), "family": families.Binomial(families.links.Probit())}),
-        ("length", MIGLM, {"pooling": Aggregate("estimate"), "offset": "w"}),
-        ("grade", MIOrderedModel, {}),
-        ("count", MIGLM, {"family": families.Poisson(), "exposure": "k"}),
-        ("mass", MIGLM, {"family": families.Gamma(LOG)}),
-    ],
+    ("level", "response", "kind", "options"),
+    [("site", *one) for one in MODELS] + [("plot", *one) for one in MODELS + MORE_MODELS],
 )
-def test_derivatives_match_finite_differences(data, response, kind, options):
-    formula = f"{response} ~ x + (1 | site) + (1 | village)"
+def test_derivatives_match_finite_differences(data, level, response, kind, options):
+    """Sites are nested in the villages, and plots cross them."""
+    formula = f"{response} ~ x + (1 | {level}) + (1 | village)"
     model = kind.from_formula(formula, data[data["plot"] < 2], bags="bag", **options)
     params = np.linspace(0.9, 0.4, model.nparams)
     params *= [40, 80, 2e4, 1, 90, 90] if response == "length" else 1
@@ -154,7 +164,8 @@ def test_derivatives_match_finite_differences(data, response, kind, options):
         np.outer(params, params),
     )
     assert hessian * scale == pytest.approx(bends * scale, abs=1e-3)
-    assert model.score_obs(params).sum(axis=0) == pytest.approx(score)
+    if level == "site":
+        assert model.score_obs(params).sum(axis=0) == pytest.approx(score)
 
 
 def test_a_gaussian_fit_matches_mixedlm(data, linear):
@@ -375,12 +386,7 @@ def test_the_plot_shows_the_effects_in_order(linear):
 @pytest.mark.parametrize(
     ("kind", "formula", "options", "words"),
     [
-        (
-            MILogit,
-            "y ~ x + (1 | village) + (1 | plot)",
-            {},
-            "crossed.*village/plot|crossed.*plot/village",
-        ),
+        (MILogit, "y ~ x + (1 | village/site) + (1 | plot)", {}, "two levels"),
         (MILogit, "y ~ x + (x | site)", {}, "random slopes"),
         (MILogit, "y ~ x + (1 | k)", {}, r"Bag \d+ has conflicting clusters"),
         (MILogit, "y ~ x + (1 | site)", {"subset": lambda d: d["site"] == 3}, "single cluster"),
