@@ -151,6 +151,15 @@ TRAITS = {
             ("model.predict()",): "it lacks the effects. Use res.predict().",
         },
     ),
+    "crossed": Trait(
+        "with crossed random intercepts",
+        {
+            ("bootstrap()", "model.loglikeobs()", "model.score_obs()", "covjac", "covjhj"): "no "
+            "set of bags is independent of the rest. Use conf_int(), lr_test() or llf.",
+            ("A fold of single bags",): "held-out bags would share both their clusters with fitted "
+            "ones. Name the level that is to be new in groups=, or give folds=.",
+        },
+    ),
     "stages": Trait(
         "with stages",
         {

@@ -43,6 +43,7 @@ EXAMPLES = {
     "attention": {"pooling": mi.Attention("~ z")},
     "survey": {"sampling_weights": "weight"},
     "mixed": {"kind": mi.MIGLM, "family": families.Binomial(), "term": " + (1 | site)"},
+    "crossed": {"term": " + (1 | site) + (1 | frequency)"},
     "stages": {"kind": mi.MIGLM, "family": families.Binomial(), "sensitivity": 0.9, **RETESTS},
     "estimated assay": {"sensitivity": "estimate", **RETESTS},
     "dask": {"dask": True},
@@ -166,6 +167,9 @@ OF_SOME = {
         mi.MIPHReg.from_formula("time ~ x", DATA, bags="bag").fit_regularized(0.1).hazards_test()
     ),
     "size_test()": lambda res: res.size_test(),
+    "A fold of single bags": lambda res: mi.cross_validate(res.model, n_folds=2),
+    "model.loglikeobs()": lambda res: res.model.loglikeobs(res.params),
+    "model.score_obs()": lambda res: res.model.score_obs(res.params),
     "Wald's test of a standard deviation": lambda res: res.t_test("sd(site) = 0"),
 }
 
@@ -203,7 +207,7 @@ def test_each_cell_is_refused_with_its_reason_or_works(trait):
 
 
 PARTS = ("A penalised fit's aic", "alpha='bic'", "alpha='cv'", "cov_type='CR3'")
-PARTS += ("method='profile'", "An interval for a pool's reading")
+PARTS += ("cross_validate()", "method='profile'", "An interval for a pool's reading")
 
 
 def test_a_refusal_is_caught_as_either_kind_of_error():

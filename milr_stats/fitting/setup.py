@@ -13,7 +13,7 @@ from milr_stats._records import Record
 from milr_stats._support import Array, listing
 from milr_stats.fitting.remote import RemoteSample
 from milr_stats.fitting.units import unit_of
-from milr_stats.frames.bags.clusters import levels_of
+from milr_stats.frames.bags.clusters import are_crossed, levels_of
 from milr_stats.frames.bags.columns import ASSAY
 from milr_stats.frames.bags.sample import DataSummary, Sample, Spec
 from milr_stats.likelihood.engine.attended import with_attention
@@ -201,6 +201,7 @@ def _traits(spec: Spec, rule: Rule, family: Family, rows: Any) -> set[str]:
     of_data = {
         "survey": "sampling_weights" in spec.sources,
         "mixed": levels_of(spec),
+        "crossed": are_crossed(spec, rows),
         "stages": has_stages(spec),
         "estimated assay": any(given.estimated for n, given in spec.sources.items() if n in ASSAY),
         "dask": isinstance(rows, RemoteSample),

@@ -34,7 +34,8 @@ class MixedResults(LikelihoodResults, stored_as="MixedResults"):
         """Each cluster's effect given the data and the estimates: its ``mean`` and ``sd``.
 
         With two levels, the index has the level's name and then the cluster, and an inner
-        cluster's effect is what it adds to the outer one's.
+        cluster's effect is what it adds to the outer one's. Crossed levels have the mode as their
+        ``mean``, as in lme4.
         """
         levels, size, parts = levels_of(self._spec), self._mixed.family.size_of_logit, {}
         for level in self._mixed.levels:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from milr_stats.fitting.fit import Fit
 from milr_stats.frames.bags.clusters import levels_of
-from milr_stats.prediction.mixed import MixedPredictor
+from milr_stats.prediction.mixed import CrossedPredictor, MixedPredictor
 
 # In the engine's logits. The solver stops far closer to a maximum at zero than this.
 _ZERO = 1e-4
@@ -24,6 +24,15 @@ def cluster_notes(fit: Fit, method: str) -> list[str]:
         "Coefficients compare instances whose clusters have the same effect. Test a standard "
         "deviation with lr_test()."
     ]
+    if isinstance(fit.predictor, CrossedPredictor):
+        one, other = (level.name for level in levels_of(fit.setup.spec))
+        first, second = (len(level.ids) for level in fit.predictor.levels)
+        notes.append(
+            f"{one} ({first} clusters) and {other} ({second}) were taken as crossed, and "
+            f"integrated by Laplace's approximation: each {other} has one effect, whatever the "
+            f"{one}. If the ids of one start afresh within the other, write (1 | {one}/{other}) "
+            f"or (1 | {other}/{one})."
+        )
     if fit.details.use_t and method in ("wald", "widened"):
         notes.append(
             "P-values and intervals allow for the number of clusters, so they are wider than std "

@@ -154,7 +154,9 @@ def _repeats(
     sample = setup.sample("cross_validate()")
     if folds is None:
         check_count("n_repeats", n_repeats)
-        clusters = setup.unit.codes if clusters is None else clusters
+        if clusters is None:
+            setup.check("A fold of single bags")
+            clusters = setup.unit.codes
         classes = setup.family.class_codes(setup.outcome("cross_validate()"))
         return [stratified_folds(classes, n_folds, rng, clusters) for _ in range(n_repeats)]
     if n_repeats != 1:

@@ -23,6 +23,7 @@ from milr_stats.likelihood.engine.products import dense
 from milr_stats.likelihood.pooling import Aggregate, Geometric
 from milr_stats.likelihood.pooling.attention import AttentionOfColumns
 from milr_stats.likelihood.units.stages import stage_assays
+from milr_stats.prediction.mixed import CrossedPredictor
 
 SAME_DATA = (
     "The bags' ids, sizes, labels, trials, entries, weights and stages must agree; missing values "
@@ -34,8 +35,12 @@ def nested_test(full: Fit, restricted: Fit) -> ChiSquareTest:
     """Test one fit against another by the likelihood ratio, if they are nested."""
     matrix, origin = embedding(full, restricted)
     full, restricted = for_ratio_tests(full), for_ratio_tests(restricted)
-    if matrix.shape[1] > len(restricted.theta):
-        # The restricted fit's scale did not maximise its likelihood, so that is fitted again.
+    one_level = len(restricted.parameters.of_unit) == 1
+    if matrix.shape[1] > len(restricted.theta) or (
+        one_level and isinstance(full.predictor, CrossedPredictor)
+    ):
+        # The restricted fit's scale did not maximise its likelihood, or its quadrature lacks the
+        # error of Laplace's approximation. So it is fitted again.
         return ratio.constraint_ratio(full, nesting_constraint(full, matrix, origin))
     test = _ratio(full, restricted, matrix, origin)
     return calibrated(full, test, nesting_constraint(full, matrix, origin))
