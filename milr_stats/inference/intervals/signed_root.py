@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 from scipy import interpolate
 
 from milr_stats._records import Record
@@ -76,27 +77,33 @@ def trace(fit: Fit, at: int, widened: bool) -> SignedRoot:
         pvalues = tail(2 * np.maximum(profiled(top) - profiled(values), 0))
         return critical_value(np.maximum(pvalues, 1e-300), None)
 
-    def followed(start: Array) -> Array:
-        values = np.full(len(places), -np.inf)
+    def followed(start: Array) -> tuple[Profile, dict[float, float]]:
         profile = Profile.along(fit.objective, start, fit.mle.value, direction, None)
-        profile = replace(profile, effort=HURRIED)
+        profile, values = replace(profile, effort=HURRIED), {}
         first = int(np.abs(places - to_place(profile.origin)).argmin())
-        for side in (1, -1):
-            for step in range(first + side, len(places) if side > 0 else -1, side):
-                values[step] = value = profile.fit(to_theta(places[step])).value
-                towards = side * (origin - places[step]) > 0 and start is not estimate
+        for side, ahead in ((1, places[first + 1 :]), (-1, places[:first][::-1])):
+            for place in ahead:
+                values[place] = value = profile.fit(to_theta(place)).value
+                towards = side * (origin - place) > 0 and start is not estimate
                 if scores(value) < _ACCEPTED if towards else not scores(value) < _REJECTED:
                     break
-        return values
+        return profile, values
+
+    def curve() -> SignedRoot:
+        best = pd.concat(map(pd.Series, found)).groupby(level=0).max()
+        best = best[np.isfinite(best)]
+        return SignedRoot(best.index.to_numpy(), scores(best.to_numpy(), best.max()), float(unit))
 
     # Where a fit has separated, quadrature would take minutes near its estimate.
     distant = fit.ending.separated and "mixed" in fit.traits
     starts = [at_zero.theta] if distant else [at_zero.theta, estimate]
-    values = np.fmax.reduce(list(map_in_order(followed, starts, fit.likelihood.is_one_long_block)))
-    values[places == origin] = fit.mle.value
-    values[places == 0] = np.fmax(values[places == 0], at_zero.value)
-    known = np.isfinite(values)
-    return SignedRoot(places[known], scores(values[known], values[known].max()), float(unit))
+    branches = list(map_in_order(followed, starts, fit.likelihood.is_one_long_block))
+    found = [{origin: fit.mle.value}, {0.0: at_zero.value}, *(one for _, one in branches if one)]
+    # The usual interval's ends become places too, which spares them the interpolation's error.
+    for place in np.arcsinh(curve().ends(0.05) / unit):
+        if np.isfinite(place):
+            found += [{place: profile.fit(to_theta(place)).value} for profile, _ in branches]
+    return curve()
 
 
 def _grid(fit: Fit, at: int, origin: float, to_place: np.ufunc) -> Array:
