@@ -2,40 +2,59 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import permutations
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
 
 from milr_stats._support import Array, check_choice, listing
-from milr_stats.fitting.jackknife import jackknife
+from milr_stats.fitting import overdispersion
+from milr_stats.fitting.clusters import Clusters, LocalClusters, RemoteClusters, columns_of
+from milr_stats.fitting.jackknife import Jackknife
+from milr_stats.fitting.records import Inference
 from milr_stats.fitting.remote import RemoteSample
 from milr_stats.fitting.setup import Setup, clusters_of
 from milr_stats.fitting.survey import LONELY, SurveyDesign
-from milr_stats.frames.values import doubt
+from milr_stats.frames.values import column_names
 from milr_stats.likelihood.engine.blocks import Block
 from milr_stats.likelihood.engine.likelihood import Likelihood
-from milr_stats.likelihood.engine.products import cross_product, dense
+from milr_stats.likelihood.engine.products import cross_product
 
 #: Each kind of covariance, with the `cov_kwds` that it takes.
 COV_TYPES = {
     "nonrobust": (),
     "HC0": (),
     "HC1": (),
+    "HC3": (),
     "cluster": ("groups", "strata", "lonely"),
+    "CR1": ("groups", "strata", "lonely"),
     "CR3": ("groups",),
     "survey": ("groups", "strata", "lonely"),
 }
+#: With fewer clusters the plain sandwich is too small, and "cluster" means the jackknife.
+ENOUGH_CLUSTERS = 50
+
+
+class Covariance(NamedTuple):
+    """A fit's covariance. The other fields are those of `Inference`."""
+
+    matrix: Array
+    n_clusters: int | None = None
+    in_one_cluster: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Sandwich:
     """A checked request for a covariance.
 
-    `clusters` numbers the bags by the caller's `groups`. A survey in memory has a `design`.
+    `groups` gives the clusters as the caller did; in memory `clusters` numbers the bags by them.
+    Under two-way clustering that is the way with fewer, and the other is `crossed`: numbers, or on
+    Dask a name. A survey in memory has a `design`. `ways` and `joined` are those of `Inference`.
+    A sandwich that `adapts` becomes HC3 where the counts are overdispersed.
     """
 
     setup: Setup
@@ -43,58 +62,86 @@ class Sandwich:
     groups: Any = None
     clusters: Array | None = None
     design: SurveyDesign | None = None
+    crossed: Any = None
+    ways: tuple[tuple[str, int], ...] = ()
+    joined: tuple[str, ...] = ()
+    adapts: bool = False
 
     @classmethod
-    def of(cls, setup: Setup, cov_type: str | None, cov_kwds: dict[str, Any] | None) -> Sandwich:
+    def of(
+        cls, setup: Setup, cov_type: str | None, cov_kwds: dict[str, Any] | None, scale: Any = None
+    ) -> Sandwich:
         keywords = {name: value for name, value in (cov_kwds or {}).items() if value is not None}
         kind = _checked_kind(setup, cov_type, keywords)
+        overdispersion.check_scale(setup, scale)
         groups, strata = keywords.get("groups"), keywords.get("strata")
-        if isinstance(setup.rows, RemoteSample) and strata is None and kind != "CR3":
+        if kind in ("nonrobust", "HC0", "HC1", "HC3"):
+            unnamed = cov_type is None and scale is None
+            return cls(setup, kind, adapts=unnamed and overdispersion.is_possible(setup))
+        columns = {} if groups is None else columns_of(groups, setup)
+        if kind == "survey" or strata is not None:
+            found = cls(setup, kind, groups, joined=tuple(columns) if len(columns) > 1 else ())
+        else:
+            found = cls._clustered(setup, kind, columns)
+        by_design = _is_design_based(setup, found.kind) and found.crossed is None
+        if isinstance(setup.rows, RemoteSample) and strata is None:
             if groups is not None:
                 setup.rows.check_column(groups, "groups")
-            return cls(setup, kind, groups)
-        if strata is not None or _is_design_based(setup, kind):
-            design = SurveyDesign.of(setup, groups, strata, keywords.get("lonely"))
-            return cls(setup, kind, groups, None if groups is None else design.units, design)
-        return cls(setup, kind, groups, None if groups is None else clusters_of(setup, groups))
+        elif by_design or strata is not None:
+            design = SurveyDesign.of(setup, found.groups, strata, keywords.get("lonely"))
+            return replace(found, clusters=None if groups is None else design.units, design=design)
+        return found
+
+    @classmethod
+    def _clustered(cls, setup: Setup, kind: str, columns: dict[str, Any]) -> Sandwich:
+        ways = _outermost({name: _clusters(setup, one) for name, one in columns.items()})
+        if len(ways) > 2:
+            raise ValueError(
+                f"groups has {len(ways)} crossed columns, {listing(list(ways))}, and errors can be "
+                "clustered in two ways at most. Give two, or join some into one column of ids."
+            )
+        counts = sorted(
+            ((name, len(way.weighted)) for name, way in ways.items()), key=itemgetter(1)
+        )
+        (name, fewest), *others = counts
+        if fewest < 2:
+            raise ValueError("Cluster-robust errors need at least two clusters; check the groups.")
+        if kind == "cluster" and fewest < ENOUGH_CLUSTERS and not setup.is_survey:
+            kind = "CR3"
+        codes = {name: getattr(way, "codes", None) for name, way in ways.items()}
+        source = columns if isinstance(setup.rows, RemoteSample) else codes
+        crossed = source[others[0][0]] if others else None
+        shown = tuple(counts) if len(columns) > 1 else ()
+        return cls(setup, kind, columns[name], codes[name], crossed=crossed, ways=shown)
+
+    @classmethod
+    def of_fit(cls, setup: Setup, details: Inference) -> Sandwich:
+        """Return a fit's own, for other scores. Clusters need the rows in memory."""
+        clusters = details.clusters
+        return cls(setup, details.cov_type, clusters, clusters, details.design, details.crossed)
 
     @property
     def uses_t(self) -> bool:
         """Whether tests refer to t unless the caller says otherwise."""
-        return self.kind in ("CR3", "survey") or self.setup.is_survey or self.design is not None
+        by_design = self.setup.is_survey or self.design is not None
+        return self.kind in ("HC3", "CR3", "survey") or by_design
 
     @property
     def n_strata(self) -> int:
         return 1 if self.design is None else self.design.n_strata
 
-    @property
-    def joined(self) -> tuple[str, ...]:
-        """The names of the columns that make one id of the groups, if there are several."""
-        groups = self.groups
-        if isinstance(groups, pd.DataFrame | pd.MultiIndex):
-            names = list(groups.columns if isinstance(groups, pd.DataFrame) else groups.names)
-        elif isinstance(groups, np.ndarray) and groups.ndim == 2:
-            names = [f"column {at}" for at in range(groups.shape[1])]
-        else:
-            # A list that is too short to hold each bag's id holds names.
-            short = isinstance(groups, list | tuple) and len(groups) < self.setup.moments.n_bags
-            names = list(groups) if short else []
-        return tuple(map(str, names)) if len(names) > 1 else ()
+    @cached_property
+    def _ways(self) -> list[Any]:
+        if self.clusters is not None:
+            given = self.clusters, self.crossed
+            return [LocalClusters(self.setup, one) for one in given if one is not None]
+        return [
+            _clusters(self.setup, one) for one in (self.groups, self.crossed) if one is not None
+        ]
 
-    def warn_of_two_ways(self) -> None:
-        """statsmodels reads two columns as two-way clusters. As one id, they may join no bags."""
-        if not (names := self.joined):
-            return
-        if isinstance(rows := self.setup.rows, RemoteSample):
-            sizes = rows.cluster_sizes(self.groups)
-        else:
-            sizes = np.bincount(np.asarray(self.clusters))
-        if (alone := np.count_nonzero(sizes == 1)) > len(sizes) / 2:
-            doubt(
-                f"groups joins {listing(names)} into one id, and {alone:,} of those "
-                f"{len(sizes):,} clusters hold a single bag, so the errors are hardly clustered. "
-                "Two-way clustering is not available: give the one column that matters most."
-            )
+    @cached_property
+    def _cells(self) -> Any:
+        return self._ways[0].crossed_with(self._ways[1])
 
     def spread(self, scores: Array) -> Array:
         """Return the variance of the total of any scores, given for one copy of each unit."""
@@ -104,43 +151,109 @@ class Sandwich:
             sample = self.setup.sample("This")
             copies = sample.columns.get("freq_weights", 1.0)
             return cross_product(scores, _squared(sample.weights, copies))
-        totals = self._by_cluster(scores)
-        return np.atleast_2d(np.cov(totals, rowvar=False)) * len(totals)
+
+        def between(clusters: LocalClusters) -> Array:
+            totals = clusters.of_units(scores)
+            return np.atleast_2d(np.cov(totals, rowvar=False)) * len(totals)
+
+        parts = list(map(between, self._ways))
+        return parts[0] if self.crossed is None else _two_way(parts, between(self._cells))
+
+    def estimate(self, likelihood: Likelihood, theta: Array, bread: Array) -> Covariance:
+        """Return the covariance of the estimate `theta`, with any correction for leverage."""
+        if self.kind == "HC3":
+            return Covariance(bread @ overdispersion.meat(likelihood, theta) @ bread)
+        if not self._ways or not np.isfinite(bread).all():
+            return Covariance(*self.covariance(likelihood, theta, bread))
+        jackknife = Jackknife.of(likelihood, theta)
+        if self.kind == "CR3":
+            parts, directions = zip(*map(jackknife.covariance, self._ways), strict=True)
+            cov, count = parts[0], len(self._ways[0].weighted)
+            if self.crossed is not None:
+                cov = _two_way(parts, self._plain(self._cells, likelihood, theta, bread))
+        else:
+            cov, count = self.covariance(likelihood, theta, bread)
+            directions = tuple(map(jackknife.in_one_cluster, self._ways))
+        alone = np.vstack(directions)
+        # The model's own variance stands in along those, so that the matrix is not singular there.
+        return Covariance(cov + alone.T @ alone, count, alone if len(alone) else None)
 
     def covariance(self, likelihood: Likelihood, theta: Array, bread: Array) -> tuple[Array, Any]:
-        """Return the covariance, and the number of clusters or sampling units if it has any."""
+        """Return the sandwich, and the number of clusters or sampling units if it has any.
+
+        `theta` need not be a maximum, so nothing corrects for leverage: CR3 is CR1, and HC3 is HC1.
+        """
         nobs, n_params = self.setup.nobs, len(theta)
         if self.kind == "nonrobust":
             return bread, None
         if self.design is not None:
             return bread @ self.design.meat(likelihood.scores(theta)) @ bread, self.design.n_units
-        if self.kind == "CR3":
-            return jackknife(self.setup, likelihood, theta, np.asarray(self.clusters))
-        if self.groups is None:
+        if not self._ways:
             meat = bread @ score_products(likelihood, theta, self.setup.is_survey) @ bread
             if self.kind == "survey":
                 (sampled,) = likelihood.blocks.sum(_n_sampled)
                 return meat * sampled / (sampled - 1), round(nobs)
-            return meat * nobs / (nobs - (self.kind == "HC1") * n_params), None
-        if isinstance(rows := self.setup.rows, RemoteSample):
-            scores, sampled = rows.cluster_scores(self.groups, likelihood, theta)
-        else:
-            scores = self._by_cluster(likelihood.scores(theta))
-            sampled = len(scores)
-        if (count := len(scores)) < 2:
+            return meat * nobs / (nobs - (self.kind != "HC0") * n_params), None
+        if (count := len(self._ways[0].weighted)) < 2:
             raise ValueError("Cluster-robust errors need at least two clusters; check the groups.")
-        factor = sampled / (sampled - 1)
-        if not _is_design_based(self.setup, self.kind):
-            factor *= (nobs - 1) / (nobs - n_params)
-        return factor * bread @ (scores.T @ scores) @ bread, count
+        parts = [self._plain(way, likelihood, theta, bread) for way in self._ways]
+        if self.crossed is None:
+            return parts[0], count
+        return _two_way(parts, self._plain(self._cells, likelihood, theta, bread)), count
 
-    def _by_cluster(self, scores: Array) -> Array:
-        """Return the total score of each cluster that has any weight."""
-        unit = self.setup.unit
-        weights = unit.weights(self.setup.sample("Clustering").weights)
-        clusters = unit.of_units(np.asarray(self.clusters))
-        totals = sparse.csr_array((weights, (clusters, np.arange(len(clusters)))))
-        return dense(totals @ scores)[np.bincount(clusters, weights) > 0]
+    def _plain(
+        self, clusters: Clusters, likelihood: Likelihood, theta: Array, bread: Array
+    ) -> Array:
+        """Return CR1."""
+        moves, sampled = clusters.scores(likelihood, theta) @ bread, clusters.n_sampled
+        factor, nobs = sampled / (sampled - 1), self.setup.nobs
+        if not _is_design_based(self.setup, self.kind):
+            factor *= (nobs - 1) / (nobs - len(theta))
+        return factor * moves.T @ moves
+
+
+def check_one_way(errors: Sandwich | Inference, task: str, remedy: str) -> None:
+    """Refuse a task that takes clusters whole, as it cannot take both of two crossed kinds."""
+    if len(errors.ways) > 1:
+        names = " and ".join(name for name, _ in errors.ways)
+        raise ValueError(f"{task} cannot keep the clusters of both {names} whole. {remedy}")
+
+
+def _clusters(setup: Setup, groups: Any) -> Clusters:
+    if not isinstance(rows := setup.rows, RemoteSample):
+        return LocalClusters(setup, clusters_of(setup, groups))
+    rows.check_column(groups, "groups")
+    return RemoteClusters(rows, column_names(groups, rows.frame.columns))
+
+
+def _outermost(ways: dict[str, Any]) -> dict[str, Any]:
+    """Leave out each way that is nested in another: the cells' term would cancel its own."""
+    kept = dict(ways)
+    for inner, outer in permutations(reversed(ways), 2):
+        if inner in kept and outer in kept:
+            cells = kept[inner].crossed_with(kept[outer])
+            if len(cells.weighted) == len(kept[inner].weighted):
+                del kept[inner]
+    return kept
+
+
+def _two_way(ways: Sequence[Array], cells: Array) -> Array:
+    """Return V_a + V_b − V_ab (Cameron, Gelbach and Miller 2011).
+
+    In a direction where that is negative, the cells' own variance V_ab takes its place.
+    """
+    if not np.isfinite(cells).all():
+        return cells
+    both = ways[0] + ways[1]
+    lengths = np.sqrt(np.maximum(np.diag(both + cells), 1e-300))
+    values, vectors = np.linalg.eigh((both + cells) / np.outer(lengths, lengths))
+    spanned = values > 1e-12
+    inverse = vectors[:, spanned] / np.sqrt(values[spanned]) / lengths[:, None]
+    # In units of V_a + V_b + V_ab, where V_ab is s the two-way variance is 1 − 2s.
+    shares, axes = np.linalg.eigh(inverse.T @ cells @ inverse)
+    negative = shares > 0.5
+    directions = (both + cells) @ inverse @ axes[:, negative]
+    return both - cells + (directions * (3 * shares[negative] - 1)) @ directions.T
 
 
 def _n_sampled(block: Block) -> tuple[float]:
@@ -149,15 +262,16 @@ def _n_sampled(block: Block) -> tuple[float]:
 
 
 def _is_design_based(setup: Setup, kind: str) -> bool:
-    return kind == "survey" or (kind == "cluster" and setup.is_survey)
+    return kind == "survey" or (kind in ("cluster", "CR1") and setup.is_survey)
 
 
 def _checked_kind(setup: Setup, cov_type: str | None, keywords: dict[str, Any]) -> str:
     """Return the name of the covariance in its usual case."""
     asked = cov_type or ("survey" if setup.is_survey else "nonrobust")
     kind = {name.lower(): name for name in COV_TYPES}.get(str(asked).lower(), asked)
-    check_choice("cov_type", kind, list(COV_TYPES))
-    if kind in ("cluster", "CR3") and "groups" not in keywords:
+    offered = [name for name in COV_TYPES if name != "HC3" or overdispersion.is_possible(setup)]
+    check_choice("cov_type", kind, offered)
+    if kind in ("cluster", "CR1", "CR3") and "groups" not in keywords:
         raise ValueError(
             f"cov_type={kind!r} needs cov_kwds={{'groups': ...}}: a column name or values."
         )
@@ -166,8 +280,6 @@ def _checked_kind(setup: Setup, cov_type: str | None, keywords: dict[str, Any]) 
     if "lonely" in keywords:
         check_choice("lonely", keywords["lonely"], LONELY)
     setup.check("cov_type='nonrobust'" if kind == "nonrobust" else "A robust cov_type")
-    if kind == "CR3":
-        setup.check("cov_type='CR3'")
     if kind not in ("nonrobust", "HC0") and setup.nobs <= len(setup.parameters):
         raise ValueError(f"cov_type={kind!r} needs more bags than parameters.")
     return kind

@@ -10,7 +10,7 @@ from milr_stats.likelihood.engine.derivatives import BlockState, Level
 from milr_stats.likelihood.engine.likelihood import Likelihood
 
 # A perfect fit keeps this share of the null model's scale, so that nothing divides by zero.
-_LEAST = 1e-28
+_LEAST_SHARE = 1e-28
 
 
 def pearson_chi2(likelihood: Likelihood, theta: Array) -> float:
@@ -27,7 +27,9 @@ def _rescaled(likelihood: Likelihood, theta: Array, n_spent: float) -> Likelihoo
     if family.dispersion is None or likelihood.unit.codes is not None:
         return likelihood
     scale = pearson_chi2(likelihood, theta) / max(likelihood.moments.nobs - n_spent, 1)
-    return replace(likelihood, family=replace(family, scale=max(scale, _LEAST * family.scale)))
+    return replace(
+        likelihood, family=replace(family, scale=max(scale, _LEAST_SHARE * family.scale))
+    )
 
 
 def at_estimated_scale(likelihood: Likelihood, theta: Array, n_params: float) -> Likelihood:

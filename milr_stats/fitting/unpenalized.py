@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from milr_stats._support import Array, check_choice
+from milr_stats.fitting import overdispersion
 from milr_stats.fitting.covariance import Sandwich
 from milr_stats.fitting.dispersion import at_estimated_scale, reported_loglike
 from milr_stats.fitting.fit import Fit
@@ -39,7 +40,6 @@ def fit_likelihood(
     if setup.family.dispersion is not None and setup.nobs <= len(parameters):
         raise ValueError("The scale needs more bags than parameters. Use fewer terms.")
 
-    sandwich.warn_of_two_ways()
     found, runaway = maximize(Objective(likelihood, [Jeffreys()] * firth), search)
     theta, point, value, llf = found.theta, found.point, found.value, found.value
     theta = np.where(parameters.transformed_by("square") & (np.abs(theta) < _ZERO), 0.0, theta)
@@ -55,7 +55,11 @@ def fit_likelihood(
     curvature = getattr(point, information)
     if information == "observed":
         curvature = _held(curvature, parameters.is_of_rule & (np.abs(theta) >= parameters.bounds))
-    cov, n_clusters = sandwich.covariance(fitted, theta, invert_information(curvature))
+    bread = invert_information(curvature)
+    if sandwich.adapts and overdispersion.is_shown(fitted, theta, bread):
+        sandwich = replace(sandwich, kind="HC3")
+    scale = overdispersion.pearson_scale(fitted, theta) if sandwich.kind == "HC3" else None
+    cov, n_clusters, in_one_cluster = sandwich.estimate(fitted, theta, bread)
     ended = ending(setup, search.method, found, llf, runaway, search.maxiter)
     if not ended.unbounded and _is_blurred(fitted, theta, curvature):
         ended = replace(ended, converged=False, trouble=BLURRED)
@@ -76,6 +80,10 @@ def fit_likelihood(
             effective_params=float((curvature * cov).sum()) if setup.is_survey else None,
             n_starts=search.n_starts,
             joined=sandwich.joined,
+            ways=sandwich.ways,
+            crossed=None if sandwich.clusters is None else sandwich.crossed,
+            in_one_cluster=in_one_cluster,
+            overdispersion=scale,
         ),
     )
 

@@ -140,7 +140,7 @@ def _with_free_alpha(own: Any, dispersion: str, weighted: bool) -> FreeDispersio
     if not isinstance(own, Exponential) or own.distribution[0] != "NegativeBinomial":
         raise ValueError(
             "dispersion='estimate' needs family=NegativeBinomial(). A measurement's scale is "
-            "always estimated, and cov_type='HC1' allows for any family's dispersion."
+            "always estimated, and the errors of counts and trials allow for overdispersion."
         )
     if weighted:
         check_task("var_weights=", {"estimated alpha"})

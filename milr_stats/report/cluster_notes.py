@@ -1,8 +1,10 @@
-"""What a summary says of random intercepts."""
+"""What a summary says of clusters: those of the errors, and those of random intercepts."""
 
 from __future__ import annotations
 
+from milr_stats._support import listing
 from milr_stats.fitting.fit import Fit
+from milr_stats.fitting.jackknife import without_clustered_error
 from milr_stats.frames.bags.clusters import levels_of
 from milr_stats.prediction.mixed import CrossedPredictor, MixedPredictor
 
@@ -12,14 +14,14 @@ _ZERO = 1e-4
 
 def cluster_counts(fit: Fit) -> dict[str, str]:
     if not isinstance(fit.predictor, MixedPredictor):
-        return {}
+        return {f"Clusters of {name}": f"{count}" for name, count in fit.details.ways}
     names = [level.name for level in levels_of(fit.setup.spec)]
     return {f"Clusters of {names[one.place]}": f"{len(one.ids)}" for one in fit.predictor.levels}
 
 
 def cluster_notes(fit: Fit, method: str) -> list[str]:
     if not isinstance(fit.predictor, MixedPredictor):
-        return []
+        return _notes_on_errors(fit)
     notes = [
         "Coefficients compare instances whose clusters have the same effect. Test a standard "
         "deviation with lr_test()."
@@ -44,3 +46,15 @@ def cluster_notes(fit: Fit, method: str) -> list[str]:
         for extra, value in spreads
         if abs(value) < _ZERO and fit.ending.converged
     ]
+
+
+def _notes_on_errors(fit: Fit) -> list[str]:
+    notes, names = [], fit.setup.param_names
+    if joined := " and ".join(fit.details.joined):
+        notes.append(f"A cluster is one combination of {joined}; this is not two-way clustering.")
+    if lacking := [names[at] for at in without_clustered_error(fit).nonzero()[0]]:
+        notes.append(
+            f"There is no standard error for {listing(lacking)}: without one cluster the estimate "
+            "would not exist, so it cannot be told from that cluster's own effect."
+        )
+    return notes

@@ -10,8 +10,8 @@ from milr_stats.likelihood.pooling.free_p import LARGEST_P
 
 # The default p. An interval that reaches it allows that one instance decides.
 _SHARP = 5
-# Pearson's χ² for each degree of freedom past which Poisson errors are a fifth too small.
-_OVERDISPERSED = 1.5
+# Pearson's χ² for each degree of freedom below which errors are a fifth too large.
+_UNDERDISPERSED = 2 / 3
 
 
 def title(fit: Fit) -> str:
@@ -24,13 +24,15 @@ def of(results: Any) -> tuple[dict[str, str], dict[str, str], list[str]]:
     """Return what the outcome adds to the left and right columns, and to the notes."""
     left, right, notes = _of_family(results)
     fit = fit_of(results)
+    if (scale := getattr(fit.details, "overdispersion", None)) is not None:
+        left["Overdispersion"], right["Scale"] = "allowed for", f"{scale:.5g}"
     left |= _given(fit, trials="Trials", var_weights="Variance weights")
     if (at := fit.parameters.position("p")) is not None:
         if fit.at_bound[at]:
             notes.append(f"p stopped at its bound, ±{LARGEST_P:g}, so it has no standard error.")
         elif getattr(fit.details, "chosen_by", None) and fit.theta[at] == 0:
             notes.append("p is held at 0, the mean, since a free p did not score clearly better.")
-    return left, right, notes + notes_on_groups(fit)
+    return left, right, notes
 
 
 def _given(fit: Fit, **titles: str) -> dict[str, str]:
@@ -41,13 +43,6 @@ def _given(fit: Fit, **titles: str) -> dict[str, str]:
         for title, one in sources.items()
         if one is not None
     }
-
-
-def notes_on_groups(fit: Fit) -> list[str]:
-    """Say what became of several columns in `groups`, which statsmodels reads as two-way."""
-    names = " and ".join(getattr(fit.details, "joined", ()))
-    note = f"A cluster is one combination of {names}; this is not two-way clustering."
-    return [note] if names else []
 
 
 def _of_family(results: Any) -> tuple[dict[str, str], dict[str, str], list[str]]:
@@ -79,29 +74,17 @@ def _of_glm(results: Any) -> tuple[dict[str, str], dict[str, str], list[str]]:
         }
     except NotImplementedError:
         return left, {}, []
-    family, ratio = fit.setup.family, results.pearson_chi2 / max(results.df_resid, 1)
-    if family.dispersion is not None:
+    if fit.setup.family.dispersion is not None:
         return left, right | {"Scale": f"{results.scale:.5g}"}, []
-    trusting = getattr(fit.details, "cov_type", None) == "nonrobust" and not family.extras
-    return left, right, _notes_on_dispersion(fit, ratio) if trusting and results.nobs > 50 else []
-
-
-def _notes_on_dispersion(fit: Fit, ratio: float) -> list[str]:
-    """`ratio` is Pearson's χ² for each degree of freedom."""
-    family: Any = fit.setup.family
-    chosen = not family.categorical and family.distribution[0] == "NegativeBinomial"
-    if fit.setup.spec.has_codes or (1 / _OVERDISPERSED if chosen else 0) <= ratio <= _OVERDISPERSED:
-        return []
-    remedy = (
-        "a random intercept for each bag"
-        if family.categorical
-        else "family=NegativeBinomial() with dispersion='estimate'"
-    )
-    return [
-        f"The counts vary {ratio:.{1 if ratio > 1 else 2}f} times as much as the family allows, so "
-        f"these errors are too {'small' if ratio > 1 else 'large'}. Use {remedy}, or "
-        "cov_type='HC1'."
-    ]
+    ratio = results.pearson_chi2 / max(results.df_resid, 1)
+    trusting = getattr(fit.details, "cov_type", None) == "nonrobust" and results.nobs > 50
+    if trusting and left["Family"].startswith("NegativeBinomial(") and ratio < _UNDERDISPERSED:
+        note = (
+            f"The counts vary {ratio:.2f} times as much as this alpha implies, so these errors are "
+            "too large. dispersion='estimate' learns alpha from the data."
+        )
+        return left, right, [note]
+    return left, right, []
 
 
 def notes_on_p(lower: float, upper: float) -> list[str]:

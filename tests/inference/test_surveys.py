@@ -11,7 +11,7 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import stats
-from statsmodels.tools.sm_exceptions import InvalidTestWarning, ValueWarning
+from statsmodels.tools.sm_exceptions import ValueWarning
 
 from milr_stats import MIGLM, MILogit, MIPHReg, NoisyOr, compare, datasets
 
@@ -162,14 +162,6 @@ def test_cr3_takes_one_scoring_step_without_each_cluster(survey, kind, formula):
         [np.linalg.solve(m.information(res.params), m.score(res.params)) for m in others]
     )
     assert_allclose(res.cov_params(), 11 / 12 * moves.T @ moves, rtol=1e-6)
-
-
-def test_few_clusters_point_to_cr3_and_a_dummy_for_one_is_named(survey):
-    plain = model(survey, sampling_weights=None)
-    assert "CR3" in str(plain.fit(cov_type="cluster", cov_kwds={"groups": "time"}).summary())
-    dummies = MILogit.from_formula("label ~ x1 + C(stratum)", survey, bags="bag")
-    with pytest.warns(InvalidTestWarning, match="all the information"):
-        dummies.fit(cov_type="CR3", cov_kwds={"groups": "stratum"})
 
 
 def test_a_sandwich_of_few_units_is_not_trusted_to_show_a_clear_signal():

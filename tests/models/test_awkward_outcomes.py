@@ -1,7 +1,6 @@
 """Outcomes, weights and groups as they come: the right number, or the remedy that applies."""
 
 import json
-import pickle
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -126,18 +125,6 @@ def test_efron_refuses_more_failures_than_it_can_hold():
         cox(ties="efron", freq_weights=1e12)
 
 
-@pytest.mark.parametrize("lazy", [False, True])
-def test_two_columns_of_groups_are_one_id_and_say_so(lazy):
-    data = ROWS.assign(trap=np.arange(400) % 20, date=np.arange(400) // 20)
-    model = alone(MILogit, "died ~ x", dd.from_pandas(data, npartitions=2) if lazy else data)
-    with pytest.warns(ValueWarning, match="400 of those 400 clusters hold a single bag"):
-        res = model.fit(cov_type="cluster", cov_kwds={"groups": ["trap", "date"]})
-    assert "one combination of trap and date; this is not two-way" in text_of(res)
-    nested = model.fit(cov_type="cluster", cov_kwds={"groups": ["stratum", "unit"]})
-    assert "two-way" in text_of(pickle.loads(pickle.dumps(nested)))
-    assert "two-way" not in text_of(model.fit(cov_type="cluster", cov_kwds={"groups": "unit"}))
-
-
 def test_cox_fits_compare_only_under_the_same_strata():
     data = ROWS.assign(a=np.arange(400) % 2, b=np.arange(400) // 200)
     full = cox(data=data, strata="a").fit()
@@ -180,13 +167,13 @@ def test_two_labels_are_both_named_and_neither_is_suggested():
 
 
 def test_cox_without_covariates_is_the_nelson_aalen_curve():
-    res = cox("time ~ 1").fit(inference="widened")
+    res = cox("time ~ 1", ties="breslow").fit(inference="widened")
     at_risk = [(ROWS["time"] >= time).sum() for time in ROWS.loc[ROWS["died"] == 1, "time"]]
     assert_allclose(res.llf, -np.log(at_risk).sum())
     assert_allclose(res.baseline_cumulative_hazard[0][1][-1], np.sum(1 / np.array(at_risk)))
     assert "No. Events" in text_of(res)
     assert (res.get_prediction(ROWS).summary_frame() == 0).all(axis=None)
-    full = cox().fit()
+    full = cox(ties="breslow").fit()
     assert_allclose(full.lr_test(res).statistic, full.llr)
 
 
@@ -241,7 +228,7 @@ def test_the_cox_jackknife_takes_a_bounded_number_of_passes(monkeypatch):
 
 def test_times_of_zero_are_fitted():
     data = ROWS.assign(time=ROWS["time"] - ROWS["time"].min())
-    theirs = smf.phreg("time ~ x + z", data, status=data["died"]).fit()
+    theirs = smf.phreg("time ~ x + z", data, status=data["died"], ties="efron").fit()
     agree(cox(data=data).fit(), theirs, "params", "bse", "llf")
 
 

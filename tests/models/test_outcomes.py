@@ -67,7 +67,8 @@ def test_single_instances_give_glm(name, loaded):
     columns = {"offset": "shift", "freq_weights": "w"} if loaded else {}
     columns |= {"exposure": "t"} if loaded and type(family.link) is L.Log else {}
     formula, values = f"{response} ~ x + z", {k: SINGLE[v] for k, v in columns.items()}
-    ours = MIGLM.from_formula(formula, SINGLE, bags="bag", family=family, **columns).fit()
+    model = MIGLM.from_formula(formula, SINGLE, bags="bag", family=family, **columns)
+    ours = model.fit(cov_type="nonrobust")
     theirs = smf.glm(formula, SINGLE, family=family, **values).fit(
         tol=1e-13, tol_criterion="params"
     )
@@ -91,6 +92,7 @@ def test_robust_errors_are_glms(name, cov_type):
     options |= {"cov_kwds": {"groups": SINGLE["site"]}} if cov_type == "cluster" else {}
     model = MIGLM.from_formula(formula, SINGLE, bags="bag", family=family)
     theirs = smf.glm(formula, SINGLE, family=family).fit(tol=1e-13, **options)
+    options["cov_type"] = cov_type.replace("cluster", "CR1")
     agree(model.fit(information="observed", **options), theirs, "bse")
 
 
@@ -118,7 +120,7 @@ def test_an_interval_for_a_new_observation_is_the_familys_own_when_the_mean_is_s
     data = SINGLE.assign(w=10**7)
     res = MIGLM.from_formula(
         f"{response} ~ x", data, bags="bag", family=family, freq_weights="w"
-    ).fit()
+    ).fit(cov_type="nonrobust")
     own = family.get_distribution(res.mu.to_numpy()[:, None], res.scale).ppf([0.025, 0.975])
     assert_allclose(res.get_prediction().conf_int(obs=True), own, 1e-6)
 
@@ -184,7 +186,7 @@ def test_single_instances_give_phreg(ties, loaded):
 def test_clustered_cox_errors_are_phregs_times_the_small_sample_factor():
     data = SINGLE.assign(days=SINGLE["days"] + SINGLE["shift"])
     model = MIPHReg.from_formula("days ~ x + z", data, bags="bag", status="died")
-    ours = model.fit(cov_type="cluster", cov_kwds={"groups": "site"})
+    ours = model.fit(cov_type="CR1", cov_kwds={"groups": "site"})
     theirs = sm.PHReg(data["days"], data[["x", "z"]], data["died"]).fit(groups=data["site"])
     assert_allclose(ours.cov_params(), theirs.cov_params() * 25 / 24 * 149 / 148, 1e-6)
 
@@ -225,7 +227,7 @@ def literal_cox(s, rest):
         (MIGLM, "y", {}, literal_gaussian),
         (MIGLM, "n", {"family": F.Poisson()}, literal_poisson),
         (MIOrderedModel, "grade", {}, literal_ordered),
-        (MIPHReg, "days", {"status": "died", "strata": "arm"}, literal_cox),
+        (MIPHReg, "days", {"status": "died", "strata": "arm", "ties": "breslow"}, literal_cox),
     ],
 )
 def test_bags_give_the_maximum_of_a_literal_likelihood(kind, response, options, literal, p):

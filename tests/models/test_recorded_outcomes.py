@@ -33,6 +33,7 @@ F, L = sm.families, sm.families.links
 FOLDER = Path(__file__).parents[1] / "reference" / "outcomes"
 ROWS, R = pd.read_csv(FOLDER / "rows.csv"), json.loads((FOLDER / "expected.json").read_text())
 FREE = {"family": F.NegativeBinomial(alpha=1), "dispersion": "estimate"}
+COX = {"status": "died", "entry": "entry", "ties": "breslow"}
 QUICK = {"n_starts": 1, "inference": "wald"}
 
 
@@ -63,7 +64,7 @@ MODELS = {
     "alpha": (MIGLM, "count", FREE),
     "trials": (MILogit, "k", {"trials": "n"}),
     "var_weights": (MIGLM, "level", {"var_weights": "n"}),
-    "entry": (MIPHReg, "time", {"status": "died", "entry": "entry", "strata": "arm"}),
+    "entry": (MIPHReg, "time", COX | {"strata": "arm"}),
 }
 every_model = pytest.mark.parametrize("name", MODELS)
 
@@ -82,7 +83,6 @@ def agree(ours, theirs, *names, rtol=1e-6):
         assert_allclose(getattr(ours, name), getattr(theirs, name), rtol, 1e-8, err_msg=name)
 
 
-COX = {"status": "died", "entry": "entry"}
 IN_R = {
     "negative_binomial": (MIGLM, "count", FREE),
     "trials": (MIGLM, "successes", {"family": F.Binomial(), "trials": "trials"}),
@@ -280,11 +280,9 @@ def test_alpha_is_found_at_any_size(mean, alpha):
     assert_allclose([res.params["alpha"], res.llf], [np.exp(best.x), -best.fun], rtol=1e-3)
 
 
-@pytest.mark.parametrize("family", [F.Poisson(), F.NegativeBinomial(alpha=3)])
-def test_the_summary_points_to_an_estimated_dispersion(family):
-    text = " ".join(str(alone(MIGLM, "count ~ x", family=family).fit().summary()).split())
-    assert "dispersion='estimate'" in text
-    assert f"too {'small' if isinstance(family, F.Poisson) else 'large'}" in text
+def test_the_summary_says_when_a_fixed_alpha_is_too_large():
+    res = alone(MIGLM, "count ~ x", family=F.NegativeBinomial(alpha=3)).fit()
+    assert "too large. dispersion='estimate'" in " ".join(str(res.summary()).split())
 
 
 def test_trials_equal_the_expanded_frame():
@@ -339,7 +337,8 @@ def test_trials_have_the_residuals_of_glm_and_converge_at_any_number():
 )
 def test_variance_weights_are_those_of_glm(response, family):
     formula, options = f"{response} ~ x", {"family": family(L.Log()), "var_weights": ROWS["trials"]}
-    ours, theirs = alone(MIGLM, formula, **options).fit(), smf.glm(formula, ROWS, **options)
+    ours = alone(MIGLM, formula, **options).fit(cov_type="nonrobust")
+    theirs = smf.glm(formula, ROWS, **options)
     names = ("params", "bse", "scale", "llf", "deviance", "resid_pearson", "resid_deviance")
     agree(ours, theirs.fit(tol=1e-14), *names, rtol=1e-5)
 
@@ -404,7 +403,7 @@ def test_entry_equals_follow_up_that_is_cut_in_two():
     cut = (ROWS["time"] > 5) & (ROWS["entry"] < 5)
     pieces = [ROWS[cut].assign(time=5, died=0), ROWS.assign(entry=ROWS["entry"].mask(cut, 5))]
     whole, split = (
-        alone(MIPHReg, "time ~ x + z", data, ties="efron", strata="stratum", **COX).fit(
+        alone(MIPHReg, "time ~ x + z", data, strata="stratum", **COX | {"ties": "efron"}).fit(
             cov_type="CR3", cov_kwds={"groups": "unit"}
         )
         for data in (ROWS, pd.concat(pieces, ignore_index=True))
@@ -461,7 +460,7 @@ def test_in_bags_it_is_the_score_test_of_coefficients_that_change():
 def test_it_does_not_count_copies_in_a_cluster_as_evidence():
     data = ROWS.assign(person=np.arange(400))
     once, thrice = (
-        alone(MIPHReg, "time ~ x + C(stratum % 3)", rows, status="died")
+        alone(MIPHReg, "time ~ x + C(stratum % 3)", rows, status="died", ties="breslow")
         .fit(cov_type="cluster", cov_kwds={"groups": "person"})
         .hazards_test()
         for rows in (data, pd.concat([data] * 3, ignore_index=True))

@@ -201,6 +201,13 @@ class Exponential(Family):
             return errors * np.sqrt(var_weights(outcome) / held.glm.variance(mean))
         return errors
 
+    def count_moments(self, logits: Array, outcome: Outcome) -> tuple[Any, ...]:
+        """Return each count less its mean, its variance V, and V′ and V″ in that mean."""
+        weights, alpha = var_weights(outcome), sum(self.distribution[1:])
+        mean = self._mean(logits[0])
+        errors, variance = weights * (outcome.labels - mean), weights * mean * (1 + alpha * mean)
+        return errors, variance, 1 + 2 * alpha * mean, 2 * alpha / weights
+
     def _frozen(self, logits: Array, outcome: Outcome) -> Any:
         """Return SciPy's distribution of each bag's response; of a count, times its weight."""
         mean, weights, (name, *alpha) = (

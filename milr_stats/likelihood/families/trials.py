@@ -71,6 +71,13 @@ class Trials(Binomial):
         variance = np.maximum(against * towards / trials, 1e-300)
         return response / np.sqrt(variance) if kind == "pearson" else response
 
+    def count_moments(self, logits: Array, outcome: Outcome) -> tuple[Any, ...]:
+        """Return the successes less their mean, their variance V, and V′ and V″ in that mean."""
+        (failures, successes), trials = outcome.tallies(), outcome.columns["trials"]
+        against, towards = np.exp(self.log_probabilities(logits, outcome, np.empty(0)))
+        errors = successes * against - failures * towards
+        return errors, trials * against * towards, against - towards, -2 / trials
+
     def _frozen(self, logits: Array, outcome: Outcome, extra: Array) -> Any:
         trials = outcome.columns["trials"].astype(np.int64)
         return stats.binom(trials, self.means(logits, outcome, extra)[0])
