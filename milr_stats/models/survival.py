@@ -9,7 +9,8 @@ from milr_stats.fitting import reference
 from milr_stats.frames.bags.columns import DOMAINS
 from milr_stats.frames.bags.labels import Response
 from milr_stats.frames.bags.request import Request
-from milr_stats.likelihood.families import Cox
+from milr_stats.likelihood.families import Cox, Outcome
+from milr_stats.likelihood.families.risk_sets import RiskSets
 from milr_stats.likelihood.pooling import Rule
 from milr_stats.models.base import DEFAULT_RULE
 from milr_stats.models.linear import LinearModel
@@ -35,7 +36,9 @@ class MIPHReg(LinearModel, stored_as="MIPHReg"):
         that, and up to its own time.
     strata : array_like, optional
         Groups of bags with baseline hazards of their own; given as `endog` is.
-    ties : {"breslow", "efron"}
+    ties : {"efron", "breslow"}
+        Efron's is the default, as in R. Breslow's, the default of `PHReg`, pulls the slopes towards
+        zero where many times are tied.
     """
 
     _TAKES_INTERCEPT = False
@@ -50,7 +53,7 @@ class MIPHReg(LinearModel, stored_as="MIPHReg"):
         status: Any = None,
         entry: Any = None,
         strata: Any = None,
-        ties: str = "breslow",
+        ties: str = "efron",
         pooling: Rule = DEFAULT_RULE,
         offset: Any = None,
         counts: Any = None,
@@ -72,6 +75,8 @@ class MIPHReg(LinearModel, stored_as="MIPHReg"):
             sampling_weights=sampling_weights,
         )
         self._enter(endog, exog, request, pooling, Cox(ties))
+        if entry is not None or strata is not None:
+            _check_risk_sets(self._setup.outcome("A Cox model"))
 
     def predict(self, params: Any, exog: Any = None, *, which: str = "linear", **data: Any) -> Any:
         """Predict each bag's log hazard ratio at `params`, or with ``which="mean"`` the ratio."""
@@ -83,3 +88,11 @@ class MIPHReg(LinearModel, stored_as="MIPHReg"):
         A weighted bag is repeated, and an offset is averaged.
         """
         return reference.fit_reference(self._setup, reference.proportional_hazards)
+
+
+def _check_risk_sets(outcome: Outcome) -> None:
+    if not RiskSets.of(outcome).compares.any():
+        raise ValueError(
+            "No bag fails while another bag is at risk, so there is nothing to compare. A bag is "
+            "at risk from its entry to its time, within its stratum: check entry and strata."
+        )

@@ -19,8 +19,8 @@ from milr_stats.likelihood.families import Outcome
 from milr_stats.likelihood.families.cox import Risks
 from milr_stats.likelihood.families.risk_sets import RiskSets
 
-# A share of a term's information that is only rounding.
-_NOTHING = 1e-9
+# A share of a term's information, or of a risk set, that is only rounding.
+_ROUNDING = 1e-9
 
 
 def schoenfeld_residuals(fit: Fit) -> pd.DataFrame:
@@ -45,8 +45,11 @@ def hazards_test(fit: Fit) -> pd.DataFrame:
     rows = rows - np.average(rows, axis=0, weights=outcome.weights)
     rows = (rows / fit.parameters.scale)[:, ~fit.at_bound]
     g = _failed_before(outcome, risks.sets.times[risks.moments])
-    if not np.ptp(g):
-        raise ValueError("hazards_test() needs failures at two different times at least.")
+    if len(np.unique(g[risks.sets.compares[risks.moments]])) < 2:
+        raise ValueError(
+            "hazards_test() needs failures at two different times at least, each while another "
+            "bag is at risk. Check the times, and any entry and strata."
+        )
     g = (g - np.average(g, weights=failures))[:, None]
 
     def scores(by_term: Array) -> Array:
@@ -64,8 +67,7 @@ def hazards_test(fit: Fit) -> pd.DataFrame:
     variance = whole - shared.T @ absorbed
     lengths = np.sqrt(np.maximum(np.diag(whole), 1e-300))
     score, details = outcome.weights @ efficient / lengths, fit.details
-    robust = Sandwich(setup, details.cov_type, None, details.clusters, details.design)
-    meat = variance if details.cov_type == "nonrobust" else robust.spread(efficient)
+    meat = Sandwich.of_fit(setup, details).spread(efficient) if fit.is_robust else variance
     variance, meat = (matrix / np.outer(lengths, lengths) for matrix in (variance, meat))
 
     terms = [*setup.spec.term_columns.items(), ("all", range(width))]
@@ -78,7 +80,7 @@ def hazards_test(fit: Fit) -> pd.DataFrame:
 def _test(fit: Fit, score: Array, information: Array, meat: Array) -> tuple[float, int, float]:
     """Test the directions on which there is information; with clusters, by Hotelling's F."""
     values, vectors = np.linalg.eigh(information)
-    vectors = vectors[:, values > _NOTHING]
+    vectors = vectors[:, values > _ROUNDING]
     df, clustered = vectors.shape[1], fit.details.n_clusters is not None
     left = fit.df_resid_inference - df + 1
     if not df or (clustered and left < 1):
@@ -106,8 +108,13 @@ def _risks_and_slopes(state: Any) -> tuple[Risks, Array]:
 
 
 def _failed_before(outcome: Outcome, times: Array) -> Array:
-    """Return one less the Kaplan–Meier curve of all the bags together, just before these times."""
+    """Return one less the Kaplan–Meier curve of all the bags together, just before these times.
+
+    A time at which all who are at risk fail is passed over. Under delayed entry it would end the
+    curve before the others had entered.
+    """
     sets = RiskSets.of(outcome.changed(strata=np.zeros(len(outcome.labels), dtype=np.intp)))
-    shares = sets.failures / np.maximum(sets.at_risk(np.ones(len(sets.moment))), 1e-300)
+    at_risk = np.maximum(sets.at_risk(np.ones(len(sets.moment))), 1e-300)
+    shares = np.where(at_risk > sets.failures * (1 + _ROUNDING), sets.failures / at_risk, 0)
     curve = np.append(1, np.cumprod(1 - shares[::-1]))
     return 1 - curve[np.searchsorted(sets.times[::-1], times)]

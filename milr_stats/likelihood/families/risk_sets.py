@@ -76,6 +76,13 @@ class RiskSets:
         above, tiles = self._tree
         return above @ (tiles.T @ (values.T * self.outcome.weights).T)
 
+    @property
+    def compares(self) -> Array:
+        """Marks the moments at which a bag fails while another is at risk."""
+        weights = self.outcome.weights
+        n_at_risk = self.at_risk(1 / np.where(weights > 0, weights, np.inf))
+        return (self.failures > 0) & (n_at_risk.round() > 1)
+
     def while_at_risk(self, by_moment: Array) -> Array:
         """Return the sum, for each bag, over the moments at which it is at risk."""
         if self.stop is None:
