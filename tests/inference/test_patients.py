@@ -107,3 +107,38 @@ def test_patients_with_unequal_numbers_of_images_swap_one_label_each():
     assert (labels != whole.outcome.labels).any()
     pairs = set(zip(patients, labels, strict=True))
     assert Counter(label for _, label in pairs) == Counter(np.arange(12) / 2)
+
+
+def two_part_model(formula, cells, kind=MILogit, bags=("patient", "image")):
+    cells = cells.assign(image=cells["image"] % 5)
+    return kind.from_formula(formula, cells, bags=list(bags), pooling=Geometric())
+
+
+@pytest.mark.parametrize(
+    "bags", [("patient", "image"), ("image", "patient"), ("y", "within_arm", "image")]
+)
+def test_a_patient_named_in_the_bags_stays_whole(bags):
+    formula, cells = images(30, 30)
+    model = two_part_model(formula, cells.assign(within_arm=cells["patient"] // 2), bags=bags)
+    whole, split = (
+        cross_validate(model, n_folds=3, groups=groups, alpha=0.01, L1_wt=0).scores["auc"].item()
+        for groups in (None, list(bags))
+    )
+    assert whole < 0.7 < 0.9 < split
+
+
+def test_such_a_patient_stays_whole_in_every_other_split(splits):
+    formula, cells = images(2, 8)
+    model = two_part_model(formula, cells)
+    model.fit_regularized("cv", n_alphas=3)
+    model.fit_regularized(0.05).stability_selection(2)
+    two_part_model(formula, cells, MIGaussianProcess).fit(n_inducing=5)
+    assert cross_validate(model, alpha="cv", n_alphas=2).predictions["fold"].nunique() == 8
+    assert splits == [{5}] * 11
+    model.fit_regularized("bic", n_alphas=3)
+
+
+def test_images_with_labels_of_their_own_are_not_joined(splits):
+    formula, cells = images(2, 8)
+    two_part_model(formula, cells.assign(y=cells["image"] % 2)).fit_regularized("cv", n_alphas=2)
+    assert splits == [None]

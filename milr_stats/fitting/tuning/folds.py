@@ -2,11 +2,57 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from milr_stats._support import Array, check_count
+from milr_stats.fitting.setup import Setup, clusters_of
+from milr_stats.frames.bags.sample import Sample
 from milr_stats.likelihood.engine.likelihood import Likelihood
 from milr_stats.likelihood.families import Outcome
+
+# With fewer, such as the arms of a trial, a fold could not both learn from groups and hold one out.
+_FEWEST_PATIENTS = 4
+
+
+def kept_whole(setup: Setup, groups: Any) -> Array | None:
+    """Number the bags by what no fold may cut: the caller's `groups`, or else `patients_of`."""
+    return patients_of(setup) if groups is None else clusters_of(setup, groups)
+
+
+def patients_of(setup: Setup) -> Array | None:
+    """Number the bags by the part of their id to which the outcome belongs, if there is one.
+
+    Under ``bags=["patient", "image"]`` that is the patient, if no patient's images differ in their
+    outcome. Of the single columns and the leading ones together, the coarsest such part is taken.
+    """
+    sample = setup.rows
+    if not isinstance(sample, Sample) or not isinstance(ids := sample.grouping.ids, pd.MultiIndex):
+        return None
+    table, live = pd.DataFrame(np.transpose(ids.codes)), sample.weights > 0
+    parts = [[at] for at in table] + [list(range(end)) for end in range(2, ids.nlevels)]
+    outcomes = np.column_stack([sample.labels, sample.columns.get("status", sample.labels)])[live]
+    classes = setup.family.class_codes(setup.outcome("A fold"))[live]
+    for codes in sorted((table.groupby(part).ngroup().to_numpy() for part in parts), key=np.max):
+        _, first, owners = np.unique(codes[live], return_index=True, return_inverse=True)
+        if (
+            _FEWEST_PATIENTS <= len(first) < len(owners)
+            and (outcomes[first][owners] == outcomes).all()
+            and np.unique(classes[first], return_counts=True)[1].min() > 1
+        ):
+            return codes if setup.unit.codes is None else _linked(codes, setup.unit.codes)
+    return None
+
+
+def _linked(codes: Array, others: Array) -> Array:
+    """Number the smallest groups of bags that cut neither numbering."""
+    count = len(codes)
+    links = sparse.coo_array((np.ones(count), (codes, count + others)), (2 * count, 2 * count))
+    return pd.factorize(connected_components(links, directed=False)[1][codes])[0]
 
 
 def stratified_folds(

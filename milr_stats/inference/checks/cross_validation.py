@@ -12,10 +12,10 @@ import pandas as pd
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from milr_stats._support import Array, Seed, check_count, generator, run_tasks, warn
-from milr_stats.fitting.covariance import Sandwich
+from milr_stats.fitting.covariance import Sandwich, check_one_way
 from milr_stats.fitting.fit import fit_of
 from milr_stats.fitting.setup import Setup, clusters_of, setup_of
-from milr_stats.fitting.tuning.folds import stratified_folds
+from milr_stats.fitting.tuning.folds import patients_of, stratified_folds
 from milr_stats.frames.formula.patsy_internals import extrapolating
 from milr_stats.inference.checks.out_of_fold import scorer_of
 from milr_stats.likelihood.units.stages import has_stages
@@ -86,8 +86,9 @@ def cross_validate(
         Given folds, in place of the two above: a column name, or a value for each row or bag. A
         DataFrame has a column for each repeat.
     groups : str or array_like, optional
-        Clusters, given likewise; by default those of ``cov_kwds``. Each stays within one fold,
-        also in the inner folds that choose alpha or a length scale.
+        Clusters, given likewise. Each stays within one fold, also in the inner folds that choose
+        alpha or a length scale. By default they are those of ``cov_kwds``; or under
+        ``bags=["patient", "image"]`` the patients, if each has one outcome.
     n_jobs : int, optional
         Processes, as in joblib.
     progress : bool, optional
@@ -112,7 +113,9 @@ def cross_validate(
         # Predictions do not depend on the errors, so only their clusters matter here.
         errors = fit_kwargs.pop("cov_type", None), fit_kwargs.pop("cov_kwds", None)
         sandwich = Sandwich.of(setup, *errors)
-        clusters = sandwich.clusters if clusters is None else clusters
+        if clusters is None:
+            check_one_way(sandwich, "cross_validate()", "Name one of them as groups=.")
+            clusters = sandwich.clusters
     repeats = _repeats(setup, n_folds, n_repeats, folds, clusters, generator(rng))
     tests = [(at, codes == fold) for at, codes in enumerate(repeats) for fold in np.unique(codes)]
     # The parts travel rather than the model, whose pickle leaves the caller's functions out.
@@ -154,6 +157,9 @@ def _repeats(
     sample = setup.sample("cross_validate()")
     if folds is None:
         check_count("n_repeats", n_repeats)
+        if clusters is None and (clusters := patients_of(setup)) is not None:
+            check_count("n_folds", n_folds, least=2)
+            n_folds = min(n_folds, int(clusters.max()) + 1)
         if clusters is None:
             setup.check("A fold of single bags")
             clusters = setup.unit.codes
