@@ -191,7 +191,7 @@ TRAITS = {
         "on Dask data",
         {
             (*_REDRAWN, *_OF_RESIDUALS, "bootstrap()", "alpha='cv'", "cross_validate()"): _NOT_DASK,
-            ("cov_type='CR3'", "A plot of fit", "get_margeff()", "fit_reference()"): _NOT_DASK,
+            ("A plot of fit", "get_margeff()", "fit_reference()"): _NOT_DASK,
             ("A Gaussian process", "screen()"): _NOT_DASK,
         },
     ),

@@ -110,7 +110,6 @@ OF_FITTING = {
     "information='expected'": lambda res: res.model.fit(information="expected"),
     "cov_type='nonrobust'": lambda res: res.model.fit(cov_type="nonrobust"),
     "A robust cov_type": lambda res: res.model.fit(cov_type="HC0"),
-    "cov_type='CR3'": lambda res: res.model.fit(cov_type="CR3", **CLUSTERS),
     "fit_regularized()": lambda res: res.model.fit_regularized(0.1),
     "alpha='bic'": lambda res: res.model.fit_regularized("bic", n_alphas=2),
     "alpha='cv'": lambda res: res.model.fit_regularized(n_alphas=2, n_folds=2),
@@ -206,7 +205,7 @@ def test_each_cell_is_refused_with_its_reason_or_works(trait):
     plt.close("all")
 
 
-PARTS = ("A penalised fit's aic", "alpha='bic'", "alpha='cv'", "cov_type='CR3'")
+PARTS = ("A penalised fit's aic", "alpha='bic'", "alpha='cv'")
 PARTS += ("cross_validate()", "method='profile'", "An interval for a pool's reading")
 
 

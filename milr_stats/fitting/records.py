@@ -68,6 +68,14 @@ class Inference(Record):
     n_starts: int | None = None
     #: The columns that make one id of the clusters, if there are several.
     joined: tuple[str, ...] = ()
+    #: Else, of several columns, those that are not nested in another, each with its count.
+    ways: tuple[tuple[str, int], ...] = ()
+    #: Under two-way clustering `clusters` is the way with fewer, and this is the other.
+    crossed: Array | None = None
+    #: As rows, the directions of `theta` on which one cluster has all the information.
+    in_one_cluster: Array | None = None
+    #: Pearson's χ² for each degree of freedom, if the errors of counts allow for overdispersion.
+    overdispersion: float | None = None
 
 
 @dataclass(frozen=True, eq=False)

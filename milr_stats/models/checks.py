@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from milr_stats._support import Seed
+from milr_stats.fitting.covariance import check_one_way
 from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.setup import clusters_of
 from milr_stats.inference.checks.bag_size import size_score
@@ -100,5 +101,7 @@ class FitChecks:
         """
         fit, repeats = self._fit, Repeats(nrep, n_jobs, progress, rng)
         outcome_to_redraw(fit, "permutation_test()")
+        if groups is None:
+            check_one_way(fit.mle, "permutation_test()", "Name one of them as groups=.")
         clusters = fit.mle.clusters if groups is None else clusters_of(fit.setup, groups)
         return permutation_ratio(fit, clusters, repeats)

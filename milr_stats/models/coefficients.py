@@ -11,6 +11,7 @@ from statsmodels.base.model import GenericLikelihoodModelResults, LikelihoodMode
 from statsmodels.stats.contrast import MultiCompResult, t_test_multi
 
 from milr_stats._support import Array, check_level, listing
+from milr_stats.fitting.jackknife import without_clustered_error
 from milr_stats.fitting.trouble import warn_of_trouble
 from milr_stats.frames.formula.hypotheses import linear_hypotheses
 from milr_stats.inference.intervals.coefficients import (
@@ -58,8 +59,9 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
 
     @property
     def scale(self) -> float:
-        """The dispersion, where the family has one to estimate; else one."""
-        return self._fit.predictor.family.dispersion or 1.0
+        """The dispersion, of a measurement or of overdispersed counts; else one."""
+        excess = getattr(self._fit.details, "overdispersion", None)
+        return self._fit.predictor.family.dispersion or excess or 1.0
 
     def _labelled(self, flat: Array) -> Any:
         spec = self._spec
@@ -171,7 +173,10 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
             self._flat("cov_params()").cov_params(*args, **kwargs),
             self._fit.setup.param_names,
         )
-        return cov if args or kwargs else pd.DataFrame(cov, names, names)
+        if args or kwargs:
+            return cov
+        lacking = without_clustered_error(self._fit)
+        return pd.DataFrame(np.where(lacking | lacking[:, None], np.nan, cov), names, names)
 
     def _intervals(self, ends: Array, names: Any) -> pd.DataFrame:
         return (_StackedIntervals if self._is_tabled else pd.DataFrame)(ends, names)
@@ -188,7 +193,13 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
 
     def t_test(self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None) -> Any:
         """Test each linear hypothesis, as in ``"x1 = x2"``, on its own; see statsmodels."""
-        return self._flat("Wald's test").t_test(self._constraints(r_matrix), cov_p, use_t)
+        flat, (matrix, values) = self._flat("Wald's test"), self._constraints(r_matrix)
+        found = flat.t_test((matrix, values), cov_p, use_t)
+        if cov_p is None and (lacking := without_clustered_error(self._fit, matrix)).any():
+            for name in ("sd", "tvalue", "statistic", "pvalue"):
+                shown = getattr(found, name)
+                setattr(found, name, np.where(lacking.reshape(np.shape(shown)), np.nan, shown))
+        return found
 
     def wald_test(
         self, r_matrix: Any, cov_p: Any = None, invcov: Any = None, *args: Any, **kwargs: Any
@@ -201,6 +212,8 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
             errors = np.sqrt(np.abs(np.diag(flat.cov_params(matrix, cov_p=cov_p))))
             errors[~(errors > 0)] = 1
             matrix, values = matrix / errors[:, None], values / errors
+        if cov_p is None and invcov is None and without_clustered_error(self._fit, matrix).any():
+            invcov = np.full((len(matrix),) * 2, np.nan)
         return flat.wald_test((matrix, values), cov_p, invcov, *args, **kwargs)
 
     def _term_rows(self) -> dict[str, Array]:

@@ -11,8 +11,8 @@ from milr_stats._compatibility import check_task
 from milr_stats._support import Seed, generator, warn
 from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.records import Smoothing
-from milr_stats.fitting.setup import clusters_of
 from milr_stats.fitting.trouble import ending
+from milr_stats.fitting.tuning.folds import kept_whole
 from milr_stats.fitting.tuning.length_scale import kernel_problem, tune_kernel
 from milr_stats.frames.bags.labels import Response
 from milr_stats.frames.bags.request import Request
@@ -157,7 +157,8 @@ class MIGaussianProcess(BagModel, stored_as="MIGaussianProcess"):
         draws, rule, family = generator(rng), setup.rule, setup.family
         weighted = np.flatnonzero(whole.outcome.weights > 0)
         live = whole.take(weighted)
-        clusters = None if groups is None else clusters_of(setup, groups)[weighted]
+        clusters = kept_whole(setup, groups)
+        clusters = None if clusters is None else clusters[weighted]
         inducing = InducingPoints.choose(
             live.rows, live.layout, moments.mean, moments.sd, n_inducing, draws
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -114,7 +115,7 @@ class GLMResults(_OfGLM, LikelihoodResults, stored_as="GLMResults"):
     ----------
     deviance, null_deviance, pearson_chi2 : float
     scale : float
-        `pearson_chi2` over `df_resid` for a measurement, and one for counts and classes.
+        `pearson_chi2` over `df_resid` for a measurement or for overdispersed counts; else one.
     llnull : float
         At the null model's own scale, as in `OLS`. `GLM` keeps the full model's.
     """
@@ -134,7 +135,7 @@ class GLMResults(_OfGLM, LikelihoodResults, stored_as="GLMResults"):
         )
         if which != "mean" or not isinstance(family, Exponential) or self._fit.parameters.of_unit:
             return means
-        family = family.at(self._fit.predictor.values.family)
+        family = replace(family.at(self._fit.predictor.values.family), scale=self.scale)
         if "var_weights" not in self._spec.sources:
             return ObservationPrediction.of(means, family, self.df_resid)
         weights = self._apply(_var_weights, NewData(exog, **data), lazy=False)

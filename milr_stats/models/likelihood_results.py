@@ -72,7 +72,8 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
     def _parts(self, with_rows: bool = True) -> dict[str, Any]:
         keep_usual_tables(self._fit, with_rows)
         details = self._fit.mle
-        details = details if with_rows else replace(details, clusters=None, design=None)
+        if not with_rows:
+            details = replace(details, clusters=None, crossed=None, design=None)
         return super()._parts(with_rows) | {"details": details}
 
     @property

@@ -16,8 +16,9 @@ from milr_stats.fitting.covariance import Sandwich
 from milr_stats.fitting.dispersion import as_reported
 from milr_stats.fitting.penalized import Tuning, fit_penalized, penalized_problem
 from milr_stats.fitting.reference import fit_reference
-from milr_stats.fitting.setup import Setup, clusters_of
+from milr_stats.fitting.setup import Setup
 from milr_stats.fitting.solvers.maximum import Search
+from milr_stats.fitting.tuning.folds import kept_whole
 from milr_stats.fitting.unpenalized import fit_likelihood
 from milr_stats.frames.bags.clusters import levels_of
 from milr_stats.frames.bags.tables import NewData
@@ -170,6 +171,7 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         *,
         cov_type: str | None = None,
         cov_kwds: dict[str, Any] | None = None,
+        scale: float | None = None,
         use_t: bool | None = None,
         inference: str = "auto",
         information: str | None = None,
@@ -191,14 +193,18 @@ class LinearModel(BagModel, GenericLikelihoodModel):
             "basinhopping" and "minimize" climb from one start.
         maxiter : int, optional
             The most iterations of one climb.
-        cov_type : {"nonrobust", "HC0", "HC1", "cluster", "CR3", "survey"}, optional
-            The default is "nonrobust", or under ``sampling_weights`` the design-based "survey".
-            "CR3" is the one-step jackknife over clusters, which holds when there are few.
+        cov_type : {"nonrobust", "HC0", "HC1", "HC3", "cluster", "CR1", "CR3", "survey"}, optional
+            The default is "nonrobust"; for counts or trials that are overdispersed, "HC3"; and
+            under ``sampling_weights`` the design-based "survey". "cluster" is the sandwich "CR1",
+            or with fewer than 50 clusters the one-step jackknife "CR3".
         cov_kwds : dict, optional
             ``{"groups": ...}`` gives the clusters or sampling units, and ``"strata"`` a survey's
-            strata: each a column name, or a value for each row or bag.
+            strata: each a column name, or a value for each row or bag. Two columns of groups give
+            two-way clustering.
+        scale : 1, optional
+            For counts and trials, keep the family's own variance, even if they are overdispersed.
         use_t : bool, optional
-            Refer tests and intervals to t and F; by default only for "CR3" and in a survey. With
+            Refer tests and intervals to t and F; by default for "CR3", "HC3" and in a survey. With
             clusters, the degrees of freedom are their number less that of the strata.
         inference : {"auto", "wald", "widened"}
             How p-values and intervals are formed. "auto" keeps Wald's where the fit shows that
@@ -227,7 +233,7 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         search = Search(generator(rng), method, start, maxiter, n_starts, options)
         # From a copy, so that the restarts and the draws do not depend on each other.
         seed = int(deepcopy(search.rng).integers(2**31))
-        sandwich, kind = Sandwich.of(self._setup, cov_type, cov_kwds), self._RESULTS
+        sandwich, kind = Sandwich.of(self._setup, cov_type, cov_kwds, scale), self._RESULTS
         fit = fit_likelihood(self._setup, search, sandwich, information, bool(firth))
         if levels_of(self._setup.spec):
             fit, kind = mixed.with_random_effects(fit), MIXED[kind]
@@ -274,6 +280,7 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         groups : str or array_like, optional
             Bags that belong together, such as a patient's images: a column name, or a value for
             each row or bag. The folds keep them whole, as does ``stability_selection()``.
+            By default a column of `bags`, such as the patient, if the outcome is that column's.
         cv_rule : {"min", "1se"}
             The alpha of least held-out log loss, or the largest within one standard error of it.
         n_folds : int, default 10
@@ -297,7 +304,8 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         self._setup.check("fit_regularized()")
         start = None if start_params is None else self._theta(start_params)
         search = Search(generator(rng), start=start, maxiter=maxiter)
-        clusters = None if groups is None else clusters_of(self._setup, groups)
+        no_folds = groups is None and isinstance(alpha, str) and alpha == "bic"
+        clusters = None if no_folds else kept_whole(self._setup, groups)
         tuning = Tuning(cv_rule, n_folds, n_alphas, n_jobs, progress, clusters)
         problem = penalized_problem(self._setup, L1_wt, standardize, unpenalized)
         fit = fit_penalized(self._setup, problem, alpha, tuning, search)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._support import counted
+from milr_stats.fitting.covariance import ENOUGH_CLUSTERS
 from milr_stats.fitting.fit import Fit, fit_of
 from milr_stats.frames.bags.columns import ASSAY
 from milr_stats.inference.intervals.coefficients import profiled_marks
@@ -19,7 +20,6 @@ from milr_stats.report.cluster_notes import cluster_counts, cluster_notes
 from milr_stats.report.inference_notes import attention_notes, inference_notes, profile_notes
 from milr_stats.report.tables import Content
 
-_ENOUGH_CLUSTERS = 50
 _MOST_SHOWN = 200
 _CHOSEN_BY = {
     "min": "cross-validation",
@@ -110,7 +110,9 @@ def of_likelihood(results: Any, alpha: float, inference: str | None = None) -> C
     marks, notes = profiled_marks(fit, inference), profile_notes(fit, inference) + notes
     table, inference = results.tidy(alpha, inference), inference or fit.inference
     left |= {"Covariance Type": details.cov_type, "Information": details.information}
-    if details.n_clusters is not None:
+    if len(details.ways) > 1:
+        left["Covariance Type"] += ", two-way"
+    if details.n_clusters is not None and not details.ways:
         left["No. Units" if details.cov_type == "survey" else "No. Clusters"] = (
             f"{details.n_clusters}"
         )
@@ -125,12 +127,9 @@ def of_likelihood(results: Any, alpha: float, inference: str | None = None) -> C
         notes.append("Bags are weighted by sampling_weights. AIC allows for the design.")
     else:
         right["BIC"] = f"{results.bic:.2f}"
-    if details.cov_type in ("cluster", "survey") and details.n_clusters < _ENOUGH_CLUSTERS:
-        remedy = ' cov_type="CR3" holds its level with so few.' if details.n_strata == 1 else ""
+    if details.cov_type in ("cluster", "survey") and details.n_clusters < ENOUGH_CLUSTERS:
         units = "sampling units" if details.cov_type == "survey" else "clusters"
-        notes.append(
-            f"With {details.n_clusters} {units}, these errors tend to be too small.{remedy}"
-        )
+        notes.append(f"With {details.n_clusters} {units}, these errors tend to be too small.")
     if (at := fit.parameters.position("p")) is not None:
         notes += outcome_facts.notes_on_p(*table.iloc[at, -2:])
     notes += attention_notes(fit, table)

@@ -25,7 +25,7 @@ ERRORS = {
     "bse_expected": {},
     "bse_observed": {"information": "observed"},
     "bse_hc0": {"cov_type": "HC0"},
-    "bse_cluster": {"cov_type": "cluster", "cov_kwds": {"groups": "site"}},
+    "bse_cluster": {"cov_type": "CR1", "cov_kwds": {"groups": "site"}},
 }
 
 

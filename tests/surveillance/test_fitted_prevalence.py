@@ -71,7 +71,7 @@ def test_clustered_errors_widen_the_profile(traps):
     once = traps.iloc[:15].assign(cluster=range(15))
     res = pooled("y ~ 1", pd.concat([once] * 2, ignore_index=True))
     plain = res.fit().prevalence()
-    robust = res.fit(cov_type="cluster", cov_kwds={"groups": "cluster"}).prevalence()
+    robust = res.fit(cov_type="CR1", cov_kwds={"groups": "cluster"}).prevalence()
     widths = [found["ci_upper"] - found["ci_lower"] for found in (plain, robust)]
     assert_allclose(widths[1] / widths[0], robust["se"] / plain["se"], rtol=0.05)
 

@@ -88,7 +88,9 @@ def _statistic(fit: Fit, fitted: Array) -> float | str:
     if np.linalg.eigvalsh(variance)[0] < _FLAT * max(own, 1):
         return "the model's terms already hold log bag size"
     if fit.details.cov_type != "nonrobust":
-        meat = _sandwich(fit).covariance(larger, theta, np.eye(len(theta)))[0]
+        meat = Sandwich.of_fit(fit.setup, fit.details).covariance(
+            larger, theta, np.eye(len(theta))
+        )[0]
         variance = efficient @ meat @ efficient.T
     return float(score @ linalg.pinvh(variance) @ score)
 
@@ -103,16 +105,9 @@ def _obstacle(fit: Fit) -> str | None:
         return "the fit did not converge"
     if setup.nobs <= len(fit.theta) + fit.parameters.n_logits:
         return "there are too few bags for a further term"
-    if fit.details.cov_type == "cluster" and not isinstance(setup.rows, Sample):
+    if fit.details.cov_type in ("cluster", "CR1", "CR3") and not isinstance(setup.rows, Sample):
         return "with clusters it needs a pandas frame, not Dask"
     return None
-
-
-def _sandwich(fit: Fit) -> Sandwich:
-    """The jackknife corrects for leverage on what was fitted, and size was not."""
-    details = fit.details
-    kind = "cluster" if details.cov_type == "CR3" else details.cov_type
-    return Sandwich(fit.setup, kind, details.clusters, details.clusters, details.design)
 
 
 def _with_log_size(fit: Fit) -> Likelihood:

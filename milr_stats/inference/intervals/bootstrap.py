@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._support import Array, check_choice, check_level, run_tasks
+from milr_stats.fitting.covariance import check_one_way
 from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.setup import clusters_of
 from milr_stats.fitting.solvers.maximum import checked_for_runaway
@@ -74,6 +75,8 @@ def resampler_of(fit: Fit, kind: str | None, groups: Any) -> tuple[str, Resample
     setup, design = fit.setup, fit.mle.design
     weights, likelihood = setup.sample("The bootstrap").weights, fit.likelihood
     clusters = fit.mle.clusters if groups is None else clusters_of(setup, groups)
+    if groups is None and kind in (None, "clusters"):
+        check_one_way(fit.mle, "The bootstrap", "Name one of them as groups=.")
     kind = kind or ("bags" if clusters is None else "clusters")
     check_choice("kind", kind, ("bags", "clusters", "parametric"))
     if (kind == "clusters" and clusters is None) or (kind != "clusters" and groups is not None):

@@ -9,6 +9,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from milr_stats._support import Array, listing, warn
 from milr_stats.fitting.fit import Fit
+from milr_stats.fitting.jackknife import without_clustered_error
 from milr_stats.fitting.solvers.newton import newton
 from milr_stats.fitting.solvers.objective import Constraint, Objective
 from milr_stats.frames.bags.sample import Sample
@@ -35,7 +36,7 @@ def standard_errors(fit: Fit, method: str | None = None) -> Array:
     with np.errstate(invalid="ignore"):
         errors = np.sqrt(np.diag(fit.parameters.covariance(cov, fit.theta)))
     at_zero = fit.parameters.transformed_by("square") & (fit.theta == 0)
-    return np.where(fit.at_bound | at_zero, np.nan, errors)
+    return np.where(fit.at_bound | at_zero | without_clustered_error(fit), np.nan, errors)
 
 
 def parameter_table(
@@ -75,6 +76,7 @@ def parameter_table(
         plain = ~profiled_marks(fit, method)
         table.loc[plain, "z"] = params[plain] / errors[plain]
     table.loc[~signed, ["z", "pvalue"]] = np.nan
+    table.loc[without_clustered_error(fit)] = np.nan
     return table.assign(coef=params, std_err=errors)[COLUMNS].iloc[positions]
 
 
@@ -101,7 +103,9 @@ def contrast_table(fit: Fit, matrix: Array, alpha: float) -> pd.DataFrame:
         return table
     found = infer(fit, Estimand(values, fit.parameters.gradient_in_theta(matrix)))
     errors = np.sqrt(np.diag(matrix @ fit.parameters.linear_covariance(cov) @ matrix.T))
-    return found.table(alpha).assign(coef=values, std_err=errors)[COLUMNS]
+    table = found.table(alpha).assign(std_err=errors)
+    table.loc[without_clustered_error(fit, matrix)] = np.nan
+    return table.assign(coef=values)[COLUMNS]
 
 
 def keep_usual_tables(fit: Fit, with_rows: bool) -> None:

@@ -90,7 +90,7 @@ def _df_of_means(fit: Fit) -> float | None:
     """Means follow the tests' t under widening, a design, the jackknife or random intercepts."""
     if fit.df_of_t is None:
         return None
-    by_design = fit.mle.n_strata > 1 or fit.mle.cov_type in ("CR3", "survey")
+    by_design = fit.mle.n_strata > 1 or fit.mle.cov_type in ("HC3", "CR3", "survey")
     follows = by_design or fit.traits & {"survey", "mixed"} or fit.inference == "widened"
     return fit.df_of_t if follows else None
 

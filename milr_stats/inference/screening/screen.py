@@ -15,7 +15,7 @@ from statsmodels.tools.sm_exceptions import MissingDataError, ValueWarning
 
 from milr_stats._compatibility import Unsupported
 from milr_stats._support import Array, check_choice, counted, listing, warn, with_progress
-from milr_stats.fitting.covariance import Sandwich
+from milr_stats.fitting.covariance import Sandwich, check_one_way
 from milr_stats.fitting.setup import Setup, setup_of
 from milr_stats.fitting.survey import SurveyDesign
 from milr_stats.frames.bags.rows import take_rows
@@ -150,6 +150,7 @@ def _errors(setup: Setup, cov_type: str | None, cov_kwds: Any) -> Errors | None:
     sandwich = Sandwich.of(setup, cov_type, cov_kwds)
     if sandwich.kind == "nonrobust":
         return None
+    check_one_way(sandwich, "screen()", "Give one column as the groups.")
     design = sandwich.design or SurveyDesign.of(setup, sandwich.groups, None)
     return Errors(design, sandwich.design is not None or sandwich.groups is not None)
 
