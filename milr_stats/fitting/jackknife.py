@@ -91,12 +91,12 @@ def inverse_root(matrix: Array) -> Array:
     return vectors / np.sqrt(np.maximum(values, max(1e-16 * values.max(initial=0), 1e-100)))
 
 
-def rests_on_one_cluster(fit: Fit, gradients: Array) -> Array:
-    """Mark the quantities, with these gradients in `theta`, that have no clustered error."""
-    if (directions := getattr(fit.details, "in_one_cluster", None)) is None:
+def rests_on_one_cluster(fit: Fit, gradients: Array, share: float = _ROUNDING) -> Array:
+    """Mark what has these gradients in `theta`, if over a `share` of its variance is unclustered."""
+    if not fit.is_mle or (directions := fit.mle.in_one_cluster) is None:
         return np.zeros(len(gradients), dtype=bool)
     variances = np.einsum("ik,ik->i", gradients @ fit.predictor.cov, gradients)
-    return ((gradients @ directions.T) ** 2).sum(axis=1) > _ROUNDING * variances
+    return ((gradients @ directions.T) ** 2).sum(axis=1) > share * variances
 
 
 def without_clustered_error(fit: Fit, matrix: Array | None = None) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 
 from milr_stats._support import Array, check_choice
 from milr_stats.fitting import overdispersion
+from milr_stats.fitting.bounds import held_at_bounds
 from milr_stats.fitting.covariance import Sandwich
 from milr_stats.fitting.dispersion import at_estimated_scale, reported_loglike
 from milr_stats.fitting.fit import Fit
@@ -24,9 +25,9 @@ from milr_stats.likelihood.penalties.jeffreys import Jeffreys
 from milr_stats.prediction.predictor import Predictor
 
 # A variance whose root the solver has brought this close to zero is zero.
-_ZERO = 1e-7
+_ZERO_ROOT = 1e-7
 # A total of counts below which rounding is no matter, and the share of a variance that it may move.
-_MODEST, _BLUR = 1e6, 0.02
+_SAFE_TOTAL, _MOST_ROUNDING = 1e6, 0.02
 
 
 def fit_likelihood(
@@ -42,7 +43,7 @@ def fit_likelihood(
 
     found, runaway = maximize(Objective(likelihood, [Jeffreys()] * firth), search)
     theta, point, value, llf = found.theta, found.point, found.value, found.value
-    theta = np.where(parameters.transformed_by("square") & (np.abs(theta) < _ZERO), 0.0, theta)
+    theta = np.where(parameters.transformed_by("square") & (np.abs(theta) < _ZERO_ROOT), 0.0, theta)
     fitted = at_estimated_scale(likelihood, theta, len(theta))
     if firth or information == "observed" or fitted is not likelihood or parameters.of_rule:
         point = fitted.evaluate(
@@ -52,9 +53,7 @@ def fit_likelihood(
         value, llf = (value if firth else point.value), point.value
     if fitted is not likelihood:
         llf = reported_loglike(likelihood, theta, len(theta))
-    curvature = getattr(point, information)
-    if information == "observed":
-        curvature = _held(curvature, parameters.is_of_rule & (np.abs(theta) >= parameters.bounds))
+    curvature = held_at_bounds(getattr(point, information), parameters, theta)
     bread = invert_information(curvature)
     if sandwich.adapts and overdispersion.is_shown(fitted, theta, bread):
         sandwich = replace(sandwich, kind="HC3")
@@ -88,15 +87,6 @@ def fit_likelihood(
     )
 
 
-def _held(observed: Array, stuck: Array) -> Array:
-    """Part the parameters that are `stuck` at a bound from the others.
-
-    The likelihood still rises there, so its curvature along them may have either sign.
-    """
-    crossed = (stuck | stuck[:, None]) & ~np.eye(len(stuck), dtype=bool)
-    return np.where(crossed, 0, observed)
-
-
 def _is_blurred(likelihood: Likelihood, theta: Array, information: Array) -> bool:
     """Whether rounding moves the errors of an integrated likelihood.
 
@@ -105,13 +95,14 @@ def _is_blurred(likelihood: Likelihood, theta: Array, information: Array) -> boo
     moments, counted = likelihood.moments, "measured" not in likelihood.family.traits
     if (
         not (likelihood.unit.precision and counted)
-        or moments.response_mean * moments.nobs < _MODEST
+        or moments.response_mean * moments.nobs < _SAFE_TOTAL
     ):
         return False
     nearby = (likelihood.evaluate(theta + step, Level.OBSERVED).observed for step in (-1e-9, 1e-9))
     own, *others = (np.diag(invert_information(one)) for one in (information, *nearby))
     return (
-        not np.allclose(others, own, rtol=_BLUR, atol=0) or np.linalg.eigvalsh(information)[0] < 0
+        not np.allclose(others, own, rtol=_MOST_ROUNDING, atol=0)
+        or np.linalg.eigvalsh(information)[0] < 0
     )
 
 

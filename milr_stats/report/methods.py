@@ -40,6 +40,7 @@ _INPUTS = {
 _SANDWICHES = {
     "HC0": "a heteroskedasticity-consistent sandwich (HC0)",
     "HC1": "a heteroskedasticity-consistent sandwich (HC1)",
+    "HC3": "a heteroskedasticity-consistent sandwich (HC3)",
     "CR3": "the one-step jackknife (CR3) over {clusters}",
     "survey": "the design-based sandwich over {count:,} sampling units",
 }
@@ -190,4 +191,9 @@ def _plain_covariance(fit: Fit) -> str:
     words = _SANDWICHES.get(mle.cov_type, "the cluster-robust sandwich (CR1) over {clusters}")
     strata = f" in {mle.n_strata:,} strata" if mle.n_strata > 1 else ""
     count = mle.n_clusters or 0
-    return words.format(clusters=f"{count:,} clusters", count=count) + strata
+    clusters = f"{count:,} clusters"
+    if len(mle.ways) > 1:
+        clusters = _joined([f"{n:,} clusters of {name}" for name, n in mle.ways]) + ", in two ways"
+    if mle.overdispersion is not None:
+        strata += f", to allow for overdispersion (Pearson's scale {mle.overdispersion:.2f})"
+    return words.format(clusters=clusters, count=count) + strata

@@ -10,6 +10,7 @@ import pandas as pd
 
 from milr_stats._support import Array
 from milr_stats.fitting.fit import Fit
+from milr_stats.fitting.jackknife import rests_on_one_cluster
 from milr_stats.inference.effects.averages import Average, as_estimand, of_any_cluster
 from milr_stats.inference.effects.changes import changes
 from milr_stats.inference.intervals.estimand import Estimates, infer
@@ -32,4 +33,6 @@ def marginal_effects(fit: Fit, **options: Any) -> tuple[pd.Index, Estimates]:
     if not effects:
         raise ValueError("The model has no covariates, and so no marginal effects.")
     rows = np.concatenate(np.stack(list(effects.values()), axis=1))
+    # Through the link, every effect depends a little on every coefficient.
+    rows[rests_on_one_cluster(fit, rows[:, 2:], share=0.25), 1:] = np.nan
     return pd.Index(list(effects)), infer(fit, as_estimand(rows))

@@ -126,7 +126,9 @@ def inverted_intervals(fit: Fit, method: str, alpha: float, positions: Array) ->
     centre = newton(objective, fit.theta)
     cov = invert_information(centre.point.expected) if centre.converged else None
     ends, highest = np.zeros((len(fit.theta), 2)), -np.inf
-    for at in positions:
+    unknown = without_clustered_error(fit)
+    ends[unknown] = np.nan
+    for at in positions[~unknown[positions]]:
         row = fit.parameters.gradient_in_theta(unit_rows([at], len(fit.theta)))[0]
         direction = row / (length := np.linalg.norm(row))
         critical = _critical_root(fit, direction, alpha)
@@ -150,7 +152,7 @@ def inverted_intervals(fit: Fit, method: str, alpha: float, positions: Array) ->
 
 def _critical_root(fit: Fit, direction: Array, alpha: float) -> float:
     """Return the root of the statistic at which a test rejects, allowing for any sandwich."""
-    if not fit.is_robust or np.abs(direction[fit.with_an_edge]).any():
+    if not fit.is_robust or direction[fit.with_an_edge].any():
         return critical_value(alpha, None) * np.sqrt(fit.design_effects(direction[None]).item())
     tail = upper_tail(fit, Constraint.of(direction[None], np.zeros(1)))
     return float(np.exp(optimize.brentq(lambda log: tail(np.exp(2 * log)) - alpha, -50, 50)))

@@ -16,6 +16,7 @@ from scipy import special
 
 from milr_stats._support import Array
 from milr_stats.fitting.fit import Fit
+from milr_stats.fitting.jackknife import without_clustered_error
 from milr_stats.frames.bags.sample import Sample
 from milr_stats.inference.intervals.estimand import Profiled, critical_value
 from milr_stats.inference.intervals.profile import COSTLY, SMOOTH, Effort, Profile
@@ -55,7 +56,7 @@ def runaways(fit: Fit, method: str | None = None) -> Array:
         marked[list(fit.ending.unbounded) if fit.ending.separated else []] = True
     if (method or fit.inference) == "widened":
         marked |= fit.remembered("past the prior", partial(_past_the_prior, fit))
-    return marked & parameters.can_be_zero
+    return marked & parameters.can_be_zero & ~without_clustered_error(fit)
 
 
 def _past_the_prior(fit: Fit) -> Array:

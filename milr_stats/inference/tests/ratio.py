@@ -9,6 +9,7 @@ from scipy import linalg, stats
 
 from milr_stats._support import Array
 from milr_stats.fitting.fit import Fit
+from milr_stats.fitting.jackknife import rests_on_one_cluster
 from milr_stats.fitting.solvers.newton import newton
 from milr_stats.fitting.solvers.objective import Constraint, Objective
 from milr_stats.inference.intervals.irregular import runaways, signed_root
@@ -100,6 +101,8 @@ def _allowing_for_sandwich(fit: Fit, test: ChiSquareTest, constraint: Constraint
 
 def calibrated(fit: Fit, test: ChiSquareTest, constraint: Constraint) -> ChiSquareTest:
     """Return a likelihood-ratio test with the p-value that the fit's table would give."""
+    if rests_on_one_cluster(fit, constraint.fixed).any():
+        return replace(test, adjusted_pvalue=np.nan)
     parameters, widened = fit.parameters, fit.inference == "widened"
     rows = parameters.gradient_in_linear(constraint.fixed)
     sizes = np.linalg.norm(parameters.gradient_in_theta(np.eye(len(parameters))), axis=1)

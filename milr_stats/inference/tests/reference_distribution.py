@@ -15,6 +15,7 @@ from scipy import linalg, stats
 from milr_stats._support import Array
 from milr_stats.fitting.covariance import Sandwich
 from milr_stats.fitting.fit import Fit
+from milr_stats.fitting.jackknife import rests_on_one_cluster
 from milr_stats.fitting.solvers.objective import Constraint
 from milr_stats.frames.bags.sample import Sample
 from milr_stats.likelihood.engine.derivatives import Level
@@ -34,6 +35,8 @@ def upper_tail(
 
     Design effects are taken at the estimate or, where that has no errors, at the `restricted` one.
     """
+    if rests_on_one_cluster(fit, constraint.fixed).any():
+        return lambda statistic: np.nan * statistic
     count, has_edge = len(constraint.values), fit.with_an_edge
     df = count if df is None else df
     nearest = constraint.values @ constraint.fixed
@@ -77,8 +80,6 @@ def _design_effects(fit: Fit, rows: Array, theta: Array | None) -> Array:
     if theta is not None and isinstance(fit.setup.rows, Sample):
         theta, likelihood = fit.parameters.inside(theta), fit.likelihood
         bread = invert_information(likelihood.evaluate(theta, Level.EXPECTED).expected)
-        meat = Sandwich(fit.setup, "cluster", None, fit.mle.clusters, fit.mle.design).spread(
-            likelihood.scores(theta)
-        )
+        meat = Sandwich.of_fit(fit.setup, fit.mle).spread(likelihood.scores(theta))
         plain, robust = bread / fit.profiled_rate, bread @ meat @ bread
     return invert_information(rows @ plain @ rows.T) @ rows @ robust @ rows.T
