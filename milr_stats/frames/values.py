@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -30,11 +29,13 @@ _CONVERSIONS = {
     )
     for kind in kinds
 }
-# How databases and spreadsheets write a missing value. A bare "none" or "unknown" may be a level.
-_MISSING_CODE = re.compile(
-    r"[\[<(#']?(not (available|applicable|evaluated|reported)|n/?a|nan|null|--+|[?.])[]>)]?"
-    r"|\[(unknown|missing|discrepancy)]"
+# How databases and spreadsheets write a missing value, in lower case.
+_MISSING_CODE = (
+    r"[\[<(#']?(?:not[ _](?:available|applicable|evaluated|reported|recorded)|n/?a|n\.a\.|nan|null"
+    r"|--+|\?+|\.)[\]>)]?|[\[<(](?:unknown|missing|discrepancy|blank)[\]>)]|#(?:value|ref|null)!"
 )
+# These may be a level, such as the "none" of a treatment, but are never the whole of an id.
+_MISSING_ID = _MISSING_CODE + r"|none|unknown|missing|undefined|unassigned|no data|[-–—]"
 _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 # Floats tell whole numbers apart only up to here.
 _EXACT = 2**53
@@ -260,12 +261,22 @@ def loose_keys(values: Any) -> pd.Index:
     return keys.str.strip().str.lower().str.lstrip("0")
 
 
+def _missing_codes(values: Any, pattern: str) -> list[str]:
+    """Return the texts among distinct values, or in their tuples, that stand for a missing one."""
+    index = pd.Index(values, tupleize_cols=False) if isinstance(values, list) else values
+    if index.dtype.kind in "biufmM" or not len(index):
+        return []
+    if isinstance(index, pd.MultiIndex) or all(isinstance(value, tuple) for value in index):
+        parts = index if isinstance(index, pd.MultiIndex) else pd.MultiIndex.from_tuples(index)
+        levels = parts.remove_unused_levels().levels
+        return [code for level in levels for code in _missing_codes(level, _MISSING_CODE)]
+    texts = index.dropna().astype(str)
+    return texts[texts.str.strip().str.lower().str.fullmatch(f"(?:{pattern})")].tolist()
+
+
 def warn_of_missing_codes(values: Any, what: str) -> None:
-    """Check distinct levels, labels or ids for text that stands for a missing value."""
-    if pd.Index(values).dtype.kind in "biufmM":
-        return
-    texts = [value for value in values if isinstance(value, str)]
-    if codes := [text for text in texts if _MISSING_CODE.fullmatch(text.strip().lower())]:
+    """Check the distinct levels of a factor for text that stands for a missing value."""
+    if codes := _missing_codes(values, _MISSING_CODE):
         doubt(
             f"The {what} include {listing(codes)}, which looks like a missing value but counts as "
             f"a real one. If it is missing, read the file with na_values={codes[:8]!r}; if not, "
@@ -273,24 +284,46 @@ def warn_of_missing_codes(values: Any, what: str) -> None:
         )
 
 
-def warn_of_lookalikes(values: Any, what: str, ids: bool = False) -> None:
-    """Check the distinct values of any id, label or factor.
-
-    Among `ids`, where a split would not show in the results, those that print alike are refused.
-    """
-    keys = loose_keys(values)
-    if len(keys.array.unique()) == len(keys):
-        return
-    spellings = pd.Series(list(values), keys, dtype=object)
-    alike = spellings[spellings.index.duplicated(keep=False)].sort_index(kind="stable")
-    printed = alike.map(lambda value: unicodedata.normalize("NFC", str(value)).strip())
-    if ids and (same := printed.duplicated(keep=False)).any():
+def refuse_missing_codes(values: Any, what: str, ids: bool = False) -> None:
+    """Refuse such text among distinct labels or `ids`."""
+    if codes := _missing_codes(values, _MISSING_ID if ids else _MISSING_CODE):
         raise ValueError(
-            f"The {what} {listing(alike[same])} differ only in outer spaces, type or Unicode form. "
-            "Make them equal, as with .astype(str).str.strip().str.normalize('NFC'), or rename."
+            f"The {what} include {listing(codes)}, which looks like a missing value. If it is one, "
+            "drop those rows or correct them; if it is real, rename it."
         )
-    doubt(
-        f"The {what} include {listing(alike)}, which differ only in case, outer spaces, leading "
-        "zeros or Unicode form, but count as different. If they are the same, clean them, as with "
-        ".str.strip().str.lower()."
-    )
+
+
+def _lookalikes(values: Any) -> list[Any]:
+    """Return the distinct values that share a loose spelling, with those of one side by side."""
+    if isinstance(values, pd.MultiIndex):
+        loose = [
+            pd.factorize(loose_keys(level))[0][codes] if level.dtype.kind == "O" else codes
+            for level, codes in zip(values.levels, values.codes, strict=True)
+        ]
+        keys: pd.Index = pd.MultiIndex.from_arrays(loose)
+    else:
+        keys = loose_keys(values)
+    if not (shared := keys.duplicated(keep=False)).any():
+        return []
+    spellings = pd.Series(list(values), keys, dtype=object)
+    return spellings[shared].sort_index(kind="stable").tolist()
+
+
+def warn_of_lookalikes(values: Any, what: str) -> None:
+    """Check the distinct labels or levels of a factor, where a split shows in the results."""
+    if alike := _lookalikes(values):
+        doubt(
+            f"The {what} include {listing(alike)}, which differ only in case, outer spaces, "
+            "leading zeros or Unicode form, but count as different. If they are the same, clean "
+            "them, as with .str.strip().str.lower()."
+        )
+
+
+def refuse_lookalikes(values: Any, what: str) -> None:
+    """Check distinct ids, where a split would not show in the results."""
+    if alike := _lookalikes(values):
+        raise ValueError(
+            f"The {what} {listing(alike)} differ only in outer spaces, case, leading zeros, type "
+            "or Unicode form. If they are the same, make them equal, as with "
+            ".astype(str).str.strip().str.lower(); if not, number them with pandas.factorize."
+        )

@@ -10,6 +10,7 @@ import pandas as pd
 
 from milr_stats._support import Array, counted
 from milr_stats.frames.bags.lists import read_bags
+from milr_stats.frames.bags.rows import check_ids, factorize_ids
 from milr_stats.frames.values import as_frame, column, numeric, plain, to_pandas
 from milr_stats.io._long import group, long_frame, numbered
 
@@ -112,6 +113,7 @@ def to_bags(
         )
     matrix = np.column_stack([_feature(frame, name) for name in names])
     grouping = group(ids)
+    check_ids(factorize_ids(grouping.ids.to_series())[1], "bags")
     bags = np.split(grouping.grouped(matrix), grouping.layout.bounds[1:-1])
     return bags, None if labels is None else np.array(grouping.one_per_bag(labels, "labels"))
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._support import MOST_CELLS, Array, counted, listing
-from milr_stats.frames.bags.rows import Grouping, factorize_ids
+from milr_stats.frames.bags.rows import Grouping, number_ids
 
 #: Hashed features reach 2²⁰. Far beyond that, the columns' names alone take gigabytes.
 _MOST_FEATURES = 2**20
@@ -44,7 +44,7 @@ def long_frame(ids: Any, labels: Any, features: pd.DataFrame) -> pd.DataFrame:
 
 
 def group(ids: pd.Series) -> Grouping:
-    codes, distinct = factorize_ids(ids)
+    codes, distinct = number_ids(ids)
     if (codes < 0).any():
         raise ValueError(
             f"The instance at index {listing(ids.index[codes < 0], 1)} has no bag id. "

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._compatibility import check_task
-from milr_stats._support import Seed, generator, warn
+from milr_stats._support import Seed, generator
 from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.records import Smoothing
 from milr_stats.fitting.trouble import ending
@@ -58,10 +58,10 @@ class GaussianProcessResults(BagResults, stored_as="GaussianProcessResults"):
 
     def _parts(self, with_rows: bool = True) -> dict[str, Any]:
         if not with_rows:
-            warn(
-                "The data are removed, but some training rows remain: the inducing points that a "
-                "Gaussian process predicts from. If the rows are confidential, so is this fit.",
-                UserWarning,
+            raise ValueError(
+                "A Gaussian process cannot do without its data: it predicts from its inducing "
+                "points, which are training rows. Leave remove_data out, and keep the file as "
+                "private as the rows; or use MILogit with splines, which needs none."
             )
         return super()._parts(with_rows)
 
@@ -100,7 +100,7 @@ class MIGaussianProcess(BagModel, stored_as="MIGaussianProcess"):
         freq_weights: Any = None,
         sensitivity: Any = None,
         specificity: Any = None,
-        missing: str = "drop",
+        missing: str | None = None,
     ) -> None:
         response = Response("either", positive, baseline)
         request = Request.to_fit(

@@ -2,7 +2,6 @@
 
 import pickle
 import time
-from dataclasses import replace
 
 import dask.dataframe as dd
 import numpy as np
@@ -17,6 +16,7 @@ from milr_stats import Geometric, MILogit, MIMNLogit, NoisyOr, cross_validate
 from milr_stats.datasets import make_bags
 from milr_stats.frames.formula.learning import Draft
 from milr_stats.frames.formula.parsing import Cluster
+from milr_stats.saving import plain_data
 
 
 @pytest.fixture
@@ -147,9 +147,9 @@ def test_a_comparison_with_a_missing_value_is_missing(data, term, convert):
     holes, names = data.index.isin([3, 50]), {"positive": positive}
     messy = convert(data.assign(**{c: data[c].mask(holes) for c in ("x1", "g", "flag", "copy")}))
     with pytest.raises(MissingDataError):
-        model_of(term, messy, names, missing="raise")
+        model_of(term, messy, names)
     with pytest.warns(ValueWarning, match="2 rows"):
-        model = model_of(term, messy, names)
+        model = model_of(term, messy, names, missing="drop")
     assert_allclose(model.exog, model_of(term, data[~holes], names).exog)
     unknown = model.fit(n_starts=1).predict(messy).isna()
     assert list(unknown.index[unknown]) == list(data["bag"][holes])
@@ -212,7 +212,9 @@ def test_a_statistic_in_the_response_is_the_fits_own(data):
 
 def test_a_statistic_that_an_old_file_lacks_is_warned_of(data):
     design = design_of("I(year / year.max())", data)
-    old = replace(design, factors=[replace(design.factors[0], statistics=None)])
+    saved = plain_data.encode(design)
+    del saved["factors"][0]["statistics"]
+    (old := plain_data.decode(saved)).check_usable(data)
     with pytest.warns(ValueWarning, match="computed afresh"):
         old.matrix(data)
 
@@ -257,7 +259,8 @@ def test_a_term_may_look_within_its_bag(data):
 
 
 def test_the_callers_functions_get_integers_unless_they_could_overflow(data):
-    names = {"digit": lambda a: [int(f"{v}"[-1]) for v in a], "fourth": lambda a: a**4}
+    names = {"digit": lambda a: [int(f"{v}"[-1]) for v in a], "square": lambda a: a * a}
+    names["fourth"] = lambda a: names["square"](names["square"](a))
     data = data.assign(a=90_000 + data.index)
     wanted = np.column_stack([data["a"] % 10, data["a"].astype(float) ** 4])
     assert_allclose(design_of("0 + digit(a) + fourth(a)", data, names).matrix(data), wanted)

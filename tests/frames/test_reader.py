@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_allclose
 from statsmodels.tools.sm_exceptions import MissingDataError, ValueWarning
 
-from milr_stats import Geometric, MILogit, MIMNLogit, datasets, load
+from milr_stats import Geometric, Mean, MILogit, MIMNLogit, datasets, load
 
 FORMULA = "label ~ x1 + x2"
 
@@ -45,6 +45,8 @@ def s(d):
 
 
 def model_of(data, formula=FORMULA, bags="bag", kind=MILogit, **keywords):
+    # Every rule reads the data alike, and this one needs no baseline.
+    keywords |= {"pooling": Mean()} if kind is MIMNLogit else {}
     return kind.from_formula(formula, data, bags=bags, **keywords)
 
 
@@ -84,7 +86,7 @@ IDS = {
     "pair": lambda d: d,
 }
 HOLES = (None, "x1", "label", "o", "w", "se")
-POLICIES = ("drop", "drop_bags", "raise")
+POLICIES = (None, "drop", "drop_bags", "raise")
 WAYS = ("pandas", "polars", "dask", "arrays", "series")
 CASES = list(product(ORDERS, INDEXES, IDS, HOLES, POLICIES, (MILogit, MIMNLogit), WAYS))
 
@@ -99,6 +101,7 @@ def entered(data, way, kind, bags, missing):
         exog = data[["one", "x1", "x2"]]
         keywords = {key: get(name) for key, name in names.items()}
         exog = exog if way == "series" else exog.to_numpy()
+        keywords |= {"pooling": Mean()} if kind is MIMNLogit else {}
         return kind(get("label"), exog, get(bags), missing=missing, **keywords)
     if way == "dask":
         data = dd.from_pandas(data, npartitions=3, sort=False)
@@ -121,7 +124,7 @@ def test_any_frame_equals_the_frame_cleaned_by_hand(d, seed):
         data = INDEXES[index](IDS[ids](ORDERS[order](data)))
         arguments = data, way, kind, ["site", "pool"] if ids == "pair" else "bag", missing
         try:
-            if hole is not None and missing == "raise":
+            if (hole is not None and missing == "raise") or (hole in ("x1", "o") and not missing):
                 with pytest.raises(MissingDataError):
                     entered(*arguments)
                 continue
@@ -193,13 +196,13 @@ def test_a_bare_array_of_bags_is_ambiguous_unless_they_are_sorted(d):
     )
     d["bag"] = d["bag"].map("b{}".format)
     by_bag = d.groupby("bag")[["site", "se"]].first()
-    with pytest.warns(ValueWarning, match="Series indexed by bag id"):
+    with pytest.raises(ValueError, match="Series indexed by bag id"):
         fit_of(d, fit=clustered(by_bag["site"].to_numpy()))
-    with pytest.warns(ValueWarning, match="Series indexed by bag id"):
+    with pytest.raises(ValueError, match="Series indexed by bag id"):
         model_of(d.convert_dtypes().assign(z=pd.NA), sensitivity=by_bag["se"].to_numpy())
     assert_allclose(fit_of(d, fit=clustered(by_bag["site"])).bse, wanted)
     d["bag"] = pd.Categorical(d["bag"].str[1:].astype(int), range(119, -1, -1))
-    with pytest.warns(ValueWarning, match="Series indexed by bag id"):
+    with pytest.raises(ValueError, match="Series indexed by bag id"):
         fit_of(d, fit=clustered(d.groupby("bag", observed=True)["site"].first().to_numpy()))
 
 
@@ -250,22 +253,24 @@ def test_a_list_of_text_ids_is_not_taken_for_names(d):
 
 
 @pytest.mark.parametrize(
-    ("one", "other", "refused"),
-    [("0", "00", False), ("P1", "p1", False), ("\u00e9", "e\u0301", True), ("s", "s ", True)],
+    ("one", "other"), [("0", "00"), ("P1", "p1"), ("\u00e9", "e\u0301"), ("s", "s ")]
 )
-def test_lookalikes(d, one, other, refused):
+def test_lookalikes(d, one, other):
     def spelt(values):
         return values.map("v{}".format).mask(values == 0, one).mask(values == 1, other)
 
     def noticed():
-        check = pytest.raises(ValueError, match="differ only")
-        return check if refused else pytest.warns(ValueWarning, match="differ only")
+        return pytest.raises(ValueError, match="differ only")
 
     for way in (lambda data: data, lambda data: dd.from_pandas(data, npartitions=5)):
         with noticed():
             model_of(way(d.assign(bag=spelt(d["bag"]))))
         with noticed():
             fit_of(way(d.assign(site=spelt(d["pool"]))), pooling=Geometric(), fit=clustered("site"))
+        with noticed():
+            model_of(way(d.assign(site=spelt(d["bag"] % 12))), bags=["site", "pool"])
+    # Another column tells these apart.
+    assert model_of(d.assign(site=spelt(d["bag"] % 12)), bags=["site", "bag"]).nobs == 120
     for formula in ("g ~ x1", "label ~ C(g)"):
         with pytest.warns(ValueWarning, match="differ only"):
             model_of(d.assign(g=spelt(d["bag"] % 3)), formula, kind=MIMNLogit)
@@ -318,7 +323,7 @@ def test_bag_size_is_that_of_the_rows_that_stay(s):
     wanted = fit_of(clean, formula.replace("bag_size()", "n"))
     for data in (dd.from_pandas(holed, npartitions=3), holed):
         with pytest.warns(ValueWarning, match="Dropped"):
-            found = model_of(data, formula)
+            found = model_of(data, formula, missing="drop")
         assert_same_likelihood(found, wanted.model)
     found, new = reloaded(found.fit(n_starts=1)), clean.drop(columns="n")
     assert_allclose(found.predict(new), wanted.predict(), rtol=1e-6)

@@ -174,7 +174,7 @@ def test_bad_input(multinomial):
 
 def test_the_summary_says_when_the_baseline_changes_the_model(multinomial):
     def says_so(**options):
-        fit = MIMNLogit.from_formula("y ~ x1", multinomial, **options).fit()
+        fit = MIMNLogit.from_formula("y ~ x1", multinomial, baseline="none", **options).fit()
         return "needs no key instance" in " ".join(str(fit.summary()).split())
 
     assert says_so(bags="bag")

@@ -34,9 +34,10 @@ class Domain(NamedTuple):
         with np.errstate(invalid="ignore"):
             wrong = np.isinf(values) | ~(self.test(values) | np.isnan(values))
         if wrong.any():
-            value = values[wrong][0]
+            # In full, since 3.0000000000000004 is no whole number.
+            value = str(float(values[wrong][0])).removesuffix(".0")
             raise ValueError(
-                f"{name} is {'infinite' if np.isinf(value) else f'{value:.10g}'} in bag "
+                f"{name} is {'infinite' if 'inf' in value else value} in bag "
                 f"{listing([bag_of(np.argwhere(wrong)[0, -1])])}. Give {self.wanted}."
             )
 
@@ -46,6 +47,11 @@ DOMAINS = {
     "positive": Domain(lambda x: x > 0, "a number above zero"),
     "not negative": Domain(lambda x: x >= 0, "a number that is not negative"),
     "count": Domain(lambda x: (x >= 0) & (x == np.floor(x)), "a whole number that is not negative"),
+    "copies": Domain(
+        lambda x: (x >= 0) & (x == np.floor(x)),
+        "a whole number that is not negative: the copies of that bag. Pass survey or "
+        "inverse-probability weights as sampling_weights=",
+    ),
     "trials": Domain(lambda x: (x > 0) & (x == np.floor(x)), "a whole number above zero"),
     "successes": Domain(
         lambda x: (x >= 0) & (np.abs(x - np.rint(x)) < 1e-8),
@@ -86,7 +92,7 @@ COLUMNS = {
         Column("offset", "row", prediction="needed", always=True, by_class=True),
         Column("exposure", "row", "positive", prediction="needed"),
         Column("counts", "row", "count", "refuse", "needed", always=True),
-        Column("freq_weights", "bag", "not negative"),
+        Column("freq_weights", "bag", "copies"),
         Column("sampling_weights", "bag", "not negative"),
         *(Column(n, "bag", "accuracy", "policy", "optional", True, estimable=True) for n in ASSAY),
         Column("trials", "bag", "trials"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,8 @@ from milr_stats.frames.values import (
     distinct_values,
     doubt,
     numeric,
+    refuse_missing_codes,
     warn_of_lookalikes,
-    warn_of_missing_codes,
 )
 
 MOST_CLASSES = 200
@@ -27,13 +27,17 @@ SAME_TIME = 1.5e-8
 
 
 @dataclass(frozen=True)
-class Classes(Record):
-    """The labels in the order in which they are shown, and the position of the baseline."""
+class Classes(Record, unsaved=("arbitrary_baseline",)):
+    """The labels in the order in which they are shown, and the position of the baseline.
+
+    An `arbitrary_baseline` is one that the caller has not chosen, by name or by an order.
+    """
 
     labels: tuple[Any, ...]
     baseline_at: int
     binary: bool
     ordered: bool = False
+    arbitrary_baseline: bool = field(default=False, compare=False)
 
     @property
     def baseline(self) -> Any:
@@ -58,6 +62,15 @@ class Classes(Record):
         """The engine's code for each label, in the order in which they are shown."""
         codes = np.arange(len(self.labels))
         return np.insert(codes[1:], self.baseline_at, 0)
+
+    def require_baseline(self) -> None:
+        """Refuse an arbitrary baseline, under a rule for which each gives another model."""
+        if self.arbitrary_baseline:
+            raise ValueError(
+                f"Say with baseline= which of the classes {listing(self.labels)} needs no key "
+                "instance, such as 'healthy' or 'no defect': under this rule each choice is "
+                "another model. If no class is like that, use pooling=Mean() or Geometric()."
+            )
 
     def code(self, label: Any, role: str = "class") -> int:
         return list(self.shown)[_position(list(self.labels), label, role)]
@@ -134,6 +147,8 @@ class Response:
             labels = [int(label) for label in labels]
         if self.positive is not None and self.baseline is not None:
             raise ValueError("Give positive= for two classes or baseline= for more, not both.")
+        named = (self.positive, self.baseline)
+        refuse_missing_codes([one for one in labels if one not in named], f"labels of {name!r}")
         if self.kind == "ordered":
             stated = getattr(values.dtype, "ordered", False)
             if not (stated or in_numbers):
@@ -147,7 +162,8 @@ class Response:
         if self.kind == "multinomial" or (self.kind == "either" and several):
             at = 0 if self.baseline is None else _position(labels, self.baseline, "baseline")
             _warn_of_odd_classes(values, labels, name)
-            return Classes(tuple(labels), at, False)
+            chosen = self.baseline is not None or in_numbers or _declared_first(values, labels[0])
+            return Classes(tuple(labels), at, False, arbitrary_baseline=not chosen)
         if len(labels) > 2:
             numerical = in_numbers * (
                 " If they count successes, give trials=. For other numbers there are MIGLM and "
@@ -166,6 +182,15 @@ class Response:
         return Classes((labels[1 - at], labels[at]), 0, True)
 
 
+def _declared_first(values: pd.Series, label: Any) -> bool:
+    """Whether the caller put this category first. `astype("category")` merely sorts them."""
+    if not isinstance(values.dtype, pd.CategoricalDtype):
+        return False
+    categories = values.cat.categories
+    is_stated = values.cat.ordered or not categories.is_monotonic_increasing
+    return bool(is_stated and categories[0] == label)
+
+
 def _refuse_proportions(labels: list[Any], name: str) -> None:
     if min(labels) >= 0 and max(labels) <= 1:
         raise ValueError(
@@ -181,7 +206,6 @@ def _warn_of_odd_classes(values: pd.Series, labels: list[Any], name: str) -> Non
             f"No bag has the unused categories {listing(unused)} of {name!r}, so they are dropped."
         )
     warn_of_lookalikes(labels, f"labels of {name!r}")
-    warn_of_missing_codes(labels, f"labels of {name!r}")
 
 
 def _position(labels: list[Any], label: Any, role: str) -> int:

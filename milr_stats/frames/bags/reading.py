@@ -16,7 +16,7 @@ from milr_stats._support import Array, counted, listing
 from milr_stats.frames.bags.columns import ASSAY, COLUMNS, DOMAINS, Column, Source, check_assay
 from milr_stats.frames.bags.labels import MOST_CLASSES, Response, check_entry, check_successes, tied
 from milr_stats.frames.bags.request import Request
-from milr_stats.frames.bags.rows import Grouping, Rows, take_rows
+from milr_stats.frames.bags.rows import Grouping, Rows, check_ids, take_rows
 from milr_stats.frames.bags.sample import DataSummary, Sample, Spec
 from milr_stats.frames.bags.stages import has_result, spread_results, with_connected
 from milr_stats.frames.values import doubt, numeric
@@ -149,6 +149,8 @@ def read(table: Table, request: Request) -> Reading:
     if (counts := on_rows.get(COLUMNS["counts"])) is not None:
         used = used & (counts.to_numpy() != 0)
     grouping = rows.group(used)
+    if request.bags is not None:
+        check_ids(grouping.ids, "bags")
     # A bag's value may stand on just one of its rows, and outlives that row.
     columns = {column: take_rows(values, used) for column, values in on_rows.items()}
     columns |= {c: grouping.one_per_bag(v, c.name) for c, v in columns.items() if c.per == "bag"}
@@ -199,14 +201,16 @@ def _check_columns(reading: Reading, refusing: bool) -> None:
                 f"{column.name} is missing in bag {listing([bag_of(absent.argmax())])}. Fill it "
                 "in, or drop those rows."
             )
-        if column.holds != "ids":
+        if column.holds == "ids":
+            check_ids(values, column.name)
+        else:
             DOMAINS[column.holds].check(values.to_numpy().T, column.name, bag_of)
     if not refusing and all(COLUMNS[name] in columns for name in ASSAY):
         sensitivity, specificity = (columns[COLUMNS[name]].to_numpy() for name in ASSAY)
         check_assay(sensitivity, specificity, grouping.ids)
 
 
-def _apply_policy(reading: Reading, gaps: dict[str, Array], policy: str) -> Reading:
+def _apply_policy(reading: Reading, gaps: dict[str, Array], policy: str | None) -> Reading:
     lost, grouping = np.any(list(gaps.values()), axis=0), reading.grouping
     if policy == "mark":
         return replace(reading, incomplete=lost)
@@ -217,8 +221,11 @@ def _apply_policy(reading: Reading, gaps: dict[str, Array], policy: str) -> Read
             f"{listing(grouping.ids[losses > 0], 3)}. Fill them in, or pass missing='drop' or "
             "missing='drop_bags'."
         )
-    if policy == "drop_bags":
-        lost = with_connected(lost, grouping.codes, reading.named)
+    if policy != "drop":
+        connected = with_connected(lost, grouping.codes, reading.named)
+        if policy is None and (left := connected & ~lost).any():
+            raise _would_shrink(gaps, grouping.ids[pd.unique(grouping.codes[left])])
+        lost = connected
         losses = np.bincount(grouping.codes[lost], minlength=grouping.layout.n_bags)
     whole = losses == grouping.layout.sizes
     return replace(
@@ -227,6 +234,15 @@ def _apply_policy(reading: Reading, gaps: dict[str, Array], policy: str) -> Read
         dropped_bags=int(whole.sum()),
         shrunk_bags=int(((losses > 0) & ~whole).sum()),
         causes=tuple(gaps),
+    )
+
+
+def _would_shrink(gaps: dict[str, Array], bags: pd.Index) -> MissingDataError:
+    return MissingDataError(
+        f"Missing values in {listing(gaps)} would leave the bags {listing(bags, 3)} with only some "
+        "of the instances behind their labels, which biases the fit. Fill the values in; or pass "
+        "missing='drop_bags' to leave such bags out, or missing='drop' if the incomplete rows "
+        "cannot have affected the labels."
     )
 
 
@@ -261,7 +277,6 @@ def tally(reading: Reading) -> dict[str, Any]:
         "labels": live.drop_duplicates().iloc[: MOST_CLASSES + 1],
         "sizes": [int(sizes.min()), int(sizes.max())] if len(sizes) else [],
         "weights": (frequencies[sampling > 0].sum(), (frequencies * sampling).sum()),
-        "fractional": (frequencies != np.floor(frequencies)).any(),
         "dropped": (reading.dropped_rows, reading.dropped_bags, reading.shrunk_bags),
         "causes": reading.causes,
     }
@@ -280,17 +295,9 @@ def conclude(
     if rows:
         effects = [f"removed {counted(bags, 'bag')}"] if bags else []
         effects += [f"made {counted(shrunk, 'bag')} smaller"] if shrunk else []
-        advice = (
-            " A smaller bag may have lost its key instance; missing='drop_bags' removes such bags."
-        )
         doubt(
             f"Dropped {counted(rows, 'row')} with missing values in {causes}, which "
-            f"{' and '.join(effects)}.{advice if shrunk else ''}"
-        )
-    if any(parts["fractional"]):
-        doubt(
-            "freq_weights are not all whole numbers. They count as copies of a bag, so survey "
-            "weights give errors that are too small; pass those as sampling_weights=."
+            f"{' and '.join(effects)}."
         )
     sizes, (n_bags, weight) = list(chain(*parts["sizes"])), np.sum(parts["weights"], axis=0)
     sources, found = request.sources(available), pd.concat(labels)

@@ -19,25 +19,27 @@ from milr_stats.frames.bags.sample import Spec
 class Request:
     """The `bags` and the `given` columns as the caller passed them.
 
-    New data have no `response`, and lose no rows: `missing` is then "mark".
+    Without a `missing` policy, only whole bags may be dropped. New data have no `response`, and
+    lose no rows: `missing` is then "mark".
     """
 
     bags: Any
     given: dict[Column, Any]
     response: Response | None = None
-    missing: str = "mark"
+    missing: str | None = "mark"
 
     @classmethod
     def to_fit(
         cls,
         response: Response,
         bags: Any,
-        missing: str = "drop",
+        missing: str | None = None,
         declared: Sequence[tuple[Column, Any]] = (),
         **keywords: Any,
     ) -> Request:
         """Take keywords of `COLUMNS`, and columns `declared` at run time with their values."""
-        check_choice("missing", missing, ("drop", "drop_bags", "raise"))
+        if missing is not None:
+            check_choice("missing", missing, ("drop", "drop_bags", "raise"))
         _check_keywords(keywords, COLUMNS)
         if keywords.get("trials") is not None:
             if response.positive is not None:

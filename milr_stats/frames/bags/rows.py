@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,19 +13,23 @@ import pandas as pd
 
 from milr_stats._records import Record
 from milr_stats._support import Array, counted, listing
-from milr_stats.frames.bags.columns import ASSAY, DOMAINS, Column
+from milr_stats.frames.bags.columns import DOMAINS, Column
 from milr_stats.frames.bags.layout import Layout
 from milr_stats.frames.values import (
     column,
     column_names,
     comes_from,
-    doubt,
     numeric,
     own_index,
+    refuse_lookalikes,
+    refuse_missing_codes,
     to_pandas,
     warn_of_lookalikes,
     warn_of_missing_codes,
 )
+
+# These name levels, each with a result of its own: "AA" may stand beside "Aa", and "N/A" too.
+_LEVELS = ("strata", "by")
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +98,7 @@ def _stable_order(codes: Array) -> Array:
     return keys % len(codes)
 
 
-def factorize_ids(ids: pd.Series, role: str = "bags") -> tuple[Array, pd.Index]:
+def number_ids(ids: pd.Series) -> tuple[Array, pd.Index]:
     """Number the ids as they first appear. A missing or blank one gets −1."""
     codes, distinct = pd.factorize(ids)
     if not isinstance(distinct.dtype, pd.StringDtype):
@@ -104,7 +108,6 @@ def factorize_ids(ids: pd.Series, role: str = "bags") -> tuple[Array, pd.Index]:
         if blank.any():
             codes = np.where((codes < 0) | blank[codes], -1, (np.cumsum(~blank) - 1)[codes])
             distinct = pd.Index(distinct[~blank].tolist(), tupleize_cols=False)
-        warn_of_lookalikes(distinct, "bag ids" if role == "bags" else f"ids in {role}", ids=True)
     # Empty rows turn a column of whole numbers into floats.
     if (
         distinct.dtype.kind == "f"
@@ -115,11 +118,20 @@ def factorize_ids(ids: pd.Series, role: str = "bags") -> tuple[Array, pd.Index]:
     return codes, distinct.rename(ids.name)
 
 
-def factorize_columns(parts: Iterable[pd.Series], role: str) -> tuple[Array, pd.Index]:
+def factorize_ids(ids: pd.Series, role: str = "bags") -> tuple[Array, pd.Index]:
+    """Number the ids, and refuse two spellings of what may be one id."""
+    codes, distinct = number_ids(ids)
+    if distinct.dtype.kind == "O":
+        check = warn_of_lookalikes if role in _LEVELS else refuse_lookalikes
+        check(distinct, _described(role))
+    return codes, distinct
+
+
+def factorize_columns(parts: Collection[pd.Series], role: str) -> tuple[Array, pd.Index]:
     """Do likewise for ids of one column or several."""
-    levels = [factorize_ids(part, role) for part in parts]
-    if len(levels) == 1:
-        return levels[0]
+    if len(parts) == 1:
+        return factorize_ids(next(iter(parts)), role)
+    levels = [number_ids(part) for part in parts]
     codes = levels[0][0]
     for more, distinct in levels[1:]:
         whole = (codes >= 0) & (more >= 0)
@@ -127,19 +139,36 @@ def factorize_columns(parts: Iterable[pd.Series], role: str) -> tuple[Array, pd.
         codes[whole] = pd.factorize(pairs)[0]
     # Each new id is one more than the largest before it.
     first = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
-    return codes, pd.MultiIndex.from_arrays([distinct[at[first]] for at, distinct in levels])
+    ids = pd.MultiIndex.from_arrays([distinct[at[first]] for at, distinct in levels])
+    check = warn_of_lookalikes if role in _LEVELS else refuse_lookalikes
+    check(ids, _described(role))
+    return codes, ids
+
+
+def check_ids(ids: pd.Index | pd.Series, role: str) -> None:
+    """Refuse a code for a missing value among the ids in use, since it would join their rows."""
+    distinct = (
+        ids if isinstance(ids, pd.Index) else ids.cat.categories[ids.dropna().cat.codes.unique()]
+    )
+    check = warn_of_missing_codes if role in _LEVELS else partial(refuse_missing_codes, ids=True)
+    check(distinct, _described(role))
+
+
+def _described(role: str) -> str:
+    return "bag ids" if role == "bags" else f"ids in {role}"
 
 
 def take_rows(values: Any, kept: Any) -> Any:
     return values if kept.all() else values[kept]
 
 
-def _has_column(frame: pd.DataFrame, values: pd.Series) -> bool:
+def _has_column(frame: pd.DataFrame | None, values: pd.Series) -> bool:
     def agree(found: pd.Series, n_rows: int) -> bool:
         one, other = (side.iloc[:n_rows].astype(object) for side in (found, values))
         return one.set_axis(other.index).equals(other)
 
-    return any(agree(found, 10) and agree(found, len(values)) for _, found in frame.items())
+    columns = () if frame is None else frame.items()
+    return any(agree(found, 10) and agree(found, len(values)) for _, found in columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,7 +194,7 @@ class Rows:
             return cls(n_rows, index, frame, np.arange(n_rows), ids)
         if index is None and own_index(bags) is not None and len(bags) == n_rows:
             index = own_index(bags)
-        parts = cls(n_rows, index, frame, np.arange(0), pd.Index([]))._parts(bags, "bags", "no")
+        parts = cls(n_rows, index, frame, np.arange(0), pd.Index([]))._parts(bags, "bags", False)
         orders = [part.cat.categories for part in parts.values() if part.dtype == "category"]
         custom = not all(order.is_monotonic_increasing for order in orders)
         return cls(n_rows, index, frame, *factorize_columns(parts.values(), "bags"), custom)
@@ -180,8 +209,7 @@ class Rows:
 
     def values(self, declared: Column, value: Any) -> Any:
         """Return a declared input for each row, on a fresh index."""
-        name = declared.name
-        per_bag = "no" if declared.per == "row" else "any" if name in ASSAY else "if clear"
+        name, per_bag = declared.name, declared.per == "bag"
         if declared.holds == "ids":
             return self.categorical(value, name, per_bag)
         if isinstance(value, numbers.Real):
@@ -195,12 +223,11 @@ class Rows:
             raise ValueError(f"{name} must be one column, but has {len(parts)}.")
         return pd.Series(*parts.values(), copy=False)
 
-    def categorical(self, value: Any, role: str, per_bag: str = "no") -> pd.Series:
+    def categorical(self, value: Any, role: str, per_bag: bool = False) -> pd.Series:
         codes, distinct = factorize_columns(self._parts(value, role, per_bag).values(), role)
-        warn_of_missing_codes(distinct, f"ids in {role}")
         return pd.Series(pd.Categorical.from_codes(codes, distinct.to_flat_index()))
 
-    def _parts(self, value: Any, role: str, per_bag: str) -> dict[Any, pd.Series]:
+    def _parts(self, value: Any, role: str, per_bag: bool) -> dict[Any, pd.Series]:
         """Match each column of an input that may have several."""
         # Texts that number neither the rows nor the bags can only be names, if misspelt ones.
         odd = isinstance(value, list | tuple) and len(value) not in (self.n_rows, len(self.ids))
@@ -215,16 +242,16 @@ class Rows:
             return {k: self._match(part, False, role, per_bag) for k, part in frame.items()}
         return {role: self._match(value, indexed, role, per_bag)}
 
-    def match(self, value: Any, role: str, per_bag: str = "no") -> pd.Series:
+    def match(self, value: Any, role: str, per_bag: bool = False) -> pd.Series:
         """Return one value for each row, on a fresh index.
 
         `value` is a column name, a value for each row, or a Series indexed by row label or by
-        bag id. A bare array that lists the bags is accepted if `per_bag` is "any", or if it is
-        "if clear" and the bags first appear in sorted order.
+        bag id. With `per_bag` it may be a bare array that lists the bags, if their order is not
+        in doubt.
         """
         return self._match(to_pandas(value), own_index(value) is not None, role, per_bag)
 
-    def _match(self, value: Any, indexed: bool, role: str, per_bag: str) -> pd.Series:
+    def _match(self, value: Any, indexed: bool, role: str, per_bag: bool) -> pd.Series:
         if np.isscalar(value):
             if self.frame is None:
                 raise ValueError(
@@ -243,21 +270,21 @@ class Rows:
         series = pd.Series(value, copy=isinstance(value, np.ndarray))
         if len(series) == self.n_rows:
             return series
-        clear = per_bag != "no" and self.ids.is_monotonic_increasing and not self.custom_order
-        if len(series) != len(self.ids) or not (clear or per_bag == "any"):
+        if len(series) != len(self.ids) or not per_bag:
             raise ValueError(
                 f"{role} has {counted(len(series), 'value')} for {counted(self.n_rows, 'row')}. "
                 "Give one for each row, or a Series indexed by bag id."
             )
         matched = self._by_bag(series.set_axis(self.ids))
-        # A column of the data that says the same settles what was meant.
-        if not clear and not (self.frame is not None and _has_column(self.frame, matched)):
-            doubt(
-                f"{role} is taken to list the bags as they first appear ({listing(self.ids, 3)}), "
-                "which is not their sorted order, as groupby gives it. To be sure, pass a Series "
-                "indexed by bag id."
-            )
-        return matched
+        is_sorted = self.ids.is_monotonic_increasing and not self.custom_order
+        # The order is also settled if it cannot matter, or if a column of the data says the same.
+        if is_sorted or series.nunique(dropna=False) == 1 or _has_column(self.frame, matched):
+            return matched
+        raise ValueError(
+            f"{role} has {counted(len(series), 'value')} for {counted(self.n_rows, 'row')}, so one "
+            f"for each bag: either as the bags first appear ({listing(self.ids, 3)}), or sorted, "
+            "as groupby gives them. Give one for each row, or a Series indexed by bag id."
+        )
 
     def _match_series(self, series: pd.Series, role: str) -> pd.Series:
         index, full_length = series.index, len(series) == self.n_rows

@@ -13,7 +13,7 @@ from milr_stats._records import Record
 from milr_stats._support import Array, listing
 from milr_stats.frames.bags.columns import OF_RESPONSE, Column, Source
 from milr_stats.frames.bags.labels import Classes
-from milr_stats.frames.bags.rows import Grouping, Rows, take_rows
+from milr_stats.frames.bags.rows import Grouping, Rows, check_ids, take_rows
 from milr_stats.frames.formula.design import Design
 from milr_stats.frames.values import column_names
 
@@ -36,7 +36,7 @@ class Spec(Record):
     sources: dict[str, Source]
     declared: tuple[Column, ...] = ()
     mean_weight: float = 1.0
-    missing: str = "drop"
+    missing: str | None = "drop"
 
     @property
     def multinomial(self) -> bool:
@@ -47,6 +47,10 @@ class Spec(Record):
     def has_codes(self) -> bool:
         """Whether a bag's label is the code of a class, not a number or a count of successes."""
         return self.classes is not None and "trials" not in self.sources
+
+    def without_tables(self) -> Spec:
+        """Leave out the caller's tables that the formula reads, as `remove_data` promises."""
+        return self if self.design is None else replace(self, design=self.design.without_tables())
 
     @property
     def n_logits(self) -> int:
@@ -184,11 +188,12 @@ class Sample(Record, unsaved=("source", "kept", "owner")):
             if source is not None:
                 frame = None if source.frame is None else take_rows(source.frame, self.kept)
                 rows = replace(rows, frame=frame, custom_order=source.custom_order)
-            ids = rows.categorical(value, role, per_bag="any")
+            ids = rows.categorical(value, role, per_bag=True)
         values = grouping.one_per_bag(ids, role)
         if values.isna().any():
             lacking = grouping.ids[values.isna().to_numpy()]
             raise ValueError(f"The bags {listing(lacking, 3)} have no value in {role}; give one.")
+        check_ids(values, role)
         values = values.astype(values.cat.categories.dtype)
         if names:
             self.looked_up[names] = values

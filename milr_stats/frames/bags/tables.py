@@ -125,7 +125,7 @@ def from_arrays(endog: Any, exog: Any, request: Request) -> tuple[Spec, DataSumm
     if index is None and isinstance(endog, pd.Series) and request.bags is None:
         index = endog.index if len(endog) == matrix.shape[0] else None
     rows = Rows.of(matrix.shape[0], index, None, request.bags)
-    labels = plain(rows.match(endog, "endog", per_bag="if clear"))
+    labels = plain(rows.match(endog, "endog", per_bag=True))
     labels.name = "y" if labels.name is None else str(labels.name)
     names = default_names(matrix) if frame is None else [str(name) for name in frame.columns]
     table = ArrayTable(matrix, names, rows, labels)
@@ -217,14 +217,16 @@ class NewData:
             )
         needed = design.response.columns
         labelled = with_labels and len(needed) > 0 and all(name in data for name in needed)
+        labelled = labelled and not design.unavailable([design.response])
         rows = Rows.of(len(data), index, data, request.bags)
         table = FormulaTable(design, data, rows, request, labelled)
         reading = read(table, request)
+        design.check_counts(inputs := table.inputs(reading), reading.counts)
         matrix = table.matrix if reading.kept.any() else np.empty((0, len(design.all_names)))
         return reading.sample(
             reading.grouping.grouped(matrix),
             spec,
-            frame=table.inputs(reading),
+            frame=inputs,
             n_rule_columns=len(design.rule_names),
         )
 

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from milr_stats._support import Array
-from milr_stats.frames.formula.factors import Value
+from milr_stats.frames.formula.factors import Factor, Value
 
 # Rows that are tried alone, for each input and for the result: its two ends and its quartiles.
 _RANKS = np.linspace(0, 1, 5)
@@ -64,6 +64,17 @@ def holds_on_parts(
         ):
             return False
     return True
+
+
+def holds_on_copies(
+    factor: Factor, frame: pd.DataFrame, counts: Array, namespace: Mapping[str, Any]
+) -> bool:
+    """Whether every row keeps its value when the rows are repeated by their counts."""
+    wanted = _cells(factor.evaluate(frame, namespace)).repeat(counts.astype(np.intp), axis=0)
+    found = _cells(factor.evaluate(factor.instances(frame, counts), namespace))
+    if found.shape != wanted.shape or object in (found.dtype, wanted.dtype):
+        return np.array_equal(found, wanted)
+    return np.allclose(found, wanted, 1e-9, 1e-12, equal_nan=True)
 
 
 def _cells(value: Value) -> Array:

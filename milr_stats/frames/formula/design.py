@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from statsmodels.tools.sm_exceptions import ValueWarning
 
 from milr_stats._records import Record
-from milr_stats._support import MOST_CELLS, Array, listing, warn
+from milr_stats._support import MOST_CELLS, Array, listing
+from milr_stats.frames.formula.dependence import holds_on_copies
 from milr_stats.frames.formula.expressions import BAG_SIZE
 from milr_stats.frames.formula.factors import Factor
 from milr_stats.frames.formula.namespace import Namespace, Unavailable
@@ -67,20 +67,37 @@ class Design(Record):
         """The columns of the data that the right-hand side reads."""
         return list(dict.fromkeys(name for factor in self.factors for name in factor.columns))
 
+    def unavailable(self, factors: Sequence[Factor]) -> dict[str, Unavailable]:
+        """Return what these factors use of the caller's, and was not saved."""
+        used = (name for f in factors if not f.is_column for name in f.expression({}).names)
+        found = {name: self.namespace[name] for name in sorted(used) if name in self.namespace}
+        return {name: value for name, value in found.items() if isinstance(value, Unavailable)}
+
+    def without_tables(self) -> Design:
+        """Keep of the caller's data only single values, and settings such as a spline's knots."""
+        computed = [factor for factor in (self.response, *self.factors) if not factor.is_column]
+        as_data = {name for factor in computed for name in factor.expression({}).data_names()}
+        tables = [
+            name
+            for name, value in self.namespace.items()
+            if isinstance(value, pd.DataFrame | Mapping)
+            or (name in as_data and pd.api.types.is_list_like(value))
+        ]
+        removed = dict.fromkeys(tables, Unavailable("a table of yours"))
+        return replace(self, namespace=Namespace(self.namespace | removed))
+
     def check_usable(self, frame: pd.DataFrame) -> None:
         """Check new data, and that the formula can be applied to it."""
         if absent := [name for name in self.columns if name not in frame and name != BAG_SIZE]:
             raise ValueError(
                 f"The data lack the columns {listing(absent)}, which the formula uses."
             )
-        for name, value in self.namespace.items():
-            if isinstance(value, Unavailable):
-                raise ValueError(
-                    f"The formula uses {name!r}, {value.reason}, which was not saved. Supply it: "
-                    f"milr_stats.load(path, eval_env={{{name!r}: {name}}})."
-                )
-        learnt = [factor for factor in self.factors if factor.statistics is not None]
-        if dependent := [f.code for f in learnt if not (f.rowwise or f.bagwise)]:
+        for name, value in self.unavailable(self.factors).items():
+            raise ValueError(
+                f"The formula uses {name!r}, {value.reason}, which was not saved. Supply it: "
+                f"milr_stats.load(path, eval_env={{{name!r}: {name}}})."
+            )
+        if dependent := [factor.code for factor in self.factors if not factor.fits_new_rows]:
             raise ValueError(
                 f"{listing(dependent)} depends on all rows at once, so other rows cannot be given "
                 "the fit's values. Make it a column of the data, or write it with statistics such "
@@ -97,14 +114,18 @@ class Design(Record):
 
     def values(self, factor: Factor, frame: pd.DataFrame) -> Array:
         """Return a factor's numbers or level codes."""
-        value = factor.evaluate(frame, self.namespace)
-        if factor.statistics is None and (value.factor.statistics or not factor.rowwise):
-            warn(
-                f"{factor.code!r} is computed afresh from these rows, so it differs from the fit, "
-                "which was saved by version 0.1.0. Fit the model again.",
-                ValueWarning,
-            )
-        return factor.coded(value)
+        return factor.coded(factor.evaluate(frame, self.namespace))
+
+    def check_counts(self, frame: pd.DataFrame, counts: Array | None) -> None:
+        """Refuse a term that looks at other rows, if it matters that it sees each only once."""
+        if counts is None:
+            return
+        for factor in self.factors:
+            if not factor.rowwise and not holds_on_copies(factor, frame, counts, self.namespace):
+                raise ValueError(
+                    f"{factor.code!r} looks at other rows, and would see each once whatever its "
+                    "count. Make it a column of the data, weighted by the counts as you intend."
+                )
 
     def relearnt(self, frame: pd.DataFrame, counts: Array | None) -> Design:
         """Return the design with the same columns, but with what these rows alone teach it."""

@@ -42,11 +42,7 @@ class Evaluation:
         expression = self.expression
         self.undecided = np.zeros(self.n_rows, dtype=bool)
         scope = expression.scope | {"_recall": self._recall, "_compared": self._compared}
-        for variable, name in expression.inputs.items():
-            is_matrix = isinstance(name, list)
-            scope[variable] = (
-                np.column_stack([inputs[n] for n in name]) if is_matrix else inputs[name]
-            )
+        scope |= expression.variables(inputs)
         tree, transforms = expression.tree, expression.transforms()
         for key, call in transforms.items():
             kind = transform_class(scope[ast.unparse(call.func)])

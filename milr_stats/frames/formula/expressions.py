@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import ast
-import dis
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import count, takewhile
-from types import CodeType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from milr_stats.frames.formula.filling import Inputs, fills
+from milr_stats.frames.formula.namespace import check_may_run
 from milr_stats.frames.formula.patsy_internals import BUILT_IN, transform_class, transform_key
 from milr_stats.frames.values import to_pandas
 
@@ -29,13 +29,18 @@ _SKIPS = {"mean", "median", "min", "max", "std", "var", "sum", "quantile"}
 # Methods whose argument is a table to look values up in, and keywords that take one.
 _LOOKUPS = {"map", "isin", "replace"}
 _TABLES = {"levels", "knots", "bins", "labels", "categories"}
+# Functions whose lists and arrays are settings of a term, such as knots or breaks, and not data.
+_TAKE_SETTINGS = {"C", "Poly", "bs", "cr", "cc", "te", "cut", "digitize", "interp", "polyval"}
+_TAKE_SETTINGS |= {"quantile", "percentile", "clip", "between"}
+
+_LIBRARIES = ("builtins", "milr_stats", "numpy", "pandas", "patsy", "scipy")
 
 # Besides ufuncs, what is known to work on each row alone: functions, and methods given constants.
 _ROWWISE_FUNCTIONS = (np.where, np.clip, np.round, abs, pd.isna, pd.notna)
 _ROWWISE_METHODS = _ASKS | {"abs", "between", "clip", "fillna", "isin", "map", "pow", "round"}
 
 # What makes integers large, and what would show that they had been made floats.
-_GROWS = {"*", "**", "Mult", "Pow", "pow", "power", "square", "mul", "multiply", "prod"}
+_GROWS = {"Mult", "Pow", "pow", "power", "square", "mul", "multiply", "prod"}
 _PRINTS = {"str", "string", "format"}
 
 SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -71,6 +76,7 @@ def column_of(code: str) -> Any:
 
 def run(node: ast.expr, scope: dict[str, Any]) -> Any:
     """Evaluate a part of the caller's own formula."""
+    check_may_run()
     return eval(compile(ast.fix_missing_locations(ast.Expression(node)), "formula", "eval"), scope)
 
 
@@ -125,16 +131,44 @@ class Expression:
         return dict([(transform_key(at, name), c) for at, (name, c) in enumerate(calls)][::-1])
 
     def words(self, node: ast.AST | None = None) -> set[str]:
-        """Return the names, operations and texts in the code and in the caller's functions."""
+        """Return the names, operations and texts in the code."""
         words: set[Any] = set()
         for part in ast.walk(node or self.tree):
             words |= {getattr(part, field, None) for field in ("id", "attr", "arg")}
             words.add(type(part).__name__)
             if isinstance(part, ast.Constant):
                 words.add(str(part.value))
-            if isinstance(part, ast.Name | ast.Attribute):
-                words |= _inner_names(self._constant(part))
         return words - {None}
+
+    def variables(self, inputs: Inputs) -> dict[str, Any]:
+        """Return the value of each variable whose columns are among the `inputs`."""
+        return {
+            variable: np.column_stack([inputs[n] for n in name])
+            if isinstance(name, list)
+            else inputs[name]
+            for variable, name in self.inputs.items()
+            if (name[0] if isinstance(name, list) else name) in inputs
+        }
+
+    def calls_own_function(self) -> bool:
+        """Whether the code calls a function of the caller's, which cannot be read."""
+        return any(self._is_own_call(part) for part in ast.walk(self.tree))
+
+    def _is_own_call(self, node: ast.AST) -> bool:
+        """Whether this is f(x) or x.map(f), for such a function."""
+        return isinstance(node, ast.Call) and any(
+            _is_own(self._constant(part)) for part in (node.func, *node.args)
+        )
+
+    def data_names(self) -> set[str]:
+        """Return the caller's names that serve otherwise than as settings, such as knots."""
+        settings: list[ast.AST] = []
+        for node in ast.walk(self.tree):
+            if isinstance(node, ast.Call) and _called(node) in _TAKE_SETTINGS:
+                settings += [a.value if isinstance(a, ast.Starred) else a for a in node.args]
+                settings += [keyword.value for keyword in node.keywords]
+        names = [node for node in ast.walk(self.tree) if isinstance(node, ast.Name)]
+        return {node.id for node in names if node not in settings} & self.names
 
     def is_arithmetic(self, node: ast.AST | None = None) -> bool:
         """Whether the code only calculates: it compares nothing, and keeps NaN as NaN."""
@@ -157,12 +191,12 @@ class Expression:
         calls = [node for node in ast.walk(self.tree) if isinstance(node, ast.Call)]
         return {name for call in calls if _called(call) in _ASKS for name in self.columns(call)}
 
-    def required(self) -> list[Any]:
+    def required(self, inputs: Inputs) -> list[Any]:
         """Return the columns without which a row has no value, since the code does not provide."""
-        needed = self._needed(self.tree) - self.asked_about()
+        needed = self._needed(self.tree, inputs) - self.asked_about()
         return [name for name in self.columns() if name in needed]
 
-    def _needed(self, node: ast.AST) -> set[Any]:
+    def _needed(self, node: ast.AST, inputs: Inputs) -> set[Any]:
         parts = list(ast.iter_child_nodes(node))
         if isinstance(node, ast.Name):
             return set(self.columns(node))
@@ -173,7 +207,14 @@ class Expression:
                 # A branch matters only where it is taken, and then its NaN comes through.
                 branches = [b for b in node.args[1:] if self.is_arithmetic(b)]
                 parts = [part for part in parts if part not in branches or self.transforms(part)]
-        return set().union(*map(self._needed, parts))
+        needed = set().union(*(self._needed(part, inputs) for part in parts))
+        if isinstance(node, ast.Call) and self._is_own_call(node):
+            own, function = {n: inputs[n] for n in self.columns(node)}, partial(self._value, node)
+            return {n for n in needed if not (inputs[n].hasnans and fills(function, own, n))}
+        return needed
+
+    def _value(self, node: ast.expr, inputs: Inputs) -> Any:
+        return run(node, self.scope | self.variables(inputs))
 
     def _provides(self, call: ast.Call) -> bool:
         """Whether a call deals with missing values itself."""
@@ -183,8 +224,7 @@ class Expression:
         if name in _LOOKUPS or name == "apply":
             tables = {word for table in call.args for word in self.words(table)}
             return bool(tables & {"nan", "NA", *_ASKS})
-        inside = _inner_names(self._constant(call.func))
-        return bool({name, *(k.arg for k in call.keywords)} & _FILLS or inside & (_ASKS | _FILLS))
+        return bool({name, *(keyword.arg for keyword in call.keywords)} & _FILLS)
 
     def is_rowwise(self, statistics: Mapping[str, Any], node: ast.AST | None = None) -> bool:
         """Whether the code proves that, given its `statistics`, no row depends on another."""
@@ -248,18 +288,9 @@ def _called(call: ast.Call) -> str | None:
     return getattr(call.func, "attr", getattr(call.func, "id", None))
 
 
-def _inner_names(function: Any) -> set[str]:
-    """Return the names that a function of the caller's mentions; a library's say nothing."""
-    package = str(getattr(function, "__module__", "")).partition(".")[0]
-    if package in ("numpy", "pandas", "patsy", "scipy") or not hasattr(function, "__code__"):
-        return set()
-    return _mentioned(function.__code__)
-
-
-def _mentioned(code: CodeType) -> set[str]:
-    operators = {step.argrepr for step in dis.get_instructions(code) if step.opname == "BINARY_OP"}
-    nested = [_mentioned(part) for part in code.co_consts if isinstance(part, CodeType)]
-    return operators.union(code.co_names, *nested)
+def _is_own(value: Any) -> bool:
+    package = str(getattr(value, "__module__", None) or type(value).__module__).partition(".")[0]
+    return callable(value) and package not in _LIBRARIES
 
 
 class _ColumnFinder(ast.NodeTransformer):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -49,9 +50,9 @@ class Factor(Record):
     """An expression with the columns that it reads and what was learnt from the data.
 
     `states` holds the attributes of its stateful transforms, and `statistics` the value of each
-    part such as x.max(): None before they are learnt, and in the files of 0.1.0. `levels` is None
-    for a numeric factor. `rowwise` is false if a row still depends on others, as in x.rank();
-    `bagwise` then says that those are rows of its own bag.
+    part such as x.max(): None before they are learnt. `levels` is None for a numeric factor.
+    `rowwise` is false if a row still depends on others, as in x.rank(); `bagwise` then says that
+    those are rows of its own bag.
     """
 
     code: str
@@ -65,6 +66,11 @@ class Factor(Record):
     @property
     def is_column(self) -> bool:
         return self.columns == (column_of(self.code),)
+
+    @property
+    def fits_new_rows(self) -> bool:
+        """Whether other bags can be given values that mean what the fit's did."""
+        return self.rowwise or self.bagwise
 
     def expression(self, namespace: Mapping[str, Any]) -> Expression:
         return Expression(self.code, set(self.columns), namespace)
@@ -163,15 +169,20 @@ class Factor(Record):
             run = Evaluation(self.expression(namespace), n_rows, *known, self.statistics is None)
             return run.result(columns, absorbing), run
 
+        def result_for(columns: dict[Any, pd.Series]) -> Any:
+            with suppress(Exception):
+                return attempt(inputs | columns)[0]
+            return None
+
         # Integers overflow without a word, so they enter as floats, unless that fails (2 * a & 1)
         # or would show in a level (C(2 * a)).
-        floats = {name: v.astype(float) for name, v in inputs.items() if _is_small_integer(v)}
-        if floats and self.expression(namespace).needs_floats():
-            try:
-                result, run = attempt(inputs | floats)
-            except Exception:
-                pass
-            else:
+        integers = {name: values for name, values in inputs.items() if _is_small_integer(values)}
+        if integers and (
+            (expression := self.expression(namespace)).needs_floats()
+            or (expression.calls_own_function() and _overflows(result_for, integers))
+        ):
+            with suppress(Exception):
+                result, run = attempt(inputs | _as_type(integers, float))
                 if not _has_levels(result):
                     return result, run
         try:
@@ -220,7 +231,7 @@ def _inputs(expression: Expression, frame: pd.DataFrame) -> dict[Any, pd.Series]
 
 
 def _lacking(expression: Expression, inputs: dict[Any, pd.Series], n_rows: int) -> Array:
-    gaps = [inputs[name].isna() for name in expression.required()]
+    gaps = [inputs[name].isna() for name in expression.required(inputs)]
     return np.any([np.zeros(n_rows, dtype=bool), *gaps], axis=0)
 
 
@@ -232,6 +243,28 @@ def _as_precise_as_given(column: pd.Series) -> pd.Series:
 def _is_small_integer(values: pd.Series) -> bool:
     """Whether these are integers that floats hold exactly."""
     return values.dtype.kind in "iu" and -(2**53) < values.min() <= values.max() < 2**53
+
+
+def _as_type(columns: dict[Any, pd.Series], dtype: type) -> dict[Any, pd.Series]:
+    return {name: values.astype(dtype) for name, values in columns.items()}
+
+
+def _overflows(result_for: Callable[[Any], Any], integers: dict[Any, pd.Series]) -> bool:
+    """Whether code that cannot be read gives other numbers for floats, and is right to.
+
+    Python's own integers decide: they never overflow, and print as NumPy's do.
+    """
+    given = result_for(integers)
+    return not any(_agree(given, result_for(_as_type(integers, t))) for t in (float, object))
+
+
+def _agree(one: Any, other: Any) -> bool:
+    try:
+        one, other = (r.data if is_declared_factor(r) else r for r in (one, other))
+        found = np.asarray(one, float), np.asarray(other, float)
+        return one is not None and np.allclose(*found, rtol=1e-9, atol=0, equal_nan=True)
+    except (TypeError, ValueError, OverflowError):
+        return False
 
 
 def _has_levels(result: Any) -> bool:

@@ -21,7 +21,6 @@ from milr_stats.frames.formula.parsing import Cluster, Formula, FormulaError, Te
 from milr_stats.frames.formula.patsy_internals import StandIn, coded_terms, learns_in_chunks
 from milr_stats.frames.values import (
     distinct_values,
-    doubt,
     refuse_numbers_as_text,
     warn_of_lookalikes,
     warn_of_missing_codes,
@@ -218,11 +217,7 @@ class Draft:
                 learnt = factor.evaluate(factor.instances(frame, counts), namespace).factor
                 values[at] = learnt.evaluate(frame, namespace)
         design = self._design([FactorSummary.of(v, frame, namespace, bags) for v in values])
-        if counts is not None and (loose := [f.code for f in design.factors if not f.rowwise]):
-            doubt(
-                f"{listing(loose)} looks at other rows, and sees each once whatever its count. To "
-                "weigh them by counts, make it a column of the data."
-            )
+        design.check_counts(frame, counts)
         return design, [f.coded(value) for f, value in zip(design.factors, values, strict=True)]
 
     def with_states(self, fold: Fold) -> Draft:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+import importlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,12 +15,45 @@ from scipy import special
 
 from milr_stats._records import Record
 
+_INERT = ContextVar("formulas are inert", default=False)
+
+
+@contextmanager
+def inert_formulas() -> Iterator[None]:
+    """Let no formula run or import anything, as while a file is being opened."""
+    token = _INERT.set(True)
+    try:
+        yield
+    finally:
+        _INERT.reset(token)
+
+
+def check_may_run() -> None:
+    if _INERT.get():
+        raise RuntimeError("A formula is code, and may not run while its file is being opened.")
+
 
 @dataclass(frozen=True)
 class Unavailable(Record):
     """Stands for something of the caller's that was not saved with a formula."""
 
     reason: str
+
+
+@dataclass(frozen=True)
+class Importable(Record, tag="import"):
+    """A module of a saved formula, or a `name` in one. Importing runs code, so it waits for use."""
+
+    module: str
+    name: str | None
+
+    def imported(self) -> Any:
+        check_may_run()
+        try:
+            found = importlib.import_module(self.module)
+            return found if self.name is None else getattr(found, self.name)
+        except (ImportError, AttributeError):
+            return Unavailable(f"from the module {self.module!r}")
 
 
 class Namespace(dict[str, Any]):
@@ -41,6 +76,15 @@ class Namespace(dict[str, Any]):
                 with suppress(Exception):
                     found[name] = value if callable(value) else copy.deepcopy(value)
         return found
+
+    def __getitem__(self, name: str) -> Any:
+        value = super().__getitem__(name)
+        return value.imported() if isinstance(value, Importable) else value
+
+    def supply(self, environment: Mapping[str, Any]) -> None:
+        """Take the caller's own for what was not saved, or was saved by its name alone."""
+        wanted = [k for k, value in self.items() if isinstance(value, Unavailable | Importable)]
+        self.update(Namespace.of(wanted, environment))
 
     def __reduce__(self) -> tuple[Any, ...]:
         names = {id(value): name for name, value in vars(special).items() if callable(value)}
