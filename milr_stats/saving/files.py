@@ -3,23 +3,16 @@
 from __future__ import annotations
 
 import hashlib
-import importlib
 import inspect
 import os
 import pickle
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from statsmodels.base.wrapper import ResultsWrapper
-from statsmodels.duration.hazard_regression import PHRegResults
-
-from milr_stats.fitting.fit import fit_of
-from milr_stats.fitting.setup import setup_of
-from milr_stats.frames.formula.namespace import Unavailable
 from milr_stats.saving import plain_data
-from milr_stats.saving.upgrades import TAG, upgraded
+from milr_stats.saving.upgrades import upgraded
 
 FORMAT_VERSION = 3
 # Under protocol 5, NumPy 1.26 cannot read the arrays that NumPy 2 writes.
@@ -108,27 +101,28 @@ def sealed(value: Any) -> tuple[Any, ...]:
     return _rebuild, (FORMAT_VERSION, hashlib.sha256(payload).digest(), payload)
 
 
-class _Refused(ValueError):
+class Refused(ValueError):
     """Saved data that this release must not read."""
 
 
 def _rebuild(version: int, digest: bytes, payload: bytes) -> Any:
     """The one name that saved files refer to, as ``milr_stats._rebuild``. It must never move."""
+    return unsealed(version, digest, payload, unpickle=pickle.loads)
+
+
+_rebuild.__module__ = "milr_stats"
+
+
+def unsealed(version: int, digest: bytes, payload: bytes, unpickle: Callable[[bytes], Any]) -> Any:
+    """Check what `sealed` wrote, bring it up to the present format, and build it."""
     if version > FORMAT_VERSION:
-        raise _Refused(
+        raise Refused(
             f"It was saved in format version {version}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade milr_stats."
         )
     if version < 1 or hashlib.sha256(payload).digest() != digest:
-        raise _Refused("It is damaged: its checksum does not match. Restore it from a copy.")
-    saved = pickle.loads(payload)
-    if saved[TAG].startswith("sklearn."):
-        # An optional extra, whose classes register only when it is imported.
-        importlib.import_module("milr_stats.sklearn")
-    return plain_data.decode(upgraded(saved, version, FORMAT_VERSION))
-
-
-_rebuild.__module__ = "milr_stats"
+        raise Refused("It is damaged: its checksum does not match. Restore it from a copy.")
+    return plain_data.decode(upgraded(unpickle(payload), version, FORMAT_VERSION))
 
 
 def save(stored: Storable, target: Any) -> None:
@@ -150,50 +144,3 @@ def save(stored: Storable, target: Any) -> None:
         os.replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
-
-
-def load(path: Any, eval_env: Mapping[str, Any] | None = None) -> Any:
-    """Read results written by their ``save`` method, or any of the library's pickled objects.
-
-    The file is a pickle, and loading a pickle can run any code. Load only files that you trust.
-
-    Parameters
-    ----------
-    path : path or binary file
-    eval_env : dict, optional
-        The caller's own functions that the formula uses, by name. They are needed to predict on
-        new data if they cannot be imported, as when they were defined in a script or notebook.
-
-    Returns
-    -------
-    results or estimator
-    """
-    data = path.read() if hasattr(path, "read") else Path(path).read_bytes()
-    try:
-        stored = pickle.loads(data)
-    except _Refused as error:
-        raise ValueError(f"Cannot load {path}. {error}") from None
-    except Exception as error:
-        raise ValueError(
-            f"Cannot load {path}. It is damaged, cut off or not a saved fit ({error!r})."
-        ) from error
-    # What fit_reference() returns is statsmodels' own, and so is its format.
-    if (
-        isinstance(stored, ResultsWrapper | PHRegResults | Estimator)
-        or type(stored) in plain_data.OBJECTS
-    ):
-        return stored
-    if not isinstance(stored, Storable):
-        raise ValueError(
-            f"Cannot load {path}. It holds a {type(stored).__name__}, not a saved fit."
-        )
-    model = getattr(stored, "model", stored)
-    for spec in (
-        setup_of(model).spec,
-        *([] if model is stored else [fit_of(stored).predictor.spec]),
-    ):
-        namespace = getattr(spec.design, "namespace", {})
-        for name, value in (eval_env or {}).items():
-            if isinstance(namespace.get(name), Unavailable) or callable(namespace.get(name)):
-                namespace[name] = value
-    return stored

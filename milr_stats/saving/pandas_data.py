@@ -65,13 +65,16 @@ def _arrow_stream(array: Any) -> bytes:
 def _from_arrow(stream: bytes) -> Any:
     import pyarrow as pa
 
-    return pd.arrays.ArrowExtensionArray(pa.ipc.open_stream(stream).read_all()["values"])
+    # Before 14.0.1, pyarrow unpickles the description of such a type (CVE-2023-47248).
+    if b"arrow.py_extension_type" in stream:
+        raise ValueError("an Arrow column has a pickled type")
+    values = pa.ipc.open_stream(stream).read_all()["values"]
+    values.validate(full=True)
+    return pd.arrays.ArrowExtensionArray(values)
 
 
-def _frame(columns: dict[Any, Any], index: pd.Index, names: pd.Index | None = None) -> pd.DataFrame:
-    """Before format 3, the keys of the `columns` were their names."""
-    frame = pd.DataFrame(columns, range(len(index))).set_axis(index)
-    return frame if names is None else frame.set_axis(names, axis=1)
+def _frame(columns: dict[Any, Any], index: pd.Index, names: Any) -> pd.DataFrame:
+    return pd.DataFrame(columns, range(len(index))).set_axis(index).set_axis(names, axis=1)
 
 
 BUILDERS: dict[str, Callable[..., Any]] = {

@@ -5,7 +5,6 @@ Tags and field names are the file format. To change one, add a step to `upgrades
 
 from __future__ import annotations
 
-import dataclasses
 import importlib
 import numbers
 import sys
@@ -20,28 +19,21 @@ from scipy import sparse
 from milr_stats._records import RECORDS, Record, taken_apart
 from milr_stats.frames.bags.sample import Sample
 from milr_stats.frames.formula.design import Design
-from milr_stats.frames.formula.namespace import Namespace, Unavailable
+from milr_stats.frames.formula.namespace import Importable, Namespace, Unavailable
 from milr_stats.frames.values import plain
 from milr_stats.saving import pandas_data
 from milr_stats.saving.upgrades import TAG
-
-
-def _imported(module: str, name: str | None) -> Any:
-    try:
-        found = importlib.import_module(module)
-        return found if name is None else getattr(found, name)
-    except (ImportError, AttributeError):
-        return Unavailable(f"from the module {module!r}")
-
 
 #: What builds the object of a tag that is no Record's. Models and results add themselves.
 BUILDERS: dict[str, Callable[..., Any]] = {
     "Design": lambda namespace, **fields: Design(namespace=Namespace(namespace), **fields),
     "dict": lambda items: dict(items),
-    "import": _imported,
     "csr": lambda parts, shape: sparse.csr_array(parts, shape=shape),
     **pandas_data.BUILDERS,
 }
+
+#: By the first part of a tag, the optional package whose classes register when it is imported.
+OPTIONAL: dict[str, str] = {}
 
 #: The tag of each class that is no Record, and what takes one of its objects to fields.
 OBJECTS: dict[type, tuple[str, Callable[[Any], dict[str, Any]]]] = {}
@@ -63,8 +55,6 @@ def encode(value: Any) -> Any:
         return type(value)(map(encode, value))
     if isinstance(value, dict):
         return _tagged("dict", items=list(value.items()))
-    if isinstance(value, _Import):
-        return _tagged("import", **dataclasses.asdict(value))
     if sparse.issparse(value):
         return _tagged("csr", parts=(value.data, value.indices, value.indptr), shape=value.shape)
     if (parts := pandas_data.taken_apart(value)) is not None:
@@ -76,9 +66,15 @@ def decode(value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(map(decode, value))
     if isinstance(value, dict):
-        build = BUILDERS.get(value[TAG]) or RECORDS[value[TAG]]
-        return build(**{k: decode(v) for k, v in value.items() if k != TAG})
+        return builder(value[TAG])(**{k: decode(v) for k, v in value.items() if k != TAG})
     return value
+
+
+def builder(tag: str) -> Any:
+    """Return what builds the objects that have this tag."""
+    if (package := OPTIONAL.get(tag.partition(".")[0])) is not None:
+        importlib.import_module(package)
+    return BUILDERS.get(tag) or RECORDS[tag]
 
 
 def _record(record: Any) -> dict[str, Any]:
@@ -92,24 +88,18 @@ def _record(record: Any) -> dict[str, Any]:
     return _tagged(tag, **fields)
 
 
-@dataclasses.dataclass
-class _Import:
-    module: str
-    name: str | None
-
-
 def _portable(value: Any) -> Any:
     """Keep a name of the caller's as data, as an import, or as a note of what is missing."""
     if isinstance(value, ModuleType):
-        return _Import(value.__name__, None)
-    if isinstance(value, Unavailable) or _is_data(value):
+        return Importable(value.__name__, None)
+    if isinstance(value, Unavailable | Importable) or _is_data(value):
         return value
     name = getattr(value, "__name__", "")
     # A ufunc does not know its module.
     for module in ("numpy", "scipy.special", getattr(value, "__module__", "")):
         # Another script's function of the same name could give other numbers without a word.
         if module != "__main__" and vars(sys.modules.get(module, object)).get(name) is value:
-            return _Import(module, name)
+            return Importable(module, name)
     return Unavailable("your own function" if callable(value) else "your own object")
 
 

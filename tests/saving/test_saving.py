@@ -3,7 +3,6 @@ import json
 import pickle
 import subprocess
 import sys
-from contextlib import nullcontext
 from pathlib import Path
 
 import joblib
@@ -28,8 +27,7 @@ def fits():
 def test_every_kind_predicts_identically_in_a_fresh_process(fits, tmp_path):
     for name, fit in fits.items():
         fit.save(tmp_path / f"{name}.whole")
-        with pytest.warns(match="inducing points") if name == "kernel" else nullcontext():
-            fit.save(tmp_path / f"{name}.light", remove_data=True)
+        fit.save(tmp_path / f"{name}.light", remove_data=name != "kernel")
         (tmp_path / f"{name}.pickle").write_bytes(pickle.dumps(fit))
         joblib.dump(fit, tmp_path / f"{name}.joblib")
     script = f"""

@@ -1,22 +1,31 @@
-"""The classes that releases 0.1.0 and 0.2.0 pickled by name, and what serves those pickles now."""
+"""What plain data cannot upgrade: the classes that releases 0.1.0 and 0.2.0 pickled by name.
+
+`load` takes its list of the library's names from here, so a class that moves needs only a row.
+"""
 
 from __future__ import annotations
 
 import importlib
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from types import ModuleType
 from typing import Any
 
 import numpy as np
+from statsmodels.tools.sm_exceptions import ValueWarning
 
+from milr_stats._support import Array, warn
 from milr_stats.frames.bags.columns import ASSAY
+from milr_stats.frames.formula.factors import Factor, Value
 from milr_stats.inference.intervals.estimand import Estimates
 from milr_stats.inference.intervals.predictions import Unlink
 from milr_stats.likelihood.families import Binomial
+from milr_stats.saving.files import Estimator
+from milr_stats.saving.plain_data import BUILDERS, builder
 
-_BLEND_PART = "sklearn.released.Part"
+_BLEND_PART = "saving.upgrades.old_names.Part"
 _PREDICTIONS = "inference.intervals.predictions"
 _FOLDS = "inference.checks.cross_validation.CrossValidation"
 
@@ -34,7 +43,7 @@ OLD_NAMES: dict[str, str] = {
     "models.report.Summary2": "report.tables.Summary2",
     "models.report.Table": "report.tables.Table",
     "selection.blend.Blend": _BLEND_PART,
-    "selection.blend.Member": "sklearn.released.Member",
+    "selection.blend.Member": "saving.upgrades.old_names.Member",
     "selection.views.Compression": _BLEND_PART,
     "selection.views.View": _BLEND_PART,
     "inference.bootstrap.BootstrapResults": "inference.intervals.bootstrap.BootstrapResults",
@@ -63,6 +72,97 @@ OLD_NAMES: dict[str, str] = {
         "units.stages.Stage",
     )
 }
+
+#: The classes that were pickled by the names that they still have.
+UNMOVED = {
+    "prediction.survival.Baseline",
+    "report.effects.MarginalEffects",
+    "report.paper._PaperTable",
+    "report.tables.Summary",
+    "report.tables.Summary2",
+    "report.tables.Table",
+}
+
+
+def pickled_by_name(module: str, name: str) -> type | None:
+    """Return today's class for a name in such a pickle, or None if none of them has that name."""
+    package, _, old = f"{module}.{name}".partition(".")
+    if package != "milr_stats" or not (old in OLD_NAMES or old in UNMOVED):
+        return None
+    return _located(OLD_NAMES.get(old, old))
+
+
+class Part:
+    """Receives the attributes of any of the dataclasses that a blend of 0.1.0 was made of."""
+
+
+class Member(tuple[Any, ...]):
+    """Receives a view, a rule, alpha, the loss, the weight and the coefficients."""
+
+    def __new__(cls, *fields: Any) -> Member:
+        return super().__new__(cls, fields)
+
+
+def _set_estimator_state(self: Any, state: dict[str, Any]) -> None:
+    super(Estimator, self).__setstate__(_classifier(state) if "_blend" in state else state)  # type: ignore[misc]
+
+
+def _classifier(state: dict[str, Any]) -> dict[str, Any]:
+    state = {name: value for name, value in state.items() if name != "members_"}
+    members = state.pop("_blend").members
+    compression = inducing = None
+    for view, *_ in members:
+        if (old := view.compression) is not None:
+            compression = builder("sklearn.Compression")(old.mean, old.inverse_sd)
+        if (old := getattr(view.kernel, "inducing", None)) is not None:
+            inducing = builder("InducingPoints")(old.centre, old.inverse_sd, old.points)
+    columns, sparse, positive_at = map(state.pop, ("_columns", "_sparse", "_positive_at"))
+    learnt = builder("sklearn.Learnt")(
+        blend=builder("sklearn.Blend")(list(map(_group, members)), compression, inducing),
+        members=[(view.name, rule, *map(float, numbers)) for view, rule, *numbers, _ in members],
+        columns=None if columns is None else list(columns),
+        sparse=bool(sparse),
+        link=positive_at,
+    )
+    return state | {"_learnt": learnt}
+
+
+def _group(member: Member) -> Any:
+    """Fold the view's scale, or its kernel's projection, into the member's coefficients."""
+    view, rule, _, _, weight, coefficients = member
+    kernel, slopes = view.kernel, coefficients[:, 1:]
+    slopes = slopes * view.scale if kernel is None else slopes @ kernel.projection.T
+    return builder("sklearn.Group")(
+        compressed=view.compression is not None,
+        length_scale=None if kernel is None else float(kernel.length_scale),
+        rule=rule,
+        weights=np.array([weight]),
+        coefficients=np.hstack([coefficients[:, :1], slopes])[None],
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _FactorWithoutStatistics(Factor, tag="FactorWithoutStatistics"):
+    """Release 0.1.0 kept no statistics, such as x.max(). Only running the formula would tell."""
+
+    @property
+    def fits_new_rows(self) -> bool:
+        return True
+
+    def coded(self, value: Value) -> Array:
+        if self.statistics is None and (value.factor.statistics or not self.rowwise):
+            warn(
+                f"{self.code!r} is computed afresh from these rows, so it differs from the fit, "
+                "which was saved by version 0.1.0. Fit the model again.",
+                ValueWarning,
+            )
+        return super().coded(value)
+
+
+def _factor(**fields: Any) -> Factor:
+    factor = Factor(**fields)
+    is_whole = factor.statistics is not None or factor.is_column
+    return factor if is_whole else _FactorWithoutStatistics(**fields)
 
 
 def _prediction(state: dict[str, Any]) -> None:
@@ -109,6 +209,8 @@ def install() -> None:
         vars(_module(f"milr_stats.{old}"))["__getattr__"] = partial(_moved, old)
     for name, convert in CONVERSIONS.items():
         _located(name).__setstate__ = _converting(convert)
+    Estimator.__setstate__ = _set_estimator_state  # type: ignore[attr-defined]
+    BUILDERS["Factor"] = _factor
 
 
 def _module(name: str) -> ModuleType:
