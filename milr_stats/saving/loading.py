@@ -18,10 +18,11 @@ from statsmodels.base.data import ModelData
 from statsmodels.base.wrapper import ResultsWrapper
 from statsmodels.duration.hazard_regression import PHRegResults
 
-from milr_stats._records import Record
 from milr_stats.fitting.fit import fit_of
 from milr_stats.fitting.setup import setup_of
 from milr_stats.frames.formula.namespace import inert_formulas
+from milr_stats.likelihood.pooling import Rule
+from milr_stats.prediction.survival import Baseline
 from milr_stats.saving import plain_data
 from milr_stats.saving.allowed import allowed, blank
 from milr_stats.saving.files import Estimator, Refused, Storable, unsealed
@@ -60,7 +61,7 @@ def load(path: Any, eval_env: Mapping[str, Any] | None = None) -> Any:
             f"Cannot load {path}. It is damaged, cut off or not a saved fit ({error!r})."
         ) from error
     # What fit_reference() returns is statsmodels' own, and so is its format.
-    known = ResultsWrapper | PHRegResults | Estimator | Storable | Record
+    known = ResultsWrapper | PHRegResults | Estimator | Storable | Rule | Baseline
     if not (isinstance(stored, known) or type(stored) in plain_data.OBJECTS):
         raise ValueError(
             f"Cannot load {path}. It holds a {type(stored).__name__}, not a saved fit."

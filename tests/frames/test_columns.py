@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from statsmodels.tools.sm_exceptions import ValueWarning
 
 from milr_stats.frames.bags.columns import COLUMNS, DOMAINS, Column, Source
 from milr_stats.frames.bags.labels import Response
@@ -160,7 +159,7 @@ def test_bad_values_are_named_with_their_bag(frame, name, value, message):
 def test_keywords(frame):
     with pytest.raises(TypeError, match="'count'"):
         read(frame, count="counts")
-    with pytest.warns(ValueWarning, match="sampling_weights="):
+    with pytest.raises(ValueError, match="sampling_weights="):
         read(frame, freq_weights=0.5)
     spec, _, sample = read(frame, sensitivity="estimate")
     assert spec.sources == {"sensitivity": Source(estimated=True), "specificity": Source(number=1)}

@@ -14,6 +14,7 @@ from milr_stats.likelihood.engine import dask_blocks as remote
 
 # distributed leaves sockets for the garbage collector when a worker dies.
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
+OPTIONS = {"binary": {}, "multinomial": {"baseline": "none"}}
 FORMULA = "y ~ standardize(x1) + center(x2) + g"
 
 
@@ -47,7 +48,7 @@ def assert_same_fit(one, other):
 @pytest.mark.parametrize(("kind", "name"), [(MILogit, "binary"), (MIMNLogit, "multinomial")])
 def test_a_cluster_gives_the_fit_in_memory(client, request, kind, name):
     fits = [
-        kind.from_formula(FORMULA, data, bags="bag").fit(n_starts=1)
+        kind.from_formula(FORMULA, data, bags="bag", **OPTIONS[name]).fit(n_starts=1)
         for data in scattered(request.getfixturevalue(name))
     ]
     assert_same_fit(*fits)
@@ -106,7 +107,7 @@ def test_data_large_enough_to_start_from_a_subsample(in_process, rule):
 @pytest.mark.parametrize(("kind", "name"), [(MILogit, "binary"), (MIMNLogit, "multinomial")])
 def test_predictions_are_lazy_and_the_same(in_process, request, kind, name):
     data, lazy = scattered(request.getfixturevalue(name))
-    fit = kind.from_formula(FORMULA, lazy, bags="bag").fit(n_starts=1)
+    fit = kind.from_formula(FORMULA, lazy, bags="bag", **OPTIONS[name]).fit(n_starts=1)
     for method in (fit.predict, fit.instances):
         expected = pd.DataFrame(method(data)).sort_index()
         for found in (method(), method(lazy)):
@@ -124,7 +125,7 @@ def test_predictions_are_lazy_and_the_same(in_process, request, kind, name):
 def test_missing_values_are_counted_over_all_partitions(in_process, binary):
     binary.loc[[3, 900, 1500], "x1"] = np.nan
     with pytest.warns(ValueWarning, match="Dropped 3 rows"):
-        MILogit.from_formula("y ~ x1", scattered(binary)[1], bags="bag")
+        MILogit.from_formula("y ~ x1", scattered(binary)[1], bags="bag", missing="drop")
 
 
 def test_conflicting_labels_in_different_partitions(in_process, binary):

@@ -34,7 +34,8 @@ def test_a_formula_learns_from_counts_as_from_the_expanded_frame(data, terms):
     rows = data.sample(frac=1, random_state=0)
     rows.loc[0, "x1"] = np.nan
     with pytest.warns(ValueWarning, match="Dropped"):
-        counted, wanted = model(terms, rows, counts="n"), model(terms, expanded(rows))
+        counted = model(terms, rows, counts="n", missing="drop")
+    wanted = model(terms, expanded(rows).dropna())
     params = np.linspace(-1, 0.5, len(wanted.exog_names))
     assert_allclose(counted.score(params), wanted.score(params))
 
@@ -47,7 +48,7 @@ def test_partitions_learn_from_counts_too(data):
 
 
 def test_terms_that_cannot_follow_counts_say_so(data):
-    with pytest.warns(ValueWarning, match="whatever its count"):
+    with pytest.raises(ValueError, match="whatever its count"):
         model("x1.rank()", data, counts="n")
     with pytest.raises(ValueError, match=r"center\(x1\).*Make it a column"):
         model("center(x1)", data, counts=10**9)

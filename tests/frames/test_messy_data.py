@@ -162,7 +162,7 @@ def test_other_labels_need_positive(binary, fit):
 def test_missing_covariates(binary, fit):
     holed = binary.assign(x1=binary["x1"].mask(binary.index == 1))
     with pytest.warns(ValueWarning, match="1 row .* 'x1', which made 1 bag smaller"):
-        found = fit_of(holed)
+        found = fit_of(holed, missing="drop")
     assert_allclose(found.params, fit_of(binary.drop(1)).params)
     assert "1 row dropped" in str(found.summary())
     with pytest.warns(ValueWarning, match="removed 1 bag"):

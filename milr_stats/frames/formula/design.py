@@ -12,7 +12,7 @@ import pandas as pd
 from milr_stats._records import Record
 from milr_stats._support import MOST_CELLS, Array, listing
 from milr_stats.frames.formula.dependence import holds_on_copies
-from milr_stats.frames.formula.expressions import BAG_SIZE
+from milr_stats.frames.formula.expressions import BAG_SIZE, Expression
 from milr_stats.frames.formula.factors import Factor
 from milr_stats.frames.formula.namespace import Namespace, Unavailable
 from milr_stats.frames.formula.parsing import Cluster
@@ -83,6 +83,13 @@ class Design(Record):
             if isinstance(value, pd.DataFrame | Mapping)
             or (name in as_data and pd.api.types.is_list_like(value))
         ]
+        for factor in computed:
+            for code, value in (factor.statistics or {}).items():
+                if np.ndim(value) and Expression(code, factor.columns, {}).names & {*tables}:
+                    raise ValueError(
+                        f"The data cannot be removed, since the formula remembers {code!r}, which "
+                        "holds values of your table. Make the term a column of the data."
+                    )
         removed = dict.fromkeys(tables, Unavailable("a table of yours"))
         return replace(self, namespace=Namespace(self.namespace | removed))
 
