@@ -15,7 +15,10 @@ from statsmodels.tools.sm_exceptions import ValueWarning
 
 from milr_stats._support import Array, listing, warn
 
-_NUMBER_LIKE = re.compile(r"[\s$€£<>=≤≥~]*[-+−]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*%?\s*")
+_NUMBER_LIKE = re.compile(
+    r"[\s$€£<>=≤≥~]*[-+−]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*%?\s*"
+    r"|\s*(\(\d[\d.,]*\)|\d[\d.,]*-)\s*"  # An accountant's negative numbers.
+)
 _NUMERIC_KINDS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 _AS_FACTOR = "Convert it, or code a factor with from_formula."
 _IN_DAYS = "by the unit of time that you want, as in values / pandas.Timedelta(days=1)."
@@ -38,13 +41,13 @@ _MISSING_CODE = (
 _MISSING_ID = _MISSING_CODE + r"|none|unknown|missing|undefined|unassigned|no data|[-–—]"
 _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 # Floats tell whole numbers apart only up to here.
-_EXACT = 2**53
-_HELD: ContextVar[list[str] | None] = ContextVar("held doubts", default=None)
+_LARGEST_EXACT_INTEGER = 2**53
+_HELD_DOUBTS: ContextVar[list[str] | None] = ContextVar("held doubts", default=None)
 
 
 def doubt(message: str) -> None:
     """Warn about the data, unless the doubts are being held."""
-    if (held := _HELD.get()) is None:
+    if (held := _HELD_DOUBTS.get()) is None:
         warn(message, ValueWarning)
     else:
         held.append(message)
@@ -54,11 +57,11 @@ def doubt(message: str) -> None:
 def held_doubts() -> Iterator[list[str]]:
     """Collect doubts, so that a worker can send them to the caller."""
     held: list[str] = []
-    token = _HELD.set(held)
+    token = _HELD_DOUBTS.set(held)
     try:
         yield held
     finally:
-        _HELD.reset(token)
+        _HELD_DOUBTS.reset(token)
 
 
 def comes_from(value: Any, *packages: str) -> bool:
@@ -190,7 +193,7 @@ def plain(values: Any) -> pd.Series:
         return series.astype(bool) if complete else series.astype(object).mask(series.isna())
     if kind == "integer" and complete:
         return series.astype(np.int64)
-    if kind == "integer" and series.dropna().abs().gt(_EXACT).any():
+    if kind == "integer" and series.dropna().abs().gt(_LARGEST_EXACT_INTEGER).any():
         return series.convert_dtypes()
     if kind in _NUMERIC_KINDS:
         return pd.Series(series.to_numpy(dtype=float, na_value=np.nan), name=series.name)

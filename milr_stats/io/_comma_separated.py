@@ -26,10 +26,12 @@ from milr_stats.io._text import (
 
 _ORDER = {"uci": "bag,instance,features...,label", "mill": "instance,bag,label,features..."}
 _POSITIONS = {"uci": (0, -1, slice(2, -1)), "mill": (1, 2, slice(3, None))}  # bag, label, features
-_LAYOUT = f"Each line needs {' or '.join(_ORDER.values())} with commas between, and no header."
+_LAYOUT_REMEDY = (
+    f"Each line needs {' or '.join(_ORDER.values())} with commas between, and no header."
+)
 #: The start of a line such as a;1;0,5;2,5, whose first comma lies inside a number.
 _DECIMAL_COMMA = re.compile(r"[^,\";\s]*[;\s][^,\"]*[;\s][-+]?\d+,\d+([eE][-+]?\d+)?[;\s]+[^,\s]")
-_ABSENT = [MISSING, "", "NaN", "nan"]
+_MISSING_CELLS = [MISSING, "", "NaN", "nan"]
 
 
 def read_comma_separated(file: Path, layout: str | None = None) -> pd.DataFrame:
@@ -119,11 +121,11 @@ def _has_header(cells: Array, labels: list[str]) -> bool:
     first, (label, *others) = cells[0], labels
     if list(first) == [str(at) for at in range(len(first))]:  # as pandas names columns
         return True
-    if not others or label in others or label in _ABSENT or is_number([label])[0]:
+    if not others or label in others or label in _MISSING_CELLS or is_number([label])[0]:
         return False
     return bool(
         label.lower() in ("class", "label")
-        or is_number([other for other in others if other not in _ABSENT]).all()
+        or is_number([other for other in others if other not in _MISSING_CELLS]).all()
         or not (is_number(first).any() or (cells[1:] == first).any())
     )
 
@@ -142,15 +144,15 @@ def _rows(everything: list[tuple[int, str]]) -> dict[int, list[str]]:
     texts = {line: text for line, raw in everything if (text := raw.partition("|")[0].strip())}
     rows = {line: _split(text, line) for line, text in texts.items() if text[0] not in "#%"}
     if not rows:
-        raise ValueError(f"it has only comments. {_LAYOUT}")
+        raise ValueError(f"it has only comments. {_LAYOUT_REMEDY}")
     first = next(iter(rows))
     if _DECIMAL_COMMA.match(texts[first]):
         raise ValueError(
-            f"line {first}, {excerpt(texts[first])}, has decimal commas. {_LAYOUT} Or use "
+            f"line {first}, {excerpt(texts[first])}, has decimal commas. {_LAYOUT_REMEDY} Or use "
             "pandas.read_csv with sep= and decimal=','."
         )
     if (width := len(rows[first])) < 4:
-        raise ValueError(f"line {first} has only {counted(width, 'value')}. {_LAYOUT}")
+        raise ValueError(f"line {first} has only {counted(width, 'value')}. {_LAYOUT_REMEDY}")
     for line, text in texts.items():
         if line not in rows and text.count(",") == width - 1:
             raise ValueError(
@@ -181,7 +183,7 @@ def _split(text: str, line: int) -> list[str]:
 
 def _feature(cells: Array, name: str, lines: list[int], may_be_nominal: bool) -> Any:
     """With no header to say so, a feature is nominal only if none of its values is a number."""
-    absent = np.isin(cells, _ABSENT)
+    absent = np.isin(cells, _MISSING_CELLS)
     if not may_be_nominal or absent.all() or is_number([c.replace(",", ".") for c in cells]).any():
         return numbers(np.where(absent, MISSING, cells), lambda at: f"{name} on line {lines[at]}")
     return pd.Categorical(np.where(absent, np.nan, cells).tolist())

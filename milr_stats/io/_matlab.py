@@ -15,7 +15,7 @@ from milr_stats.frames.bags.lists import BagList
 from milr_stats.io._long import bag_label, check_size, is_binary, long_frame, numbered
 from milr_stats.io._text import as_ids, as_labels
 
-_BY_HAND = "Load it with scipy.io.loadmat and give the bags to milr_stats.io.from_bags."
+_OTHER_LAYOUT_REMEDY = "Load it with scipy.io.loadmat and give the bags to milr_stats.io.from_bags."
 _ARRAYS = {"features", "bag_ids", "labels"}
 
 
@@ -32,7 +32,7 @@ def read_matlab(file: Path) -> pd.DataFrame:
         raise ValueError(
             f"it holds {listing(variables) or 'no variables'}, but no PRTools data set, no cell "
             "array with the two columns instances and label, and not features, bag_ids and labels. "
-            f"If it is cut off, fetch it again. Is it laid out otherwise? {_BY_HAND}"
+            f"If it is cut off, fetch it again. Is it laid out otherwise? {_OTHER_LAYOUT_REMEDY}"
         )
     value = variables[found[0]]
     if _is_prtools(value):
@@ -103,7 +103,9 @@ def _cells(cells: Array) -> pd.DataFrame:
     given = [_items(cell) for cell in cells[:, 1]]
     for at, (bag, label) in enumerate(zip(bags, given, strict=True), 1):
         if len(label) != 1:
-            raise ValueError(f"bag {at} has {counted(len(label), 'label')}, not one. {_BY_HAND}")
+            raise ValueError(
+                f"bag {at} has {counted(len(label), 'label')}, not one. {_OTHER_LAYOUT_REMEDY}"
+            )
         if bag.shape[1] != bags[0].shape[1]:
             raise ValueError(
                 f"bag {at} has {counted(bag.shape[1], 'column')} where bag 1 has "
@@ -134,7 +136,7 @@ def _holds_labels(last: Array, owner: Array, labels: pd.Series) -> bool:
         return True
     raise ValueError(
         "the bags' last column looks like instance labels but disagrees with the bags' labels, "
-        f"so it may be a feature. {_BY_HAND}"
+        f"so it may be a feature. {_OTHER_LAYOUT_REMEDY}"
     )
 
 
@@ -178,7 +180,9 @@ def _instance_labels(record: Any) -> pd.Series:
         # A row for each labelling, and a last row that says which of them is in use.
         chosen = _items(table[-1, 1])
         if len(chosen) != 1 or chosen[0] not in range(1, min(len(table) - 1, nlab.shape[1]) + 1):
-            raise ValueError(f"lablist names no current labelling that nlab has. {_BY_HAND}")
+            raise ValueError(
+                f"lablist names no current labelling that nlab has. {_OTHER_LAYOUT_REMEDY}"
+            )
         current = int(chosen[0]) - 1
         table = table[current, 0]
     codes = nlab.ravel() if len(nlab) == 1 and not current else nlab[:, current]

@@ -68,9 +68,10 @@ def load(path: Any, eval_env: Mapping[str, Any] | None = None) -> Any:
         )
     if isinstance(stored, Storable) and eval_env:
         model = getattr(stored, "model", stored)
-        for part in (setup_of(model), *([] if model is stored else [fit_of(stored).predictor])):
-            if part.spec.design is not None:
-                part.spec.design.namespace.supply(eval_env)
+        fitted = [] if model is stored else [fit_of(stored).predictor.spec]
+        for spec in (setup_of(model).spec, *fitted):
+            if spec.design is not None:
+                spec.design.namespace.supply(eval_env)
     return stored
 
 
@@ -115,7 +116,7 @@ class _Unpickler(pickle._Unpickler):
 
 def _resolved(module: str, name: str) -> Any:
     if (module, name) == ("milr_stats", "_rebuild"):
-        return lambda *sealed: unsealed(*sealed, unpickle=_unpickled)
+        return lambda version, digest, payload: unsealed(version, digest, payload, _unpickled)
     if (found := old_names.pickled_by_name(module, name)) is not None:
         return blank(found)
     found = allowed(module, name)

@@ -159,6 +159,13 @@ def test_a_bare_array_in_doubtful_order_is_refused(d):
         assert_allclose(call(np.full(40, 0.9)), call(0.9))
 
 
+@pytest.mark.parametrize("negative", ["({:.3f})", "{:.3f}-"])
+def test_an_accountants_negative_numbers_are_no_factor(d, negative):
+    text = [negative.format(1 - x) if x < 1 else f"{x:.3f}" for x in d["x1"]]
+    with pytest.raises(ValueError, match="numbers as text"):
+        model_of(d.assign(x1=text))
+
+
 def term_of(function, data, term="f(x1)", **keywords):
     options = {"bags": "bag", "pooling": Geometric(), "eval_env": {"f": function}}
     return MILogit.from_formula(f"label ~ {term}", data, **options, **keywords)

@@ -22,7 +22,7 @@ from milr_stats.frames.bags.stages import has_result, spread_results, with_conne
 from milr_stats.frames.values import doubt, numeric
 
 
-class Table(Protocol):
+class InputTable(Protocol):
     """A way in: its `rows`, a mask of those `offered`, and each row's label if it has any."""
 
     rows: Rows
@@ -138,7 +138,7 @@ class Reading:
         )
 
 
-def read(table: Table, request: Request) -> Reading:
+def read(table: InputTable, request: Request) -> Reading:
     """Settle which of a table's rows stay, and check every input on those."""
     rows, used = table.rows, table.offered
     on_rows = {

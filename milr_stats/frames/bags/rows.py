@@ -122,8 +122,7 @@ def factorize_ids(ids: pd.Series, role: str = "bags") -> tuple[Array, pd.Index]:
     """Number the ids, and refuse two spellings of what may be one id."""
     codes, distinct = number_ids(ids)
     if distinct.dtype.kind == "O":
-        check = warn_of_lookalikes if role in _LEVELS else refuse_lookalikes
-        check(distinct, _described(role))
+        _check_spellings(distinct, role)
     return codes, distinct
 
 
@@ -140,18 +139,20 @@ def factorize_columns(parts: Collection[pd.Series], role: str) -> tuple[Array, p
     # Each new id is one more than the largest before it.
     first = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
     ids = pd.MultiIndex.from_arrays([distinct[at[first]] for at, distinct in levels])
-    check = warn_of_lookalikes if role in _LEVELS else refuse_lookalikes
-    check(ids, _described(role))
+    _check_spellings(ids, role)
     return codes, ids
+
+
+def _check_spellings(distinct: pd.Index, role: str) -> None:
+    (warn_of_lookalikes if role in _LEVELS else refuse_lookalikes)(distinct, _described(role))
 
 
 def check_ids(ids: pd.Index | pd.Series, role: str) -> None:
     """Refuse a code for a missing value among the ids in use, since it would join their rows."""
-    distinct = (
-        ids if isinstance(ids, pd.Index) else ids.cat.categories[ids.dropna().cat.codes.unique()]
-    )
+    if isinstance(ids, pd.Series):
+        ids = ids.cat.categories[ids.dropna().cat.codes.unique()]
     check = warn_of_missing_codes if role in _LEVELS else partial(refuse_missing_codes, ids=True)
-    check(distinct, _described(role))
+    check(ids, _described(role))
 
 
 def _described(role: str) -> str:

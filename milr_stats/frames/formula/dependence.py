@@ -16,7 +16,7 @@ from milr_stats._support import Array
 from milr_stats.frames.formula.factors import Factor, Value
 
 # Rows that are tried alone, for each input and for the result: its two ends and its quartiles.
-_RANKS = np.linspace(0, 1, 5)
+_TELLING_QUANTILES = np.linspace(0, 1, 5)
 
 
 def is_proven_rowwise(value: Value, namespace: Mapping[str, Any]) -> bool:
@@ -26,7 +26,7 @@ def is_proven_rowwise(value: Value, namespace: Mapping[str, Any]) -> bool:
 
 def telling_rows(value: Value, frame: pd.DataFrame) -> Array:
     """Return the positions of rows that span the range of each input and of the result."""
-    ranks = (_RANKS * (len(frame) - 1)).astype(int)
+    ranks = (_TELLING_QUANTILES * (len(frame) - 1)).astype(int)
     # The first few inputs are enough of a matrix, which may have thousands.
     keys = [_sort_key(frame[name]) for name in value.factor.columns[:10]]
     keys.append(_sort_key(pd.Series(_cells(value)[:, 0])))

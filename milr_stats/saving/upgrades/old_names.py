@@ -25,7 +25,7 @@ from milr_stats.likelihood.families import Binomial
 from milr_stats.saving.files import Estimator
 from milr_stats.saving.plain_data import BUILDERS, builder
 
-_BLEND_PART = "saving.upgrades.old_names.Part"
+_BLEND_PART = "saving.upgrades.old_names.BlendPart"
 _PREDICTIONS = "inference.intervals.predictions"
 _FOLDS = "inference.checks.cross_validation.CrossValidation"
 
@@ -43,7 +43,7 @@ OLD_NAMES: dict[str, str] = {
     "models.report.Summary2": "report.tables.Summary2",
     "models.report.Table": "report.tables.Table",
     "selection.blend.Blend": _BLEND_PART,
-    "selection.blend.Member": "saving.upgrades.old_names.Member",
+    "selection.blend.Member": "saving.upgrades.old_names.BlendMember",
     "selection.views.Compression": _BLEND_PART,
     "selection.views.View": _BLEND_PART,
     "inference.bootstrap.BootstrapResults": "inference.intervals.bootstrap.BootstrapResults",
@@ -92,14 +92,14 @@ def pickled_by_name(module: str, name: str) -> type | None:
     return _located(OLD_NAMES.get(old, old))
 
 
-class Part:
+class BlendPart:
     """Receives the attributes of any of the dataclasses that a blend of 0.1.0 was made of."""
 
 
-class Member(tuple[Any, ...]):
+class BlendMember(tuple[Any, ...]):
     """Receives a view, a rule, alpha, the loss, the weight and the coefficients."""
 
-    def __new__(cls, *fields: Any) -> Member:
+    def __new__(cls, *fields: Any) -> BlendMember:
         return super().__new__(cls, fields)
 
 
@@ -127,7 +127,7 @@ def _classifier(state: dict[str, Any]) -> dict[str, Any]:
     return state | {"_learnt": learnt}
 
 
-def _group(member: Member) -> Any:
+def _group(member: BlendMember) -> Any:
     """Fold the view's scale, or its kernel's projection, into the member's coefficients."""
     view, rule, _, _, weight, coefficients = member
     kernel, slopes = view.kernel, coefficients[:, 1:]
