@@ -14,13 +14,15 @@ from milr_stats.report.comparison import compare
 from milr_stats.report.paper import table
 from milr_stats.report.prevalence import prevalence_report
 from milr_stats.saving import objects as _objects
-from milr_stats.saving import old_names as _old_names
+from milr_stats.saving import plain_data as _plain_data
 from milr_stats.saving.files import _rebuild as _rebuild
-from milr_stats.saving.files import load
+from milr_stats.saving.loading import load
+from milr_stats.saving.upgrades import old_names as _old_names
 from milr_stats.surveillance.contrasts import prevalence_contrast, vector_index
 from milr_stats.surveillance.planning import plan_pools
 from milr_stats.surveillance.table import pooled_prevalence
 
+_plain_data.OPTIONAL["sklearn"] = "milr_stats.sklearn"
 _objects.install()
 _old_names.install()
 

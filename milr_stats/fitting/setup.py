@@ -92,7 +92,8 @@ class Setup(Record):
         keep = with_rows and isinstance(self.rows, Sample)
         lasting = ("k_constant", "nobs", *(() if keep else ("fingerprint", "partitions")))
         known = {name: getattr(self, name) for name in lasting}
-        return replace(self, rows=self.rows if keep else None, known=known)
+        spec = self.spec if with_rows else self.spec.without_tables()
+        return replace(self, spec=spec, rows=self.rows if keep else None, known=known)
 
     def sample(self, task: str) -> Sample:
         """Return the rows, or say why `task` cannot have them."""

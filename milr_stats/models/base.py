@@ -101,6 +101,8 @@ class BagModel(Storable, Model):
         family = family if isinstance(family, Family) else family(spec)
         if "sensitivity" in spec.sources and not isinstance(family, Binomial):
             raise ValueError("sensitivity and specificity apply to binary models only.")
+        if spec.classes and isinstance(pooling, Aggregate) and data_summary.largest_bag > 1:
+            spec.classes.require_baseline()
         self._set_parts(Setup.of(spec, data_summary, pooling, family, rows))
         if isinstance(pooling, NoisyOr):
             warn_of_missing_counts(self._setup)

@@ -74,7 +74,7 @@ class MIGLM(LinearModel, stored_as="MIGLM"):
         sensitivity: Any = None,
         specificity: Any = None,
         stages: Any = None,
-        missing: str = "drop",
+        missing: str | None = None,
     ) -> None:
         own = _own_family(families.Gaussian() if family is None else family)
         if dispersion is not None:

@@ -45,8 +45,9 @@ class MILogit(LinearModel, stored_as="MILogit"):
     stages : list of Stage, optional
         Further tests of the same people, under `NoisyOr`. An observation is then a unit: a group
         of bags that tests connect.
-    missing : {"drop", "drop_bags", "raise"}
-        Drop incomplete rows, or the bags that have any, with a warning; or refuse them.
+    missing : {"drop", "drop_bags", "raise"}, optional
+        Drop incomplete rows, or the bags that have any, with a warning; or refuse them. By default
+        a bag is dropped if all its rows are incomplete, and refused if only some are.
 
     See Also
     --------
@@ -69,7 +70,7 @@ class MILogit(LinearModel, stored_as="MILogit"):
         sensitivity: Any = None,
         specificity: Any = None,
         stages: Any = None,
-        missing: str = "drop",
+        missing: str | None = None,
     ) -> None:
         response = Response("binary", positive=positive)
         request = Request.to_fit(
@@ -102,7 +103,8 @@ class MIMNLogit(LinearModel, stored_as="MIMNLogit"):
     pooling : Aggregate, Mean or Geometric, default ``Aggregate(p=5)``
     baseline : optional
         The class that has no coefficients; by default the first, in category or sorted order.
-        Under `Aggregate` it is the class that needs no key instance, so it changes the model.
+        Under `Aggregate` it is the class that needs no key instance, so it changes the model, and
+        must be given for text in no declared order.
     offset : array_like, shape (n_instances,) or (n_instances, n_classes − 1), optional
         Added to the logits of the non-baseline classes.
     counts : array_like, shape (n_instances,), optional
@@ -111,8 +113,9 @@ class MIMNLogit(LinearModel, stored_as="MIMNLogit"):
         How many times each bag occurs; given as `endog` is.
     sampling_weights : array_like, optional
         Each bag's weight in a survey; given as `endog` is. Errors are then design-based.
-    missing : {"drop", "drop_bags", "raise"}
-        Drop incomplete rows, or the bags that have any, with a warning; or refuse them.
+    missing : {"drop", "drop_bags", "raise"}, optional
+        Drop incomplete rows, or the bags that have any, with a warning; or refuse them. By default
+        a bag is dropped if all its rows are incomplete, and refused if only some are.
 
     Notes
     -----
@@ -132,7 +135,7 @@ class MIMNLogit(LinearModel, stored_as="MIMNLogit"):
         counts: Any = None,
         freq_weights: Any = None,
         sampling_weights: Any = None,
-        missing: str = "drop",
+        missing: str | None = None,
     ) -> None:
         response = Response("multinomial", baseline=baseline)
         request = Request.to_fit(

@@ -53,7 +53,7 @@ class MIOrderedModel(LinearModel, stored_as="MIOrderedModel"):
         counts: Any = None,
         freq_weights: Any = None,
         sampling_weights: Any = None,
-        missing: str = "drop",
+        missing: str | None = None,
     ) -> None:
         check_choice("distr", distr, ("logit", "probit"))
 

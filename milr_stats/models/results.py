@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
@@ -29,6 +30,7 @@ from milr_stats.prediction.predictor import Predictor
 from milr_stats.report.check_notes import with_keys_if_any
 from milr_stats.report.methods import methods
 from milr_stats.saving import files as saving
+from milr_stats.saving.loading import load
 
 
 class BagResults(saving.Storable, Results):
@@ -71,9 +73,10 @@ class BagResults(saving.Storable, Results):
 
     def _parts(self, with_rows: bool = True) -> dict[str, Any]:
         model, fit = self.model, self._fit
+        spec = self._spec if with_rows else self._spec.without_tables()
         return {
             "model": type(model)._restore(**model._parts(with_rows)),
-            "predictor": fit.predictor,
+            "predictor": replace(fit.predictor, spec=spec),
             "ending": fit.ending,
             "details": fit.details,
             "known": {name: getattr(self, name) for name in self._LAZY},
@@ -278,14 +281,15 @@ class BagResults(saving.Storable, Results):
         fname : path or binary file
             An earlier file stays whole if the save is interrupted.
         remove_data : bool, default False
-            Keep no training rows. Prediction on new data, Wald tests and the summary still work.
+            Keep no training rows, nor any table that the formula reads: `load` takes those in
+            ``eval_env``. Prediction on new data, Wald tests and the summary still work.
         """
         saving.save(self._restore(**self._parts(with_rows=False)) if remove_data else self, fname)
 
     @classmethod
     def load(cls, fname: str | os.PathLike[str]) -> Any:
         """Read saved results; see `milr_stats.load`."""
-        return saving.load(fname)
+        return load(fname)
 
     def remove_data(self) -> None:
         """Drop the training rows from these results. Other fits of the model keep theirs."""

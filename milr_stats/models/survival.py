@@ -59,7 +59,7 @@ class MIPHReg(LinearModel, stored_as="MIPHReg"):
         counts: Any = None,
         freq_weights: Any = None,
         sampling_weights: Any = None,
-        missing: str = "drop",
+        missing: str | None = None,
     ) -> None:
         check_choice("ties", ties, ("breslow", "efron"))
         request = Request.to_fit(

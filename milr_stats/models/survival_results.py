@@ -194,12 +194,15 @@ def _by_bag(endog: Any, ids: pd.Index) -> Array:
     if np.ndim(endog) == 0:
         return checked_times(endog, "endog")
     if not isinstance(endog, pd.Series):
-        endog = pd.Series(endog, ids) if len(endog) == len(ids) else None
+        # Unless the bags come in sorted order, a bare array could list them either way.
+        is_clear = len(endog) == len(ids) and ids.is_monotonic_increasing
+        endog = pd.Series(endog, ids) if is_clear else None
     # A column of the long data is on row labels, which can pass for bag ids.
     if endog is None or len(endog) != len(ids) or not ids.isin(endog.index).all():
         raise ValueError(
             f"endog must be one time, or one for each of the {len(ids)} bags ({listing(ids, 3)}), "
-            "as from data.groupby(bags)[time].first(). For several times use survival_function()."
+            "in a Series by bag id, as from data.groupby(bags)[time].first(). For several times "
+            "use survival_function()."
         )
     return checked_times(endog.reindex(ids), "endog")
 

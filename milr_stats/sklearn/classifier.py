@@ -13,7 +13,6 @@ from sklearn.utils.multiclass import check_classification_targets
 from milr_stats._support import Array
 from milr_stats.likelihood.families import Binomial, Multinomial, Outcome
 from milr_stats.likelihood.pooling import Rule
-from milr_stats.sklearn import released
 from milr_stats.sklearn.base import BagEstimator
 from milr_stats.sklearn.classes import positive_place, warn_of_lost_labels, weighted_by_class
 from milr_stats.sklearn.search import Grid
@@ -144,6 +143,3 @@ class MILClassifier(ClassifierMixin, BagEstimator, stored_as="MILClassifier"):
         if self.positive is None:
             warn_of_lost_labels()
         return super().__sklearn_clone__()
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(released.converted(state) if "_blend" in state else state)

@@ -11,6 +11,7 @@ from statsmodels.tools.sm_exceptions import ValueWarning
 
 from milr_stats._support import Array, check_choice, check_level, counted, listing, warn
 from milr_stats.frames.bags.layout import Layout
+from milr_stats.frames.bags.rows import check_ids, factorize_ids
 from milr_stats.frames.values import (
     as_frame,
     column,
@@ -151,7 +152,8 @@ def _cluster_ids(frame: pd.DataFrame, cluster: Any, rows: pd.Index) -> Array:
         what, remedy = f"cluster (column {values.name!r})", "Fill it in, or drop the row."
         blank = values.isna().to_numpy()
         _refuse(blank, np.full(len(rows), np.nan), frame.index[rows], what, remedy)
-        warn_of_lookalikes(values.unique(), f"ids in {values.name or 'cluster'!r}", ids=True)
+        role = repr(values.name or "cluster")
+        check_ids(factorize_ids(values, role)[1], role)
     return columns[0].groupby(columns, observed=True).ngroup().to_numpy()
 
 

@@ -13,7 +13,6 @@ from statsmodels.stats.sandwich_covariance import cov_white_simple
 from statsmodels.tools.sm_exceptions import (
     ConvergenceWarning,
     PerfectSeparationWarning,
-    ValueWarning,
 )
 
 from milr_stats import (
@@ -242,14 +241,11 @@ def test_resampling_is_seeded_parallel_and_shows_progress(outcomes, capsys):
 def test_resampling_refuses_with_the_reason(outcomes):
     found = model_of(outcomes).fit()
     surveyed = model_of(outcomes, sampling_weights="se").fit()
-    with pytest.warns(ValueWarning, match="whole numbers"):
-        fractional = model_of(outcomes, freq_weights="se").fit()
     for call, error, reason in (
         (lambda: found.permutation_test(groups="bag"), ValueError, "alone in its group"),
         (lambda: found.permutation_test(10**9), ValueError, "limit"),
         (lambda: found.lr_test("x1 = 0", nrep=0), ValueError, "at least 1"),
         (without_rows(found).permutation_test, ValueError, "training data"),
-        (fractional.permutation_test, ValueError, "whole numbers"),
         (model_of(outcomes, "label ~ 1").fit().permutation_test, ValueError, "all slopes"),
         (surveyed.permutation_test, NotImplementedError, "sampling_weights"),
         (lambda: surveyed.lr_test("x1 = 0", nrep=9), NotImplementedError, "sampling_weights"),

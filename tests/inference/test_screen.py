@@ -320,9 +320,11 @@ def test_a_factor_is_tested_level_by_level(cells):
     assert (found["best_p"][1:3] == 0).all()
     known = cells["g2"] > 0
     with pytest.warns(ValueWarning, match="Missing values in 2 features"):
-        gappy = screen(model_of(cells), cells["type"].where(known))
+        gappy = screen(model_of(cells, missing="drop"), cells["type"].where(known))
     with pytest.warns(ValueWarning, match="by is missing on"):
-        some = screen(model_of(cells), "type", by=pd.Series("all", cells.index).where(known))
+        some = screen(
+            model_of(cells, missing="drop"), "type", by=pd.Series("all", cells.index).where(known)
+        )
     for found in (gappy, some):
         assert_same(found, screen(model_of(cells[known]), "type"))
 
@@ -363,6 +365,8 @@ def test_missing_values_cost_their_own_feature_only(cells, store):
         assert_same(found, pd.concat(wanted), ["z", "pvalue", "pvalue_mean", "n_bags"])
     with pytest.raises(MissingDataError, match="feature 0 has missing values"):
         screen(model_of(cells, missing="raise"), x)
+    with pytest.raises(MissingDataError, match="feature 0 has missing values"):
+        screen(model_of(cells), x)
 
 
 def test_refusals_name_the_cause(cells):

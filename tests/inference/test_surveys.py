@@ -11,7 +11,6 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import stats
-from statsmodels.tools.sm_exceptions import ValueWarning
 
 from milr_stats import MIGLM, MILogit, MIPHReg, NoisyOr, compare, datasets
 
@@ -119,7 +118,7 @@ def test_what_a_survey_cannot_have_is_named(survey):
         model(survey.assign(w=1 + survey["x1"] ** 2))
     with pytest.raises(ValueError, match="Leave cov_type out"):
         model(survey).fit(cov_type="nonrobust")
-    with pytest.warns(ValueWarning, match="sampling_weights="):
+    with pytest.raises(ValueError, match="sampling_weights="):
         model(survey, sampling_weights=None, freq_weights="w")
     res = model(survey).fit()
     assert list(compare(res)) == ["llf", "n_params", "aic", "converged"]

@@ -221,7 +221,7 @@ def test_instances_shows_outcomes_and_ties(fits, data):
 def test_map_follows_shuffled_and_dropped_rows(data):
     rows = data.sample(frac=1, random_state=0).assign(x1=lambda d: d["x1"].mask(d.index % 7 == 0))
     with pytest.warns(ValueWarning, match="Dropped"):
-        fit = fitted(rows, "grade ~ x1", MIMNLogit)
+        fit = fitted(rows, "grade ~ x1", MIMNLogit, missing="drop")
     dots, rings = plots.instance_map(fit, 9, "x3", "x4", label=2).axes[0].collections
     own = fit.instances().query("bag == 9").sort_values("logit[2]")
     assert_allclose(dots.get_offsets(), data.loc[own.index, ["x3", "x4"]])
@@ -324,7 +324,7 @@ def test_long_names_stay_inside_the_figure(data):
         bag=data["bag"].map("TCGA-AB-0000-01Z-00-DX1.0A1B2C3D-{}".format),
         grade=data["grade"].map("a poorly differentiated carcinoma {}".format),
     )
-    fit = fitted(frame, f"grade ~ g + Q('{long}')", MIMNLogit)
+    fit = fitted(frame, f"grade ~ g + Q('{long}')", MIMNLogit, baseline=frame["grade"].min())
     figures = [
         plot(fit) for plot in (plots.coefficients, plots.instances, plots.roc, plots.influence)
     ]

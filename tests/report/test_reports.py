@@ -18,11 +18,11 @@ def summaries():
     data = datasets.make_bags(200, [[-1, -1], [1, 0], [0, 1], [0.5, 0], [0, 0.5]])
     exog = data.filter(like="x").set_axis(NAMES, axis=1).assign(const=1)
     labels = pd.Series(np.array(["-2+3", "<i>", "@$x^2"])[data["label"]], name="=y & <u>")
-    several = MIMNLogit(labels, exog, data["bag"])
+    several = MIMNLogit(labels, exog, data["bag"], baseline="-2+3")
     two = MILogit(labels.replace("<i>", "-2+3"), exog, data["bag"], positive="@$x^2")
     fits = [several.fit(n_starts=1), two.fit(n_starts=1), several.fit_regularized(0.1, L1_wt=0)]
     found = [style() for fit in fits for style in (fit.summary, fit.summary2)]
-    kernel = MIGaussianProcess(labels, exog, data["bag"]).fit(1, 0.1, n_inducing=5)
+    kernel = MIGaussianProcess(labels, exog, data["bag"], baseline="-2+3").fit(1, 0.1, n_inducing=5)
     return [*found, fits[0].get_margeff().summary(), kernel.summary()]
 
 

@@ -15,8 +15,8 @@ import pytest
 from milr_stats import Aggregate, MILogit, load
 from milr_stats._records import RECORDS, Record
 from milr_stats.likelihood.pooling import mean
-from milr_stats.saving import old_names, plain_data, upgrades
-from milr_stats.saving.upgrades import mapping, record
+from milr_stats.saving import plain_data, upgrades
+from milr_stats.saving.upgrades import mapping, old_names, record
 
 
 @pytest.fixture

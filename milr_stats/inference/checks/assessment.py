@@ -119,7 +119,7 @@ def per_bag_input(spec: Spec, sample: Sample, name: str, given: Any = None) -> A
 
 def _by_bag(sample: Sample, value: Any, role: str) -> pd.Series:
     assert sample.source is not None
-    values = take_rows(sample.source.match(value, role, "if clear"), sample.kept)
+    values = take_rows(sample.source.match(value, role, per_bag=True), sample.kept)
     return sample.grouping.one_per_bag(values, role)
 
 

@@ -87,7 +87,8 @@ def screen(
     setup.check("screen()")
     sample, grid = setup.sample("screen()"), _grid(p)
     missing = setup.spec.missing if missing is None else missing
-    check_choice("missing", missing, ("drop", "drop_bags", "raise"))
+    if missing is not None:
+        check_choice("missing", missing, ("drop", "drop_bags", "raise"))
     family, errors = setup.family.under(Geometric()), _errors(setup, cov_type, cov_kwds)
     tester = Tester(_bag_rows(setup, sample), family, errors, grid)
     parts = [part for part in read_features(sample, features) if len(part.names)]
@@ -188,7 +189,7 @@ def _in_obs(by: Any, sample: Sample, features: Any, part: Features) -> Any:
     return features.obs[by].array.take(places, allow_fill=True)
 
 
-def _groups(sample: Sample, by: Any, missing: str) -> dict[Any, Members]:
+def _groups(sample: Sample, by: Any, missing: str | None) -> dict[Any, Members]:
     """Return the instances of each level. Their `places` are still among the sample's rows."""
     grouping, (rows, kept) = sample.grouping, rows_of(sample)
     bags = grouping.layout.expand(np.arange(grouping.layout.n_bags))
@@ -207,7 +208,7 @@ def _groups(sample: Sample, by: Any, missing: str) -> dict[Any, Members]:
         )
         if (lacking := codes < 0).any():
             message = f"by is missing on {counted(lacking.sum(), 'row')}"
-            if missing == "raise" or lacking.all():
+            if missing in (None, "raise") or lacking.all():
                 raise MissingDataError(f"{message}. Fill it in, or pass missing='drop'.")
             warn(
                 f"{message}, which are left out{' with their bags' * (missing != 'drop')}.",
@@ -277,7 +278,7 @@ def _pooled(
                 yield at, columns, batch.pop(0)
 
 
-def _check_values(ids: pd.Index, missing: str, pools: Pools, names: pd.Index) -> None:
+def _check_values(ids: pd.Index, missing: str | None, pools: Pools, names: pd.Index) -> None:
     def first(wrong: Array) -> tuple[str, str]:
         bag, feature = np.argwhere(wrong)[0]
         return listing([names[feature]]), listing([ids[pools.members.bags[bag]]])
@@ -288,14 +289,20 @@ def _check_values(ids: pd.Index, missing: str, pools: Pools, names: pd.Index) ->
                 *first(infinite)
             )
         )
-    if missing == "raise" and pools.missing is not None:
+    if pools.missing is None or missing not in (None, "raise"):
+        return
+    # Without a policy, a bag may go whole but not shrink.
+    refused = (pools.missing > 0) & (bool(missing) | (pools.missing < pools.members.sizes[:, None]))
+    if refused.any():
         raise MissingDataError(
             "The feature {} has missing values, as in bag {}. Fill them in, or pass "
-            "missing='drop' or missing='drop_bags'.".format(*first(pools.missing > 0))
+            "missing='drop' or missing='drop_bags'.".format(*first(refused))
         )
 
 
-def _warn(table: pd.DataFrame, incomplete: pd.Index, missing: str, obstacles: set[str]) -> None:
+def _warn(
+    table: pd.DataFrame, incomplete: pd.Index, missing: str | None, obstacles: set[str]
+) -> None:
     notes = []
     if len(incomplete):
         notes.append(

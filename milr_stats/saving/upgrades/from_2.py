@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from milr_stats.saving.upgrades import Fields, mapping, upgrades
+from milr_stats.saving.upgrades import Fields, mapping, record, upgrades
 
 _OF_MODELS = ("GLMResults", "OrderedResults")
 RESULTS = (
@@ -10,6 +10,15 @@ RESULTS = (
     *(kind + name for kind in ("", "Penalized", "Mixed") for name in _OF_MODELS),
     *("PHRegResults", "PenalizedPHRegResults"),
 )
+
+
+@upgrades(2, "frame")
+def _frame(fields: Fields) -> None:
+    names = [name for name, _ in fields["columns"]["items"]]
+    if names and all(isinstance(name, tuple) for name in names):
+        fields["names"] = record("multi_index", arrays=list(zip(*names, strict=True)))
+    else:
+        fields["names"] = names
 
 
 @upgrades(2, "MixedPredictor")
