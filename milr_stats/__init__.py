@@ -1,6 +1,6 @@
 """Multiple-instance regression on statsmodels: only bags of instances have labels."""
 
-from milr_stats import datasets, io, plots
+from milr_stats import _support, datasets, io, plots
 from milr_stats.inference.checks.cross_validation import cross_validate
 from milr_stats.inference.screening.screen import screen
 from milr_stats.likelihood.pooling import Aggregate, Attention, Geometric, Mean, NoisyOr, Softmax
@@ -26,7 +26,7 @@ _plain_data.OPTIONAL["sklearn"] = "milr_stats.sklearn"
 _objects.install()
 _old_names.install()
 
-__version__ = "0.3.0"
+__version__ = _support.VERSION
 
 __all__ = [
     "MIGLM",

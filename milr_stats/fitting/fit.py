@@ -145,12 +145,13 @@ class Fit:
     @property
     def profiled_rate(self) -> float:
         """The slope of `Likelihood.profiled` at the fit: Pearson's scale over the deviance's."""
+        return self.profiled_rate_at(self.mle.value)
+
+    def profiled_rate_at(self, value: float) -> float:
         likelihood, scale = self.likelihood, self.likelihood.family.dispersion
         if scale is None or likelihood.unit.codes is not None:
             return 1.0
-        return (
-            likelihood.moments.nobs * scale / max(likelihood.deviance(self.details.value), 1e-300)
-        )
+        return likelihood.moments.nobs * scale / max(likelihood.deviance(value), 1e-300)
 
     @property
     def model_cov(self) -> Array:
@@ -162,6 +163,10 @@ class Fit:
             return invert_information(self.profiled_rate * information)
 
         return self.remembered("model-based", compute)
+
+    @property
+    def has_model_cov(self) -> bool:
+        return self.setup.rows is not None or "model-based" in self.memo
 
     def design_effects(self, gradients: Array) -> Array:
         """Return the factor, one or more, by which a sandwich inflates each quantity's variance."""

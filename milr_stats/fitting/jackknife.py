@@ -92,7 +92,7 @@ def inverse_root(matrix: Array) -> Array:
 
 
 def rests_on_one_cluster(fit: Fit, gradients: Array, share: float = _ROUNDING) -> Array:
-    """Mark what has these gradients in `theta`, if over a `share` of its variance is unclustered."""
+    """Mark the gradients in `theta` of which over a `share` of the variance is unclustered."""
     if not fit.is_mle or (directions := fit.mle.in_one_cluster) is None:
         return np.zeros(len(gradients), dtype=bool)
     variances = np.einsum("ik,ik->i", gradients @ fit.predictor.cov, gradients)

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Self
 from milr_stats.saving import plain_data
 from milr_stats.saving.upgrades import upgraded
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # Under protocol 5, NumPy 1.26 cannot read the arrays that NumPy 2 writes.
 _PROTOCOL = 4
 

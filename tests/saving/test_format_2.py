@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from saved.make_v2 import ESTIMATORS, KINDS, numbers, scores
+from saving.old_numbers import assert_kept
 
 from milr_stats import load
 
@@ -17,8 +18,7 @@ EXPECTED = json.loads((FOLDER / "expected.json").read_text())
 @pytest.mark.parametrize("part", ["whole", "light"])
 def test_fits_keep_their_numbers(name, part):
     results = load(FOLDER / f"{name}-{part}.pkl")
-    for key, found in numbers(results).items():
-        np.testing.assert_allclose(found, EXPECTED[name][key], rtol=1e-6, atol=1e-9, err_msg=key)
+    assert_kept(results, numbers(results), EXPECTED[name], 10)
     assert "Log-Likelihood" in str(results.summary())
 
 

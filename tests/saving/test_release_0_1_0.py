@@ -21,9 +21,14 @@ def unpickled(name):
 @pytest.mark.parametrize("name", FITS)
 @pytest.mark.parametrize("part", ["whole", "light"])
 def test_fits_keep_their_numbers(name, part):
-    found = numbers(load(FOLDER / f"{name}-{part}.pkl"))
+    found = numbers(results := load(FOLDER / f"{name}-{part}.pkl"))
+    # The test of all slopes was not stored, and ignored the sandwich.
+    skipped = [
+        "summary",
+        *["llr_pvalue"] * (getattr(results, "cov_type", "nonrobust") != "nonrobust"),
+    ]
     for key, expected in EXPECTED[name].items():
-        if key != "summary":
+        if key not in skipped:
             np.testing.assert_allclose(found[key], expected, rtol=1e-9, atol=1e-12, err_msg=key)
 
 

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 from saved import make_0_2_0, make_0_3_0
 from saved.make_0_2_0 import flat, numbers
-from statsmodels.tools.sm_exceptions import ValueWarning
+from saving.old_numbers import assert_alike_intervals, assert_kept
 
 from milr_stats import load
 
@@ -37,8 +37,7 @@ def unpickled(release, name):
 def test_fits_keep_their_numbers(release, name, part):
     results = load(SAVED / release / f"{name}-{part}.pkl")
     for again in (results, pickle.loads(pickle.dumps(results))):
-        for key, found in numbers(again).items():
-            assert_allclose(found, expected(release)[name][key], 1e-6, 1e-9, err_msg=key)
+        assert_kept(again, numbers(again), expected(release)[name], 3)
     assert "Log-Likelihood" in str(results.summary())
 
 
@@ -52,7 +51,13 @@ def test_estimators_predict_the_same(release, name):
 def test_other_pickles_open(release, name):
     found, read = unpickled(release, f"object-{name}"), RELEASES[release].OBJECTS[name][1]
     for again in (found, pickle.loads(pickle.dumps(found))):
-        assert_allclose(flat(read(again)), expected(release)[f"object-{name}"], rtol=1e-9)
+        stored = expected(release)[f"object-{name}"]
+        if getattr(getattr(again, "_estimates", None), "widened", False):
+            columns = list(again.summary_frame().select_dtypes("number"))
+            ends = [columns.index("ci_lower"), columns.index("ci_upper")]
+            assert_alike_intervals(flat(read(again)), stored, len(columns), ends)
+        else:
+            assert_allclose(flat(read(again)), stored, rtol=1e-9)
 
 
 @pytest.mark.parametrize("name", make_0_3_0.OBJECTS)
@@ -66,7 +71,8 @@ def test_pickles_name_no_module_that_might_move(name):
     assert not [text for text in texts if text.startswith("milr_stats.")]
 
 
-def test_a_saved_fit_keeps_its_keys_where_a_new_one_would_mark_none():
-    results = load(SAVED / "0.2.0" / "mixed-p-whole.pkl")
-    with pytest.warns(ValueWarning, match="keys are those"):
-        assert results.instances()["key"].sum() == results.nobs
+def test_errors_from_saved_draws_are_those_of_a_new_fit():
+    for part in ("whole", "light"):
+        old = load(SAVED / "0.3.0" / f"widened-{part}.pkl")
+        assert_allclose(old.bse, make_0_3_0.FITS["widened"]().bse, rtol=0.1)
+        assert old.llr_pvalue == pytest.approx(old.wald_test("x1 = 0, x2 = 0", scalar=True).pvalue)

@@ -12,6 +12,7 @@ from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.jackknife import rests_on_one_cluster
 from milr_stats.fitting.solvers.newton import newton
 from milr_stats.fitting.solvers.objective import Constraint, Objective
+from milr_stats.frames.bags.sample import Sample
 from milr_stats.inference.intervals.irregular import runaways, signed_root
 from milr_stats.inference.intervals.widened import in_force
 from milr_stats.inference.tests.reference_distribution import upper_tail
@@ -90,7 +91,12 @@ def score_test(fit: Fit, constraint: Constraint) -> ChiSquareTest:
         return test
     # A score is taken at the restricted fit, and so is its variance.
     tail = upper_tail(fit, constraint, restricted=restricted.theta)
-    return replace(test, adjusted_pvalue=float(tail(fit.profiled_rate * test.statistic)))
+    rate = (
+        fit.profiled_rate_at(restricted.value)
+        if isinstance(fit.setup.rows, Sample)
+        else fit.profiled_rate
+    )
+    return replace(test, adjusted_pvalue=float(tail(rate * test.statistic)))
 
 
 def _allowing_for_sandwich(fit: Fit, test: ChiSquareTest, constraint: Constraint) -> ChiSquareTest:
@@ -108,8 +114,10 @@ def calibrated(fit: Fit, test: ChiSquareTest, constraint: Constraint) -> ChiSqua
     sizes = np.linalg.norm(parameters.gradient_in_theta(np.eye(len(parameters))), axis=1)
     involved = np.abs(rows).max(axis=0) * sizes > 1e-6
     runaway = np.flatnonzero(involved & runaways(fit))
-    if widened and not len(runaway) and not (involved & fit.with_an_edge).any():
-        name = f"{test.name}, with the p-value of the widened covariance"
+    # Without the rows or the model's own covariance, a sandwich has no design effects to give.
+    by_wald = widened or (fit.is_robust and not fit.has_model_cov)
+    if by_wald and not len(runaway) and not (involved & fit.with_an_edge).any():
+        name = f"{test.name}, with Wald's p-value"
         return replace(test, name=name, adjusted_pvalue=_wald_pvalue(fit, constraint))
     is_a_row = len(runaway) == involved.sum() == 1 and not constraint.values.any()
     if is_a_row and (curve := signed_root(fit, int(runaway[0]))) is not None:

@@ -79,7 +79,8 @@ def _design_effects(fit: Fit, rows: Array, theta: Array | None) -> Array:
     plain, robust = fit.model_cov, np.asarray(fit.predictor.cov)
     if theta is not None and isinstance(fit.setup.rows, Sample):
         theta, likelihood = fit.parameters.inside(theta), fit.likelihood
-        bread = invert_information(likelihood.evaluate(theta, Level.EXPECTED).expected)
+        point = likelihood.evaluate(theta, Level.EXPECTED)
+        bread = invert_information(point.expected)
         meat = Sandwich.of_fit(fit.setup, fit.mle).spread(likelihood.scores(theta))
-        plain, robust = bread / fit.profiled_rate, bread @ meat @ bread
+        plain, robust = bread / fit.profiled_rate_at(point.value), bread @ meat @ bread
     return invert_information(rows @ plain @ rows.T) @ rows @ robust @ rows.T

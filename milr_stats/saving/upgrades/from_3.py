@@ -69,12 +69,16 @@ def _results(fields: Fields) -> None:
         memo["past the prior"] = np.zeros(len(theta), dtype=bool)
         for at, curve in _profiles(old, transforms, fields["ending"].get("unbounded", ())).items():
             memo |= {("profile", at, widened): curve for widened in (False, True)}
-    if details.get("method") == "widened" and (setup["rows"] is not None or _is_plain(setup, old)):
-        del known["llr_pvalue"]
+    # The test of all slopes followed neither the widened covariance nor most sandwiches.
+    is_survey = "sampling_weights" in dict(setup["spec"]["sources"]["items"])
+    outdated = "widened" in memo and details.get("method") == "widened"
+    outdated |= details["cov_type"] != "nonrobust" and not is_survey
+    if outdated and (setup["rows"] is not None or _needs_no_rows(setup, old)):
+        known.pop("llr_pvalue", None)
     fields.update(memo=mapping(memo), known=mapping(known))
 
 
-def _is_plain(setup: Fields, memo: dict[Any, Any]) -> bool:
+def _needs_no_rows(setup: Fields, memo: dict[Any, Any]) -> bool:
     """Whether the test of all slopes can be made again without the rows."""
     hidden_constant = setup["parameters"]["basis"]["intercept"] is None
     hidden_constant &= bool(dict(setup["known"]["items"]).get("k_constant"))

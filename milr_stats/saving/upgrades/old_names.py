@@ -24,6 +24,7 @@ from milr_stats.inference.intervals.predictions import Unlink
 from milr_stats.likelihood.families import Binomial
 from milr_stats.saving.files import Estimator
 from milr_stats.saving.plain_data import BUILDERS, builder
+from milr_stats.saving.upgrades.from_3 import errors_about
 
 _BLEND_PART = "saving.upgrades.old_names.BlendPart"
 _PREDICTIONS = "inference.intervals.predictions"
@@ -43,7 +44,7 @@ OLD_NAMES: dict[str, str] = {
     "models.report.Summary2": "report.tables.Summary2",
     "models.report.Table": "report.tables.Table",
     "selection.blend.Blend": _BLEND_PART,
-    "selection.blend.Member": "saving.upgrades.old_names.BlendMember",
+    "selection.blend.Member": "saving.upgrades.old_names.OldTuple",
     "selection.views.Compression": _BLEND_PART,
     "selection.views.View": _BLEND_PART,
     "inference.bootstrap.BootstrapResults": "inference.intervals.bootstrap.BootstrapResults",
@@ -53,7 +54,7 @@ OLD_NAMES: dict[str, str] = {
     "inference.influence.Influence": "inference.checks.influence.Influence",
     "inference.resampled_tests.ResampledTest": "inference.tests.resampled.ResampledTest",
     "inference.sharpness.ProfileP": "inference.intervals.sharpness.ProfileP",
-    "widening.draws.Spread": "inference.widening.draws.Quantiles",
+    "widening.draws.Spread": "saving.upgrades.old_names.OldTuple",
 } | {
     name: f"likelihood.{name}"
     for name in (
@@ -96,10 +97,10 @@ class BlendPart:
     """Receives the attributes of any of the dataclasses that a blend of 0.1.0 was made of."""
 
 
-class BlendMember(tuple[Any, ...]):
-    """Receives a view, a rule, alpha, the loss, the weight and the coefficients."""
+class OldTuple(tuple[Any, ...]):
+    """Receives a named tuple: a member of a blend, or the draws' quantiles and their df."""
 
-    def __new__(cls, *fields: Any) -> BlendMember:
+    def __new__(cls, *fields: Any) -> OldTuple:
         return super().__new__(cls, fields)
 
 
@@ -127,7 +128,7 @@ def _classifier(state: dict[str, Any]) -> dict[str, Any]:
     return state | {"_learnt": learnt}
 
 
-def _group(member: BlendMember) -> Any:
+def _group(member: OldTuple) -> Any:
     """Fold the view's scale, or its kernel's projection, into the member's coefficients."""
     view, rule, _, _, weight, coefficients = member
     kernel, slopes = view.kernel, coefficients[:, 1:]
@@ -192,7 +193,9 @@ def _effects(state: dict[str, Any]) -> None:
 
 
 def _estimates(state: dict[str, Any], values: Any, errors: Any, df: Any) -> Estimates:
-    return Estimates(values, errors, df, *state.pop("_drawn", None) or ())
+    if (drawn := state.pop("_drawn", None)) is None:
+        return Estimates(values, errors, df)
+    return Estimates(values, errors_about(values, drawn[0], errors), df, widened=True)
 
 
 #: By present name, the classes whose attributes have changed, each with a function that edits an
