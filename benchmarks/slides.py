@@ -40,3 +40,10 @@ def factor_slides(n_bags, seed=0, n_factors=32, noise=0.3, shift=4.0):
         factors[rng.choice(N_TILES, label * N_TILES // 100, replace=False), 0] += shift
         bag[:, 1:] = factors @ loadings + noise * rng.standard_normal((N_TILES, WIDTH), np.float32)
     return rows, labels
+
+
+def survival_times(log_hazards, rng):
+    """Return scikit-survival's array of event and time. About a third of the times are censored."""
+    times = rng.exponential(np.exp(np.mean(log_hazards) - log_hazards))
+    ends = rng.exponential(2.5, len(times))
+    return np.rec.fromarrays([times <= ends, np.minimum(times, ends)], names="event,time")

@@ -6,5 +6,6 @@ require("sklearn", "sklearn")
 
 from milr_stats.sklearn.classifier import MILClassifier  # noqa: E402
 from milr_stats.sklearn.regressor import MILRegressor  # noqa: E402
+from milr_stats.sklearn.survival import MILSurvival  # noqa: E402
 
-__all__ = ["MILClassifier", "MILRegressor"]
+__all__ = ["MILClassifier", "MILRegressor", "MILSurvival"]

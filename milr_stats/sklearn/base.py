@@ -24,19 +24,27 @@ from milr_stats.likelihood.engine.blocks import Block
 from milr_stats.likelihood.engine.derivatives import Level
 from milr_stats.likelihood.engine.kernel import check_inducing
 from milr_stats.likelihood.engine.likelihood import Likelihood
-from milr_stats.likelihood.families import Family, Outcome
+from milr_stats.likelihood.engine.products import Matrix
+from milr_stats.likelihood.families import Outcome
 from milr_stats.likelihood.penalties.term import Ridge
 from milr_stats.likelihood.pooling import Geometric, Rule
 from milr_stats.likelihood.pooling.rule import check_rule
 from milr_stats.saving.files import Estimator, sealed
 from milr_stats.sklearn.blend import Blend, Member
-from milr_stats.sklearn.per_bag import Covariates, group_codes
+from milr_stats.sklearn.folds import Folds
+from milr_stats.sklearn.per_bag import (
+    Covariates,
+    bag_weights,
+    check_same_order,
+    group_codes,
+    unpaired,
+)
 from milr_stats.sklearn.search import Grid, broken_promise, fit_members
 from milr_stats.sklearn.thinning import Thinned
 from milr_stats.sklearn.views import View, learn_views
 
 # Features with a smaller share of non-zeros are treated as text is.
-_SPARSE = 0.1
+_SPARSE_SHARE = 0.1
 # Prediction copies runs of whole bags with about this many values: 32 MB.
 _RUN_CELLS = 4_000_000
 
@@ -62,11 +70,23 @@ class Learnt(Record, tag="sklearn.Learnt"):
 
     def predictors(self, bags: BagList, covariates: Array | None, pooled: bool = True) -> Array:
         """Return those of the bags or of their instances, shape (K, n)."""
-        found = []
-        for run in _runs(bags):
-            some, own = BagList(bags.matrices[run]), None if covariates is None else covariates[run]
-            found.append(self.blend.predict(some.stacked(self.sparse), some.layout, own, pooled))
+        found = [self.blend.predict(*run, pooled) for run in self._in_runs(bags, covariates)]
         return np.hstack(found) + np.reshape(self.level, (-1, 1))
+
+    def shares(self, bags: BagList, covariates: Array | None) -> Array:
+        """Return each instance's share of its bag, shape (n_rows,)."""
+        runs = self._in_runs(bags, covariates)
+        return np.concatenate([self.blend.shares(*run, self.level) for run in runs])
+
+    def _in_runs(
+        self, bags: BagList, covariates: Array | None
+    ) -> Iterator[tuple[Matrix, Layout, Array | None]]:
+        filled = np.cumsum([_values(matrix).size for matrix in bags.matrices])
+        cuts = np.flatnonzero(np.diff(filled // _RUN_CELLS)) + 1
+        for first, last in pairwise([0, *cuts, len(filled)]):
+            some = BagList(bags.matrices[first:last])
+            own = None if covariates is None else covariates[first:last]
+            yield some.stacked(self.sparse), some.layout, own
 
     def __reduce__(self) -> tuple[Any, ...]:
         return sealed(self)
@@ -94,8 +114,23 @@ class BagEstimator(Estimator, BaseEstimator):
         table = pd.DataFrame(self._learnt.members, columns=names)
         return table.sort_values("cv_loss", ignore_index=True)
 
-    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[BagList, Array, Array]:
-        """Check the options and the training data; return bags, outcomes and weights."""
+    def instance_weights(self, X: Any, covariates: Any = None) -> list[Array]:
+        """Return, for each bag, how much each of its instances counted. They add up to one.
+
+        Each member shares a bag out by its rule: equally under the mean, by its weights under
+        `Attention`, and mostly to the extreme instances under a smooth maximum or minimum. The
+        shares are averaged under the members' weights. Where every class has key instances of its
+        own, they are the shares in the case for the predicted class.
+
+        A weight does not say in which direction the instance counted; `instance_scores` does.
+        """
+        bags, covariates = self._read_new(X, covariates)
+        return np.split(self._learnt.shares(bags, covariates), bags.layout.bounds[1:-1])
+
+    def _read(
+        self, X: Any, covariates: Any, y: Any, sample_weight: Any
+    ) -> tuple[BagList, Any, Array, Array]:
+        """Check the options and the training data; return bags, covariates, y and weights."""
         check_choice("kernel", self.kernel, ("auto", "linear", "rbf"))
         if self.pooling is not None:
             check_rule(self.pooling)
@@ -105,29 +140,21 @@ class BagEstimator(Estimator, BaseEstimator):
                 )
             if getattr(self.pooling, "formula", None) is not None:
                 raise ValueError("The estimators read no formula; use Attention() without one.")
-        bags = _finite(read_bags(X, reorder=True))
-        layout = bags.layout
-        y = column_or_1d(y)
-        weights = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight, float)
-        weights = np.full(len(y), weights) if weights.ndim == 0 else column_or_1d(weights)
-        for name, values in (("y", y), ("sample_weight", weights)):
-            if len(values) != layout.n_bags:
-                raise ValueError(
-                    f"{name} has {len(values)} values for {layout.n_bags} bags; give one a bag."
-                )
-        if not (np.isfinite(weights) & (weights >= 0)).all() or not weights.any():
-            raise ValueError("Weights must be finite and not negative, and not all zero.")
-        return bags, y, weights
+        X, covariates = unpaired(X, covariates)
+        bags, y = _finite(read_bags(X, reorder=True)), column_or_1d(y)
+        return bags, covariates, y, bag_weights(sample_weight, y, len(bags.matrices))
 
     def _learn(
         self, bags: BagList, outcome: Outcome, grid: Grid, link: Any, covariates: Any, groups: Any
-    ) -> None:
+    ) -> Array:
+        """Tune and keep a blend. Return its predictors (K, n_bags) of the training bags."""
         reader = None if covariates is None else Covariates.of(covariates, outcome.weights)
         covariates = None if reader is None else reader(covariates, len(bags.matrices))
         groups = None if groups is None else group_codes(groups, outcome.weights)
         rng = generator(self.random_state)
         filled = sum(np.count_nonzero(_values(matrix)) for matrix in bags.matrices)
-        is_sparse = bool(filled < _SPARSE * bags.layout.n_rows * bags.n_features)
+        is_sparse = bool(filled < _SPARSE_SHARE * bags.layout.n_rows * bags.n_features)
+        few = Thinned.few(bags, rng)
         if self.pooling is not None:
             grid.family.under(self.pooling)
             sharp = not (self.pooling.linear or self.pooling.has_design)
@@ -135,8 +162,8 @@ class BagEstimator(Estimator, BaseEstimator):
         elif is_sparse and grid.family.categorical:
             # Where the telling features are rare, the mean row is a noisy guide to the good fits.
             grid = grid._replace(rules=[rule for rule in grid.rules if not rule.linear])
-
-        few = Thinned.few(bags, rng)
+        elif not few.is_whole:
+            grid = grid._replace(rules=grid.sampled_rules or grid.rules)
         # With more classes or rows, attention would add half to the time.
         cheap = few.is_whole and not is_sparse and grid.family.n_logits <= 2
         grid = grid._replace(attends=cheap and self.pooling is None)
@@ -154,24 +181,25 @@ class BagEstimator(Estimator, BaseEstimator):
                     many.features(view, is_sparse, covariates), many.layout, outcome
                 )
         progress = not few.is_whole if self.progress is None else self.progress
-        members = fit_members(blocks, grid, groups, rng, progress)
+        folds = Folds.of(grid.family, outcome, groups, rng)
+        members = fit_members(blocks, grid, folds, progress)
         learnt = replace(Learnt.of(members, bags.columns, is_sparse, link), covariates=reader)
-        fitted = _of_level(learnt.predictors(bags, covariates), outcome, grid.family)
-        theta = np.zeros(grid.family.n_logits)
-        if not few.is_whole:
-            # Whole bags have higher maxima than their samples. The penalty keeps the level finite
-            # where the training bags are separated.
-            theta = newton(Objective(fitted, [Ridge(np.full(len(theta), 0.1))]), theta).theta
-            learnt = replace(learnt, level=fitted.parameters.to_params(theta))
-        loss = -fitted.evaluate(theta, Level.VALUE).value / outcome.weights.sum()
-        if message := broken_promise(members, loss, grid.family, len(bags.matrices)):
+        predictors = learnt.predictors(bags, covariates)
+        level, loss = _levelled(predictors, folds, few.is_whole)
+        if message := broken_promise(members, loss, folds):
             warn(message, ConvergenceWarning)
-        self._learnt, self.n_features_in_ = learnt, bags.n_features
+        self._learnt, self.n_features_in_ = replace(learnt, level=level), bags.n_features
+        return predictors + np.reshape(level, (-1, 1))
 
     def _predictors(self, X: Any, covariates: Any, pooled: bool) -> tuple[Array, Array]:
         """Return the predictors of bags or instances, (K, n), and where each bag's rows end."""
+        bags, covariates = self._read_new(X, covariates)
+        return self._learnt.predictors(bags, covariates, pooled), bags.layout.bounds[1:-1]
+
+    def _read_new(self, X: Any, covariates: Any) -> tuple[BagList, Array | None]:
         check_is_fitted(self, "_learnt")
-        learnt = self._learnt
+        check_same_order(X=X, covariates=covariates)
+        learnt, (X, covariates) = self._learnt, unpaired(X, covariates)
         bags = _finite(read_bags(X, learnt.columns, reorder=True))
         if bags.n_features != self.n_features_in_:
             raise ValueError(
@@ -181,14 +209,24 @@ class BagEstimator(Estimator, BaseEstimator):
             covariates = learnt.covariates(covariates, len(bags.matrices))
         elif covariates is not None:
             raise ValueError("The fit had no covariates; leave them out, or pass them to fit too.")
-        return learnt.predictors(bags, covariates, pooled), bags.layout.bounds[1:-1]
+        return bags, covariates
 
 
-def _of_level(predictors: Array, outcome: Outcome, family: Family) -> Likelihood:
-    """Return the likelihood of an intercept that is added to the bags' predictors."""
+def _levelled(predictors: Array, folds: Folds, saw_every_row: bool) -> tuple[Array | float, float]:
+    """Return the constant to add to the training bags' predictors, and their mean loss then."""
+    family, outcome = folds.family, folds.outcome
+    if not family.takes_intercept:
+        return -np.average(predictors, 1, outcome.weights), folds.partial_loss(predictors)
     ones = np.ones((len(outcome.labels), 1))
     block = Block(ones, Layout(np.ones(len(ones), np.intp)), outcome, predictors)
-    return Likelihood.in_memory(block, Geometric(), family)
+    likelihood, theta = Likelihood.in_memory(block, Geometric(), family), np.zeros(family.n_logits)
+    level: Array | float = 0.0
+    if not saw_every_row:
+        # Whole bags have higher maxima than their samples. The penalty keeps the level finite
+        # where the training bags are separated.
+        theta = newton(Objective(likelihood, [Ridge(np.full(len(theta), 0.1))]), theta).theta
+        level = likelihood.parameters.to_params(theta)
+    return level, -likelihood.evaluate(theta, Level.VALUE).value / outcome.weights.sum()
 
 
 def _values(matrix: Any) -> Array:
@@ -202,10 +240,3 @@ def _finite(bags: BagList) -> BagList:
                 f"Bag {at} has a missing or infinite value; fill it in or drop its row."
             )
     return bags
-
-
-def _runs(bags: BagList) -> Iterator[slice]:
-    filled = np.cumsum([_values(matrix).size for matrix in bags.matrices])
-    cuts = np.flatnonzero(np.diff(filled // _RUN_CELLS)) + 1
-    for first, last in pairwise([0, *cuts, len(filled)]):
-        yield slice(first, last)

@@ -15,6 +15,7 @@ from milr_stats.frames.bags.layout import Layout
 from milr_stats.likelihood.engine.kernel import InducingPoints
 from milr_stats.likelihood.engine.products import Matrix, dense, row_products
 from milr_stats.likelihood.pooling import Rule
+from milr_stats.sklearn.lowest import Lowest
 from milr_stats.sklearn.views import Compression, View
 
 # Rows whose distances to the inducing points are held at once.
@@ -96,21 +97,46 @@ class Blend(Record, tag="sklearn.Blend"):
         self, rows: Matrix, layout: Layout, covariates: Array | None = None, pooled: bool = True
     ) -> Array:
         """Return the predictors (K, n) of the bags, or else of their instances."""
+        total = np.zeros(())
+        for weight, rule, found in self._members(rows, layout, covariates):
+            total = total + weight * (rule.pool(found, layout).logits if pooled else found)
+        return total
+
+    def shares(
+        self, rows: Matrix, layout: Layout, covariates: Array | None, level: Array | float
+    ) -> Array:
+        """Return each instance's share of its bag: the members' shares, under their weights.
+
+        With a predictor for each class, it is the share in the case for the predicted class. A
+        minimum can only speak against a class, so there it is the share against the runner-up.
+        """
+        members = list(self._members(rows, layout, covariates))
+        pooled = sum(weight * rule.values(found, layout) for weight, rule, found in members)
+        ranked = layout.expand(np.argsort(-pooled - np.reshape(level, (-1, 1)), axis=0)[:2])
+        total = np.zeros(layout.n_rows)
+        for weight, rule, found in members:
+            classes = ranked[-1:] if isinstance(rule, Lowest) else ranked[:1]
+            evidence = np.take_along_axis(rule.evidence(found), classes, axis=0)[0]
+            total += weight * layout.softmax(evidence)[1]
+        return total
+
+    def _members(
+        self, rows: Matrix, layout: Layout, covariates: Array | None
+    ) -> Iterator[tuple[float, Rule, Array]]:
+        """Yield each member's weight, its rule, and its instances' predictors (K, n_rows)."""
         chunks = [
             list(self._predictors(rows[first : first + _CHUNK_ROWS]))
             for first in range(0, rows.shape[0], _CHUNK_ROWS)
         ]
-        total = np.zeros(())
         for group, parts in zip(self.groups, zip(*chunks, strict=True), strict=True):
             members = np.concatenate(parts, axis=-1)
             if covariates is not None:
                 members += layout.expand(group.on_covariates @ covariates.T)
             for weight, found in zip(group.weights, members, strict=True):
-                rule = group.rule
-                if rule.has_design:
-                    rule, found = rule.at(found[-1:]), found[:-1]
-                total = total + weight * (rule.pool(found, layout).logits if pooled else found)
-        return total
+                if group.rule.has_design:
+                    yield weight, group.rule.at(found[-1:]), found[:-1]
+                else:
+                    yield weight, group.rule, found
 
     def _predictors(self, rows: Matrix) -> Iterator[Array]:
         compressed = rows if self.compression is None else self.compression(rows)

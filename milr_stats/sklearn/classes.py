@@ -11,7 +11,7 @@ from joblib import effective_n_jobs
 from sklearn.preprocessing import LabelEncoder
 from sklearn.utils.class_weight import compute_sample_weight
 
-from milr_stats._support import Array, listing, warn
+from milr_stats._support import Array, listing
 from milr_stats.frames.bags.labels import MOST_CLASSES
 
 _RECODING_METHODS = ("predict_proba", "predict_log_proba", "decision_function")
@@ -35,7 +35,9 @@ def _before_recoding(classes: list[Any], positive: Any) -> list[Any]:
     """Return the classes as the user wrote them.
 
     `cross_val_predict` recodes them to 0 and 1 for scores, which would make the second one
-    positive. It tells the estimator nothing, so only the stack shows it.
+    positive. It tells the estimator nothing, so only the stack shows it. Without this it would
+    silently score another model than `fit` gives: one in which the alphabet decides which class
+    has key instances, or in which ``positive=1`` means the 2 of labels 1 and 2.
     """
     if classes != [0, 1] or _locals_of("_fit_and_predict").get("method") not in _RECODING_METHODS:
         return classes
@@ -49,15 +51,15 @@ def _before_recoding(classes: list[Any], positive: Any) -> list[Any]:
     )
 
 
-def warn_of_lost_labels() -> None:
-    """Warn while `cross_val_predict` clones for its workers, which have no stack to read."""
+def check_labels_reach_workers() -> None:
+    """Refuse while `cross_val_predict` clones for its workers, which have no stack to read."""
     outer = _locals_of("cross_val_predict")
     classes = _two_recoded(outer)
     if classes and classes not in _SIGNED and effective_n_jobs(outer["n_jobs"]) > 1:
-        warn(
-            f"cross_val_predict has recoded the labels, so its workers take {classes[1]!r} for the "
-            "positive class, where fit treats both alike. Use n_jobs=1, or pass boolean labels.",
-            UserWarning,
+        raise ValueError(
+            f"cross_val_predict has recoded the labels, so its workers would take {classes[1]!r} "
+            "for the positive class, where fit treats both alike. Use n_jobs=1, or pass boolean "
+            "labels, with True for the class that an instance causes."
         )
 
 

@@ -14,7 +14,8 @@ from milr_stats._support import Array
 from milr_stats.likelihood.families import Binomial, Multinomial, Outcome
 from milr_stats.likelihood.pooling import Rule
 from milr_stats.sklearn.base import BagEstimator
-from milr_stats.sklearn.classes import positive_place, warn_of_lost_labels, weighted_by_class
+from milr_stats.sklearn.classes import check_labels_reach_workers, positive_place, weighted_by_class
+from milr_stats.sklearn.per_bag import check_same_order
 from milr_stats.sklearn.search import Grid
 
 
@@ -89,7 +90,7 @@ class MILClassifier(ClassifierMixin, BagEstimator, stored_as="MILClassifier"):
         Parameters
         ----------
         X : list of n_bags arrays, each of shape (n_instances, n_features)
-            Dense or sparse.
+            Dense or sparse; or pairs of such an array and the bag's covariates.
         y : array_like, shape (n_bags,)
         sample_weight : array_like, shape (n_bags,), optional
         covariates : array_like or DataFrame, shape (n_bags, n_covariates), optional
@@ -98,7 +99,10 @@ class MILClassifier(ClassifierMixin, BagEstimator, stored_as="MILClassifier"):
         groups : array_like, shape (n_bags,), optional
             Bags with the same id, such as a patient's, stay together in the inner folds.
         """
-        bags, y, weights = self._read(X, y, sample_weight)
+        check_same_order(
+            X=X, y=y, sample_weight=sample_weight, covariates=covariates, groups=groups
+        )
+        bags, covariates, y, weights = self._read(X, covariates, y, sample_weight)
         check_classification_targets(y)
         classes, codes = np.unique(y, return_inverse=True)
         positive_at = positive_place(classes.tolist(), self.positive)
@@ -132,6 +136,7 @@ class MILClassifier(ClassifierMixin, BagEstimator, stored_as="MILClassifier"):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, covariates: Any = None) -> float:
         """Return the accuracy of `predict`."""
+        check_same_order(X=X, y=y, sample_weight=sample_weight, covariates=covariates)
         return float(accuracy_score(y, self.predict(X, covariates), sample_weight=sample_weight))
 
     def instance_scores(self, X: Any, covariates: Any = None) -> list[Array]:
@@ -141,5 +146,5 @@ class MILClassifier(ClassifierMixin, BagEstimator, stored_as="MILClassifier"):
 
     def __sklearn_clone__(self) -> Self:
         if self.positive is None:
-            warn_of_lost_labels()
+            check_labels_reach_workers()
         return super().__sklearn_clone__()

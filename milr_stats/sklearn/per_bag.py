@@ -1,13 +1,16 @@
-"""What `fit` takes with a value for each bag, beside the label: covariates and groups."""
+"""What `fit` takes with a value for each bag, beside the label: covariates, groups and weights."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.utils.validation import column_or_1d
 
 from milr_stats._records import Record
 from milr_stats._support import Array, listing
@@ -37,13 +40,78 @@ class Covariates(Record, tag="sklearn.Covariates"):
 
     def __call__(self, given: Any, n_bags: int) -> Array:
         if given is None:
-            raise ValueError("The fit had covariates; pass covariates=, with a row for each bag.")
+            raise ValueError(
+                "The fit had covariates; pass covariates=, with a row for each bag. scikit-learn's "
+                "tools pass none when they predict, so there let each bag carry its own: "
+                "X = list(zip(bags, covariates.to_dict('records')))."
+            )
         values = _table(given, n_bags, self.names)[0]
         if values.shape[1] != len(self.mean):
             raise ValueError(
                 f"covariates has {values.shape[1]} columns, but the fit had {len(self.mean)}."
             )
         return (values - self.mean) * self.scale
+
+
+def check_same_order(**given: Any) -> None:
+    """Refuse pandas objects whose indexes disagree on the order of the bags.
+
+    A list of bags has no index, so nothing says which of the two orders is theirs. Within a fold
+    the indexes merely overlap.
+    """
+    indexed = {k: v.index for k, v in given.items() if isinstance(v, pd.Series | pd.DataFrame)}
+    for (name, index), (other_name, other) in combinations(indexed.items(), 2):
+        ours, theirs = index.tolist(), other.tolist()
+        if len(ours) != len(theirs) or index.equals(other) or set(ours).isdisjoint(theirs):
+            continue
+        if (at := next((at for at, id_ in enumerate(ours) if id_ != theirs[at]), None)) is not None:
+            raise ValueError(
+                f"{name} and {other_name} list the bags in different orders: bag {at} has the "
+                f"index {ours[at]!r} in one and {theirs[at]!r} in the other. Put both in the order "
+                f"of the bags, as with {other_name}.loc[{name}.index]; if they are in it already, "
+                "use reset_index(drop=True) on both."
+            )
+
+
+def unpaired(X: Any, covariates: Any) -> tuple[Any, Any]:
+    """Return the bags and their covariates, which X may hold as pairs (bag, covariates)."""
+    if not isinstance(X, list | tuple | Iterator | pd.Series):
+        return X, covariates
+    items = list(X)
+    # A bag may be a tuple of two rows, but a row has one dimension.
+    paired = [isinstance(i, tuple | list) and len(i) == 2 and np.ndim(i[0]) == 2 for i in items]
+    if not any(paired):
+        return items, covariates
+    if not all(paired):
+        raise ValueError(
+            f"Bag {paired.index(True)} comes with covariates and bag {paired.index(False)} without."
+            " Make every bag a pair (instances, covariates), or none."
+        )
+    if covariates is not None:
+        raise ValueError("The bags carry their covariates already; leave covariates= out.")
+    bags, rows = zip(*items, strict=True)
+    named = [isinstance(row, Mapping | pd.Series) for row in rows]
+    if all(named):
+        return bags, pd.DataFrame([dict(row) for row in rows])
+    rows = tuple(np.ravel(np.asarray(row, dtype=object)) for row in rows)
+    if odd := [at for at, row in enumerate(rows) if named[at] or len(row) != len(rows[0])]:
+        raise ValueError(
+            f"The covariates of bag {odd[0]} are not of the same form as the others'. Give each "
+            "bag a dict with the same names, or a row of the same length."
+        )
+    return bags, np.array(rows)
+
+
+def bag_weights(sample_weight: Any, y: Array, n_bags: int) -> Array:
+    """Return a weight for each bag, having checked that `y` too has a value for each."""
+    weights = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight, float)
+    weights = np.full(len(y), weights) if weights.ndim == 0 else column_or_1d(weights)
+    for name, values in (("y", y), ("sample_weight", weights)):
+        if len(values) != n_bags:
+            raise ValueError(f"{name} has {len(values)} values for {n_bags} bags; give one a bag.")
+    if not (np.isfinite(weights) & (weights >= 0)).all() or not weights.any():
+        raise ValueError("Weights must be finite and not negative, and not all zero.")
+    return weights
 
 
 def _table(given: Any, n_bags: int, names: list[Any] | None) -> tuple[Array, list[Any] | None]:

@@ -14,12 +14,12 @@ from milr_stats.likelihood.families import Outcome
 from milr_stats.likelihood.families.glm import Exponential
 from milr_stats.likelihood.pooling import Rule
 from milr_stats.sklearn.base import BagEstimator
-from milr_stats.sklearn.search import RULES, Grid, Lowest
+from milr_stats.sklearn.per_bag import check_same_order
+from milr_stats.sklearn.search import MIRRORED_RULES, Grid
 
-_RULES = (*RULES, Lowest(1, normalize=True), Lowest(5, normalize=True))
 # Squared error curves more sharply than log loss, so it takes a larger alpha to reach no slope.
 _ALPHAS = 10.0 ** np.arange(1, -6.1, -0.5)
-_GRID = Grid(Exponential(("Gaussian",), ("Identity",)), _RULES, _ALPHAS, _ALPHAS[[7, 9]])
+_GRID = Grid(Exponential(("Gaussian",), ("Identity",)), MIRRORED_RULES, _ALPHAS, _ALPHAS[[7, 9]])
 
 
 class MILRegressor(RegressorMixin, BagEstimator, stored_as="MILRegressor"):
@@ -82,7 +82,7 @@ class MILRegressor(RegressorMixin, BagEstimator, stored_as="MILRegressor"):
         Parameters
         ----------
         X : list of n_bags arrays, each of shape (n_instances, n_features)
-            Dense or sparse.
+            Dense or sparse; or pairs of such an array and the bag's covariates.
         y : array_like, shape (n_bags,)
         sample_weight : array_like, shape (n_bags,), optional
         covariates : array_like or DataFrame, shape (n_bags, n_covariates), optional
@@ -91,7 +91,10 @@ class MILRegressor(RegressorMixin, BagEstimator, stored_as="MILRegressor"):
         groups : array_like, shape (n_bags,), optional
             Bags with the same id, such as a patient's, stay together in the inner folds.
         """
-        bags, y, weights = self._read(X, y, sample_weight)
+        check_same_order(
+            X=X, y=y, sample_weight=sample_weight, covariates=covariates, groups=groups
+        )
+        bags, covariates, y, weights = self._read(X, covariates, y, sample_weight)
         y = numeric(y, "y")
         if len(lacking := np.flatnonzero(~np.isfinite(y))):
             raise ValueError(
@@ -115,6 +118,7 @@ class MILRegressor(RegressorMixin, BagEstimator, stored_as="MILRegressor"):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, covariates: Any = None) -> float:
         """Return the R² of `predict`."""
+        check_same_order(X=X, y=y, sample_weight=sample_weight, covariates=covariates)
         return float(r2_score(y, self.predict(X, covariates), sample_weight=sample_weight))
 
     def instance_scores(self, X: Any, covariates: Any = None) -> list[Array]:

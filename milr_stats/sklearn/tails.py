@@ -6,8 +6,9 @@ move. So a path of penalties can pass by a signal that is plain in each bag's la
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import linalg
@@ -18,6 +19,7 @@ from milr_stats.fitting.tuning.path import Penalized
 from milr_stats.fitting.tuning.ridge import TUNING_TOL
 from milr_stats.frames.bags.layout import Layout
 from milr_stats.likelihood.engine.blocks import Block
+from milr_stats.likelihood.engine.derivatives import Level
 from milr_stats.likelihood.engine.likelihood import Likelihood
 from milr_stats.likelihood.pooling import Rule
 
@@ -28,10 +30,15 @@ ALPHAS = np.array([1e-2, 1e-3])
 _LEAST_SIZE = 30
 _MOST_COLUMNS = 12
 # A column is kept if its statistic is this share of the largest.
-_SHARE = 0.6
+_LEAST_STRENGTH = 0.6
+# Ridges on the correlations within bags. The light one keeps out what hardly varies. The heavy one,
+# their mean eigenvalue, keeps to the leading components: among many features, chance changes in the
+# minor ones would hide a weak signal.
+_LIGHT_RIDGE, _HEAVY_RIDGE = 1e-3, 1.0
+_MANY_FEATURES = 50
 _CHUNK_CELLS = 500_000
-# Of the covariance matrices of all the bags.
-_MOST_CELLS = 20_000_000
+# Cells of the bags' covariance matrices that are held at once, and of a fit's sums of them.
+_HELD_CELLS, _MOST_SUMMED_CELLS = 20_000_000, 10_000_000
 
 
 def has_tails(block: Block) -> bool:
@@ -44,25 +51,35 @@ def has_tails(block: Block) -> bool:
 class Screen:
     """A block, with its `likelihood` under any rule. After the ones come `n_features` features.
 
-    Any later columns are in every fit. A choice of directions, like a fit, sees only the bags that
-    have `weights`. It is a matrix (n_features, m) that takes the features to unit variance.
+    Any later columns are in every fit. `weights` has a row for each training set, and a choice of
+    directions, like a fit, sees only the bags of the one at the place `training`. The choice is a
+    matrix (n_features, m) that takes the features to unit variance.
     """
 
     block: Block
     likelihood: Likelihood
     n_features: int
+    weights: Array
 
     def __post_init__(self) -> None:
         self._features = self.block.rows[:, 1 : 1 + self.n_features]
         sd = self.likelihood.moments.sd[1 : 1 + self.n_features]
         self._scale = np.divide(1, sd, out=np.zeros_like(sd), where=sd > 0)
         self._pooled: dict[Rule, Array] = {}
+        self._eigenvectors: dict[tuple[int, float], Array] = {}
 
     @property
-    def affords_spread(self) -> bool:
-        return self.n_features > 1 and self.block.layout.n_bags * self.n_features**2 <= _MOST_CELLS
+    def choosers(self) -> dict[str, Callable[[Rule, int], Array]]:
+        """The ways to choose directions that suit the block, under their names in `members_`."""
+        found: dict[str, Callable[[Rule, int], Array]] = {"screened": self.by_columns}
+        cells = (1 + self.likelihood.n_logits) * self.n_features**2
+        if self.n_features > 1 and cells <= _MOST_SUMMED_CELLS:
+            found["spread"] = partial(self.by_spread, ridge=_LIGHT_RIDGE)
+            if self.n_features > _MANY_FEATURES:
+                found["leading spread"] = partial(self.by_spread, ridge=_HEAVY_RIDGE)
+        return found
 
-    def by_columns(self, rule: Rule, weights: Array) -> Array:
+    def by_columns(self, rule: Rule, training: int) -> Array:
         """Choose the columns that, pooled alone, go best with the labels."""
         if rule not in self._pooled:
             parts = [
@@ -70,29 +87,22 @@ class Screen:
                 for part in self.likelihood.blocks.map(replace)
             ]
             self._pooled[rule] = np.concatenate(parts, axis=-1)
-        chosen = _strongest(self._evidence(self._pooled[rule], weights))
+        chosen = _strongest(self._evidence(self._pooled[rule], self.weights[training]))
         return (np.arange(self.n_features)[:, None] == chosen) * self._scale[chosen]
 
-    def by_spread(self, rule: Rule, weights: Array) -> Array:
+    def by_spread(self, rule: Rule, training: int, ridge: float) -> Array:
         """Choose among the directions whose variance within bags changes most with the labels.
 
         These find instances that stand out a little in each of many columns.
         """
-        parts = (
-            np.vstack([np.ones_like(weights), self._responses(weights)]) * weights / weights.sum()
-        )
-        within, *changes = np.tensordot(parts.astype(np.float32), self._covariances, 1).astype(
-            float
-        )
-        # The ridge keeps out what hardly varies within bags.
-        within += 1e-3 * np.eye(len(within))
-        ends = np.hstack([linalg.eigh(change, within)[1][:, [0, -1]] for change in changes])
-        directions = self._scale[:, None] * ends
-        pooled = _pooled(rule, self._along(directions), np.ones(ends.shape[1]), self.block.layout)
+        directions, weights = self._spread_directions(training, ridge), self.weights[training]
+        along = self._along(directions)
+        pooled = _pooled(rule, along, np.ones(along.shape[1]), self.block.layout)
         return directions[:, _strongest(self._evidence(pooled, weights))]
 
-    def fits(self, rule: Rule, directions: Array, weights: Array) -> tuple[Array, Array]:
-        """Return, for each of `ALPHAS`, the block's coefficients and each bag's log-likelihood."""
+    def fits(self, rule: Rule, directions: Array, training: int) -> tuple[Array, Array]:
+        """Return, for each of `ALPHAS`, the block's coefficients and the left-out bags' loss."""
+        weights = self.weights[training]
         rows, end, along = self.block.rows, 1 + self.n_features, self._along(directions)
         narrow = np.hstack([rows[:, :1], along, rows[:, end:]], dtype=float)
         block = replace(
@@ -103,29 +113,57 @@ class Screen:
         theta = _start(likelihood, self._evidence(pooled, weights), weights)
         net = Penalized.of(likelihood, 0, standardize=False).net
         to_block = linalg.block_diag(1, directions.T, np.eye(rows.shape[1] - end))
-        coefficients, loglikes = [], []
+        whole = likelihood.with_outcome(weights=self.block.outcome.weights)
+        coefficients, losses = [], []
         for alpha in ALPHAS:
             theta = solve(likelihood, net.at(alpha), theta, TUNING_TOL).theta
             params = likelihood.parameters.to_params(theta).reshape(likelihood.n_logits, -1)
             coefficients.append(params @ to_block)
-            loglikes.append(likelihood.loglikes(theta))
-        return np.array(coefficients), np.array(loglikes)
+            fitted, of_all = (
+                part.evaluate(theta, Level.VALUE).value for part in (likelihood, whole)
+            )
+            losses.append(fitted - of_all)
+        return np.array(coefficients), np.array(losses)
 
     def _along(self, directions: Array) -> Array:
         return self._features @ directions.astype(self._features.dtype)
 
+    def _spread_directions(self, training: int, ridge: float) -> Array:
+        """Return the extreme eigenvectors of each change in the covariance, against its mean."""
+        if (training, ridge) not in self._eigenvectors:
+            within, *changes = self._covariances[training].astype(float)
+            metric = within + ridge * np.eye(len(within))
+            ends = np.hstack([linalg.eigh(change, metric)[1][:, [0, -1]] for change in changes])
+            ends /= np.sqrt((ends * (within @ ends + _LIGHT_RIDGE * ends)).sum(axis=0))
+            self._eigenvectors[training, ridge] = self._scale[:, None] * ends
+        return self._eigenvectors[training, ridge]
+
     @cached_property
     def _covariances(self) -> Array:
-        found = np.empty((self.block.layout.n_bags, self.n_features, self.n_features), np.float32)
-        for out, bag in zip(
-            found, np.split(self._features, self.block.layout.bounds[1:-1]), strict=True
-        ):
-            deviations = ((bag - bag.mean(axis=0)) * self._scale).astype(np.float32)
-            out[:] = deviations.T @ deviations / len(bag)
-        return found
+        """For each training set, the mean covariance within bags, then its slope in each label."""
+        multipliers = np.array(
+            [np.vstack([np.ones_like(w), self._responses(w)]) * w / w.sum() for w in self.weights],
+            np.float32,
+        )
+        bags, width = np.split(self._features, self.block.layout.bounds[1:-1]), self.n_features
+        total = np.zeros((*multipliers.shape[:-1], width, width), np.float32)
+        step = _HELD_CELLS // width**2
+        for first in range(0, len(bags), step):
+            some = slice(first, first + step)
+            covariances = np.empty((len(bags[some]), width, width), np.float32)
+            for out, bag in zip(covariances, bags[some], strict=True):
+                deviations = ((bag - bag.mean(axis=0)) * self._scale).astype(np.float32)
+                out[:] = deviations.T @ deviations / len(bag)
+            total += np.tensordot(multipliers[..., some], covariances, 1)
+        return total
 
     def _responses(self, weights: Array) -> Array:
-        labels, n_logits = self.block.outcome.labels, self.likelihood.n_logits
+        """Return the standardised residuals of the null model, a row for each logit."""
+        outcome, family = self.block.outcome.changed(weights=weights), self.likelihood.family
+        labels, n_logits = outcome.labels, family.n_logits
+        if not family.additive:
+            martingale = family.terms(np.zeros((1, len(labels))), outcome, np.empty(0)).residual
+            return _standardized(martingale, weights)
         each = labels[None] if n_logits == 1 else labels == 1 + np.arange(n_logits)[:, None]
         return _standardized(each, weights)
 
@@ -148,7 +186,7 @@ def _pooled(rule: Rule, columns: Array, scale: Array, layout: Layout) -> Array:
 def _strongest(evidence: Array) -> Array:
     strength = evidence.max(axis=(0, 1))
     best = np.argsort(-strength)[:_MOST_COLUMNS]
-    return best[strength[best] >= min(_SHARE * strength.max(), strength.max())]
+    return best[strength[best] >= min(_LEAST_STRENGTH * strength.max(), strength.max())]
 
 
 def _standardized(values: Array, weights: Array) -> Array:
@@ -165,6 +203,7 @@ def _start(likelihood: Likelihood, evidence: Array, weights: Array) -> Array:
     theta = null.reshape(len(slopes), -1).copy()
     at = slice(1, 1 + slopes.shape[1])
     theta[:, at] = slopes * likelihood.basis.scale[at]
-    lead = likelihood.bag_logits(theta.ravel()) - likelihood.bag_logits(null)
-    theta[:, 0] -= np.average(lead, axis=1, weights=weights)
+    if likelihood.family.takes_intercept:
+        lead = likelihood.bag_logits(theta.ravel()) - likelihood.bag_logits(null)
+        theta[:, 0] -= np.average(lead, axis=1, weights=weights)
     return theta.ravel()
