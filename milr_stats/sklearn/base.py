@@ -146,8 +146,8 @@ class BagEstimator(Estimator, BaseEstimator):
 
     def _learn(
         self, bags: BagList, outcome: Outcome, grid: Grid, link: Any, covariates: Any, groups: Any
-    ) -> Array:
-        """Tune and keep a blend. Return its predictors (K, n_bags) of the training bags."""
+    ) -> tuple[list[Member], Array]:
+        """Tune and keep a blend. Return its members, and the bags' predictors (K, n_bags)."""
         reader = None if covariates is None else Covariates.of(covariates, outcome.weights)
         covariates = None if reader is None else reader(covariates, len(bags.matrices))
         groups = None if groups is None else group_codes(groups, outcome.weights)
@@ -169,27 +169,30 @@ class BagEstimator(Estimator, BaseEstimator):
         grid = grid._replace(attends=cheap and self.pooling is None)
         check_inducing(self.n_inducing, 0 if self.kernel == "linear" else few.layout.n_rows)
         rows = few.rows(is_sparse)
-        blocks: dict[View, Block] = {}
-        for view in learn_views(rows, few.layout, self.kernel, self.n_inducing, rng):
-            if few.is_whole or blocks or view.kernel is not None:
+        first, *others = learn_views(rows, few.layout, self.kernel, self.n_inducing, rng)
+
+        def block(view: View, part: Thinned) -> Block:
+            if part is few:
                 features = few.with_covariates(view.features(rows), covariates)
-                blocks[view] = Block(features, few.layout, outcome)
             else:
-                # One linear view can afford far more rows.
-                many = Thinned.many(bags, rng)
-                blocks[view] = Block(
-                    many.features(view, is_sparse, covariates), many.layout, outcome
-                )
+                features = part.features(view, is_sparse, covariates)
+            return Block(features, part.layout, outcome)
+
+        # One linear view can afford far more rows, and their mean can afford them all.
+        enlarged = not few.is_whole and first.kernel is None
+        blocks = {first: block(first, Thinned.many(bags, rng) if enlarged else few)}
+        blocks |= {view: block(view, few) for view in others}
+        means = {first: block(first, few.means())} if enlarged and not first.compression else {}
         progress = not few.is_whole if self.progress is None else self.progress
         folds = Folds.of(grid.family, outcome, groups, rng)
-        members = fit_members(blocks, grid, folds, progress)
+        members = fit_members(blocks, means, grid, folds, progress)
         learnt = replace(Learnt.of(members, bags.columns, is_sparse, link), covariates=reader)
         predictors = learnt.predictors(bags, covariates)
         level, loss = _levelled(predictors, folds, few.is_whole)
         if message := broken_promise(members, loss, folds):
             warn(message, ConvergenceWarning)
         self._learnt, self.n_features_in_ = replace(learnt, level=level), bags.n_features
-        return predictors + np.reshape(level, (-1, 1))
+        return members, predictors + np.reshape(level, (-1, 1))
 
     def _predictors(self, X: Any, covariates: Any, pooled: bool) -> tuple[Array, Array]:
         """Return the predictors of bags or instances, (K, n), and where each bag's rows end."""

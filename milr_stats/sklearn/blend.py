@@ -25,7 +25,8 @@ _CHUNK_ROWS = 4096
 class Member(NamedTuple):
     """One ridge fit. `coefficients` is (K, n): of the view's columns, then any covariates.
 
-    Under `Attention` one more row, here and in a `Group`, gives the instances' scores.
+    Under `Attention` one more row, here and in a `Group`, gives the instances' scores. A Cox fit
+    has the bags' risks from the folds that `held_out` each.
     """
 
     view: View
@@ -34,6 +35,7 @@ class Member(NamedTuple):
     loss: float
     weight: float
     coefficients: Array
+    held_out: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -65,6 +65,17 @@ class Folds:
         whole, *others = (p.total(self.family.loglike(risks, p, np.empty(0))) for p in parts)
         return float(np.sum(others - whole) / self.held_out_weight)
 
+    def out_of_fold(self, by_fold: list[Array]) -> Array:
+        """Take each bag's risk from the fold that held it out, less that fold's training mean.
+
+        A bag that no fold held out gets NaN.
+        """
+        found = np.full_like(by_fold[0], np.nan)
+        for mask, risks in zip(self.masks, by_fold, strict=True):
+            mean = np.average(risks, 1, self.outcome.weights * ~mask, keepdims=True)
+            found[:, mask] = (risks - mean)[:, mask]
+        return found
+
     @cached_property
     def _loss_of_equal_risks(self) -> float:
         return self.partial_loss(np.zeros((1, len(self.outcome.labels))))

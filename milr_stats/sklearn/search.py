@@ -70,7 +70,8 @@ class Grid(NamedTuple):
 class _Path(NamedTuple):
     """The alphas that were tried for a view and a rule, and their held-out losses.
 
-    `refit` gives the coefficients (K, n_columns), on all the bags, at the alpha in a given place.
+    `refit` gives the coefficients (K, n_columns), on all the bags, at the alpha in a given place,
+    and `by_fold` the bags' predictors there under each fold's fit.
     """
 
     view: View
@@ -78,15 +79,24 @@ class _Path(NamedTuple):
     alphas: Array
     losses: Array
     refit: Callable[[int], Array]
+    by_fold: Callable[[int], list[Array]]
 
 
 @serial_blas()
 def fit_members(
-    blocks: Mapping[View, Block], grid: Grid, folds: Folds, progress: bool
+    blocks: Mapping[View, Block],
+    means: Mapping[View, Block],
+    grid: Grid,
+    folds: Folds,
+    progress: bool,
 ) -> list[Member]:
-    """Tune and fit. Each view's block holds its features and any covariates, of the same bags."""
+    """Tune and fit. Each view's block holds its features and any covariates, of the same bags.
+
+    Where a block is a sample, `means` may have the whole bags' mean rows, for a linear rule.
+    """
     noise = folds.noise
     likelihoods = {view: _likelihood(blocks[view], grid.rules[0], grid.family) for view in blocks}
+    of_means = likelihoods | {v: _likelihood(means[v], Geometric(), grid.family) for v in means}
 
     paths: list[_Path] = []
     views = list(blocks)
@@ -99,9 +109,8 @@ def fit_members(
             paths += [_tail_path(named, rule, screen, choose, folds) for rule in grid.tail_rules]
     for rule in grid.rules:
         shown = with_progress(views, f"Tuning {rule!r}", len(views), progress)
-        latest = [
-            _ridge_path(view, replace(likelihoods[view], rule=rule), folds, grid) for view in shown
-        ]
+        under = of_means if rule.linear else likelihoods
+        latest = [_ridge_path(view, replace(under[view], rule=rule), folds, grid) for view in shown]
         paths += latest
         bar = min(path.losses.min() for path in latest) + _HOPELESS_GAP * noise
         views = [path.view for path in latest if path.losses.min() <= bar]
@@ -118,9 +127,9 @@ def fit_members(
     members = []
     for place in with_progress(chosen, "Refitting", len(chosen), progress):
         (path, at), share = tried[place], weights[place] / weights[chosen].sum()
-        members.append(
-            Member(path.view, path.rule, path.alphas[at], path.losses[at], share, path.refit(at))
-        )
+        held_out = None if grid.family.additive else folds.out_of_fold(path.by_fold(at))
+        tuned = path.view, path.rule, path.alphas[at], path.losses[at]
+        members.append(Member(*tuned, share, path.refit(at), held_out))
     return members
 
 
@@ -151,27 +160,22 @@ def _likelihood(block: Block, rule: Rule, family: Family) -> Likelihood:
     return Likelihood.in_memory(block, rule, family)
 
 
-def _of_mean_rows(likelihood: Likelihood) -> Likelihood:
-    """Take the means once, and in pieces. Each fold would copy the one block of rows whole."""
-    (pieces,) = likelihood.blocks.map(lambda whole: LocalBlocks.split(whole, likelihood.n_logits))
-    means = Block.joined(pieces.map(Block.mean_rows))
-    return Likelihood.in_memory(means, likelihood.rule, likelihood.family)
-
-
 def _ridge_path(view: View, likelihood: Likelihood, folds: Folds, grid: Grid) -> _Path:
     rule, width = likelihood.rule, len(likelihood.basis.scale)
     if rule.has_design:
         likelihood = with_attention(likelihood, list(map(str, range(width))))
-    elif rule.linear and not likelihood.is_divisible:
-        likelihood = _of_mean_rows(likelihood)
     problem = Penalized.of(likelihood, 0, standardize=False)
     large = view.kernel is None and has_large_bags(likelihood)
     alphas, tol = (grid.large_alphas, _LARGE_TOL) if large else (grid.alphas, TUNING_TOL)
     losses, fits = ridge_fits(problem, folds.outcome, folds.masks, alphas, tol)
+    whole = likelihood.in_place() if large else likelihood
+
+    def by_fold(at: int) -> list[Array]:
+        return list(map(whole.bag_logits, fits[at]))
 
     def refit(at: int) -> Array:
         # A path of its own could end at another maximum than those that were scored.
-        penalty, whole = problem.net.at(alphas[at]), likelihood.in_place() if large else likelihood
+        penalty = problem.net.at(alphas[at])
         start = max(fits[at], key=lambda t: whole.evaluate(t, Level.VALUE).value - penalty.value(t))
         params = likelihood.parameters.to_params(solve(likelihood, penalty, start, tol).theta)
         coefficients, own = np.split(params, [likelihood.parameters.n_coefficients])
@@ -180,7 +184,7 @@ def _ridge_path(view: View, likelihood: Likelihood, folds: Folds, grid: Grid) ->
             coefficients = np.append(coefficients, np.bincount(learnt.columns, own, width))
         return coefficients.reshape(-1, width)
 
-    return _Path(view, rule, alphas, folds.comparable(losses), refit)
+    return _Path(view, rule, alphas, folds.comparable(losses), refit, by_fold)
 
 
 def _varies_within(block: Block) -> bool:
@@ -207,9 +211,16 @@ def _tail_path(
 ) -> _Path:
     """Each fold chooses its own directions, so that the choice is scored too."""
 
-    def fits(training: int) -> tuple[Array, Array]:
+    def fits(training: int) -> tails.Fits:
         return screen.fits(rule, choose(rule, training), training)
 
-    total = np.sum([fits(fold)[1] for fold in range(len(folds.masks))], axis=0)
-    losses = folds.comparable(total / folds.held_out_weight)
-    return _Path(view, rule, tails.ALPHAS, losses, lambda at: fits(-1)[0][at])
+    scored = [fits(fold) for fold in range(len(folds.masks))]
+    total = np.sum([fold.losses for fold in scored], axis=0)
+    return _Path(
+        view,
+        rule,
+        tails.ALPHAS,
+        folds.comparable(total / folds.held_out_weight),
+        refit=lambda at: fits(-1).coefficients[at],
+        by_fold=lambda at: [fold.predictors[at] for fold in scored],
+    )

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import minimize_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from milr_stats._support import Array, listing
@@ -32,7 +33,8 @@ class MILSurvival(BagEstimator, stored_as="MILSurvival"):
 
     It fits ridge-penalised Cox models, with Efron's ties, over kernels, pooling rules and
     penalties, and averages their log hazard ratios with weights from the held-out partial
-    likelihood. Features need no scaling.
+    likelihood. The held-out risks then give the scale of the average, and the baseline hazard.
+    Features need no scaling.
 
     Parameters
     ----------
@@ -113,18 +115,29 @@ class MILSurvival(BagEstimator, stored_as="MILSurvival"):
                 "can be both learnt from and held out. The event is True or 1, and censoring 0."
             )
         outcome = Outcome(times, weights / weights.mean(), {"status": events})
-        risks = self._learn(bags, outcome, _GRID, None, covariates, groups)
-        self._learnt = replace(self._learnt, link=_baseline(risks, outcome))
+        members, fitted = self._learn(bags, outcome, _GRID, None, covariates, groups)
+        # The fitted risks order their own bags too well, and would bias new bags' curves. Among
+        # many bags, where that bias is least, the folds hold out only some.
+        held_out = sum(member.weight * np.asarray(member.held_out) for member in members)
+        scored = ~np.isnan(held_out[0])
+        slope = _calibration_slope(held_out[:, scored], outcome.take(scored))
+        baseline = _baseline(slope * np.where(scored, held_out, fitted), outcome)
+        self._learnt = replace(self._learnt, link=(slope, baseline))
         return self
 
     @property
     def unique_times_(self) -> Array:
         check_is_fitted(self, "_learnt")
-        return self._learnt.link.times[0].copy()
+        _, baseline = self._learnt.link
+        return baseline.times[0].copy()
+
+    def _risks(self, predictors: Array) -> Array:
+        slope, _ = self._learnt.link
+        return slope * predictors[0]
 
     def predict(self, X: Any, covariates: Any = None) -> Array:
         """Return each bag's risk: its log hazard ratio to the average training bag."""
-        return self._predictors(X, covariates, pooled=True)[0][0]
+        return self._risks(self._predictors(X, covariates, pooled=True)[0])
 
     def predict_survival_function(
         self, X: Any, covariates: Any = None, *, return_array: bool = False
@@ -145,8 +158,9 @@ class MILSurvival(BagEstimator, stored_as="MILSurvival"):
             ``plt.step(..., where="post")``. Past the last training time it stays level.
         """
         risks, times = self.predict(X, covariates), self.unique_times_
+        _, baseline = self._learnt.link
         with np.errstate(over="ignore"):
-            curves = np.exp(-np.exp(risks[:, None] + self._learnt.link.log_hazards[0]))
+            curves = np.exp(-np.exp(risks[:, None] + baseline.log_hazards[0]))
         return curves if return_array else np.array([SurvivalCurve(times, row) for row in curves])
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, covariates: Any = None) -> float:
@@ -164,7 +178,7 @@ class MILSurvival(BagEstimator, stored_as="MILSurvival"):
     def instance_scores(self, X: Any, covariates: Any = None) -> list[Array]:
         """Return, for each bag, the risk of each of its instances on its own."""
         predictors, ends = self._predictors(X, covariates, pooled=False)
-        return np.split(predictors[0], ends)
+        return np.split(self._risks(predictors), ends)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -182,6 +196,21 @@ class SurvivalCurve:
     def __call__(self, times: Any) -> Any:
         steps = np.searchsorted(self.x * (1 - SAME_TIME), times, side="right")
         return np.where(np.isnan(times), np.nan, np.append(1, self.y)[steps])[()]
+
+
+def _calibration_slope(risks: Array, outcome: Outcome) -> float:
+    """Return the Cox coefficient of held-out risks, by which the blend is multiplied.
+
+    An average over heavy penalties orders the bags well, but understates their differences. A
+    standard normal prior on the log keeps the slope positive, and near one without a signal.
+    """
+
+    def loss(log_slope: float) -> float:
+        loglikes = _COX.loglike(np.exp(log_slope) * risks, outcome, np.empty(0))
+        return log_slope**2 / 2 - float(outcome.total(loglikes))
+
+    with np.errstate(all="ignore"):
+        return float(np.exp(minimize_scalar(loss, bounds=(-3, 3), method="bounded").x))
 
 
 def _baseline(risks: Array, outcome: Outcome) -> Baseline:

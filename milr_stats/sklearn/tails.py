@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -45,6 +46,14 @@ def has_tails(block: Block) -> bool:
     """Whether the rows are dense, and the typical bag is large enough to hide a signal."""
     large = np.median(block.layout.sizes) >= _LEAST_SIZE
     return isinstance(block.rows, np.ndarray) and bool(large)
+
+
+class Fits(NamedTuple):
+    """At each alpha: the block's coefficients, the left-out bags' loss, and the predictors."""
+
+    coefficients: list[Array]
+    losses: list[float]
+    predictors: list[Array]
 
 
 @dataclass(eq=False)
@@ -100,8 +109,8 @@ class Screen:
         pooled = _pooled(rule, along, np.ones(along.shape[1]), self.block.layout)
         return directions[:, _strongest(self._evidence(pooled, weights))]
 
-    def fits(self, rule: Rule, directions: Array, training: int) -> tuple[Array, Array]:
-        """Return, for each of `ALPHAS`, the block's coefficients and the left-out bags' loss."""
+    def fits(self, rule: Rule, directions: Array, training: int) -> Fits:
+        """Return, for each of `ALPHAS`, the fit to one training set along these directions."""
         weights = self.weights[training]
         rows, end, along = self.block.rows, 1 + self.n_features, self._along(directions)
         narrow = np.hstack([rows[:, :1], along, rows[:, end:]], dtype=float)
@@ -114,7 +123,7 @@ class Screen:
         net = Penalized.of(likelihood, 0, standardize=False).net
         to_block = linalg.block_diag(1, directions.T, np.eye(rows.shape[1] - end))
         whole = likelihood.with_outcome(weights=self.block.outcome.weights)
-        coefficients, losses = [], []
+        coefficients, losses, predictors = [], [], []
         for alpha in ALPHAS:
             theta = solve(likelihood, net.at(alpha), theta, TUNING_TOL).theta
             params = likelihood.parameters.to_params(theta).reshape(likelihood.n_logits, -1)
@@ -123,7 +132,8 @@ class Screen:
                 part.evaluate(theta, Level.VALUE).value for part in (likelihood, whole)
             )
             losses.append(fitted - of_all)
-        return np.array(coefficients), np.array(losses)
+            predictors.append(likelihood.bag_logits(theta))
+        return Fits(coefficients, losses, predictors)
 
     def _along(self, directions: Array) -> Array:
         return self._features @ directions.astype(self._features.dtype)

@@ -54,6 +54,13 @@ class Thinned(NamedTuple):
     def is_whole(self) -> bool:
         return self.layout.counts is None
 
+    def means(self) -> Thinned:
+        """Return the bags with one row each: the mean of all their rows, chosen or not."""
+        rows = [matrix.mean(axis=0, dtype=float)[None] for matrix in self.bags.matrices]
+        return Thinned(
+            BagList(rows), [slice(None)] * len(rows), Layout(np.ones_like(self.layout.sizes))
+        )
+
     def rows(self, as_sparse: bool) -> Matrix:
         parts = [matrix[rows] for matrix, rows in zip(self.bags.matrices, self.chosen, strict=True)]
         return BagList(parts).stacked(as_sparse)
