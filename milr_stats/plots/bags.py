@@ -114,6 +114,9 @@ def instance_map(
 ) -> Any:
     """Plot one bag's instances in space, coloured by their scores, with the key ones ringed.
 
+    Under `Attention` the colour is the instance's weight, since its score does not say how much
+    it counted.
+
     Parameters
     ----------
     results : results of any model
@@ -134,7 +137,7 @@ def instance_map(
     """
     fit = fit_of(results)
     sample = bags_of(fit, "A map of instances", data)
-    scores, key, title = _scores(fit, sample, label)
+    scores, key, title = _scores(fit, sample, label, as_weights=fit.setup.rule.has_design)
     (position,) = _positions(sample, [bag])
     rows = np.flatnonzero(sample.grouping.codes == position)
     rows = rows[np.argsort(scores[rows], kind="stable")]
@@ -181,7 +184,9 @@ def _say_if_none_decides(ax: Any, fit: Fit, why: str | None) -> None:
         canvas.note(ax, "No instance decides under this rule. The highest is marked.")
 
 
-def _scores(fit: Fit, sample: Sample, label: Any) -> tuple[Array, Array, str]:
+def _scores(
+    fit: Fit, sample: Sample, label: Any, as_weights: bool = False
+) -> tuple[Array, Array, str]:
     """Return each row's score, whether it is a key, and what the score is called."""
     spec, family = fit.setup.spec, fit.setup.family
     others = spec.classes.others if spec.classes and family.has_logits else []
@@ -194,6 +199,8 @@ def _scores(fit: Fit, sample: Sample, label: Any) -> tuple[Array, Array, str]:
     table = instance_table(fit.predictor, sample)
     column, title = ("logit", "logit") if family.has_logits else ("linear", "linear predictor")
     title = f"Instance {title}" + f" of {label}" * spec.multinomial
+    if as_weights:
+        column, title = "weight", "Instance weight"
     return table[column + suffix].to_numpy(), table[f"key{suffix}"].to_numpy(), title
 
 

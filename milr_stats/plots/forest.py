@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.outline import Outline
 from milr_stats.plots import canvas
 from milr_stats.report import terms
-from milr_stats.report.terms import Estimates, Labels, Row
+from milr_stats.report.terms import Estimate, Estimates, Labels, Row
 
 # A penalised fit may keep hundreds of coefficients; this many fill a page.
 _MOST_PENALISED = 40
@@ -25,6 +25,7 @@ _EASY_ROWS = 12
 _FARTHEST = np.log(1e6)
 # Inches: of an average letter, and the least that the bars need.
 _LETTER, _BARS = 0.062, 1.35
+_LINEAR = "Coefficient"
 
 
 @dataclass
@@ -39,7 +40,7 @@ class _Forest:
 
     @property
     def of_ratios(self) -> bool:
-        return self.scale != "Coefficient"
+        return self.scale != _LINEAR
 
     def series(self) -> list[tuple[str, Estimates]]:
         """Return each class of each fit, with its entry in the legend."""
@@ -66,6 +67,7 @@ def coefficients(
 
     An arrow marks an interval that is infinite or leaves the axis. A penalised fit has no
     intervals, and shows its non-zero coefficients: at most the 40 largest standardised ones.
+    Those of `Attention` come last, under a heading: their ratio is that of an instance's weight.
 
     Parameters
     ----------
@@ -100,10 +102,18 @@ def coefficients(
         table, method = _largest(fit, table)
     method += "" if results.converged else "; not converged"
     outline = Outline.of(fit.setup)
-    parts = partial(terms.estimates, outline, table, intercept)
+    scale = terms.scale_in_words(outline, ratios)
+    heading = f"Attention ({'log ' * (scale == _LINEAR)}weight ratio)"
+    own = table[fit.parameters.is_attention[table.index]]
+    attention = own.set_axis([fit.setup.param_names[at] for at in own.index])
+
+    def parts(labels: Labels) -> list[Estimates]:
+        found = terms.estimates(outline, table, intercept, labels)
+        return _with_attention(found, _attention_rows(attention, heading, labels))
+
     parts(labels)  # refuses unfit labels before anything is drawn
 
-    scale, given, ax = terms.scale_in_words(outline, ratios), ax is not None, canvas.axes(ax)
+    given, ax = ax is not None, canvas.axes(ax)
     forest = next((line.forest for line in ax.lines if hasattr(line, "forest")), None)
     if forest is None:
         forest = _Forest(scale, resizable=not given)
@@ -120,8 +130,31 @@ def coefficients(
     return ax.figure
 
 
+def _attention_rows(table: pd.DataFrame, heading: str, labels: Labels) -> dict[Row, Estimate]:
+    """`table` is indexed by the parameters' names: attention[kind[T.b]] is shown as "kind (b)"."""
+    label = terms.labeller(labels)
+    rows: dict[Row, Estimate] = {}
+    for name, *values in table.itertuples():
+        column = name.removeprefix("attention[").removesuffix("]")
+        shown = label(re.sub(r"\[T\.(.*?)\]", r" (\1)", column), column)
+        row: Row = heading, shown if label(name) == name else label(name)
+        if row in rows:
+            raise ValueError(f"labels gives two rows the name {row[1]!r}; keep them apart.")
+        rows[row] = Estimate(*values)
+    return rows
+
+
+def _with_attention(parts: list[Estimates], rows: dict[Row, Estimate]) -> list[Estimates]:
+    """One set of weights serves all the classes, so among several it is a series of its own."""
+    if len(parts) == 1:
+        return [Estimates(parts[0].contrast, parts[0].rows | rows)]
+    return [*parts, Estimates("all classes", rows)] if rows else parts
+
+
 def _largest(fit: Fit, table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
-    sizes = table["coef"].abs() * fit.parameters.each(fit.setup.moments.sd, 0)
+    spreads = fit.parameters.each(fit.setup.moments.sd, 0)
+    spreads[fit.parameters.is_attention] = getattr(fit.setup.rule, "sd", 0)
+    sizes = table["coef"].abs() * spreads
     table = table[table["coef"] != 0]
     if (count := np.count_nonzero(sizes)) <= _MOST_PENALISED:
         return table, "penalised, no CI"

@@ -134,7 +134,7 @@ def _table(given: Any, n_bags: int, names: list[Any] | None) -> tuple[Array, lis
 
 
 def _numbers(column: pd.Series) -> Array:
-    column = column.infer_objects()
+    column = column.convert_dtypes() if column.dtype == object else column
     if column.dtype.kind not in "biuf":
         raise ValueError(
             f"The covariate {column.name!r} is not numeric; code it, as with pandas.get_dummies."

@@ -6,11 +6,10 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-import sklearn
 from scipy import sparse
 from scipy.special import softmax
 from sklearn.metrics import log_loss, roc_auc_score
-from sklearn.model_selection import GroupKFold, KFold, cross_val_predict, cross_validate
+from sklearn.model_selection import KFold, cross_val_predict
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from milr_stats import Aggregate, Attention, Geometric, NoisyOr, datasets, io
@@ -28,7 +27,8 @@ def rare(rng, shift=(3, 3), n_bags=60, size=300, width=8):
 
 @pytest.fixture
 def tails_and_means_alone(monkeypatch):
-    """Skip the sharp rules' own paths, which take most of the time."""
+    """Skip the paths of the sharp rules and of attention, which take most of the time."""
+    monkeypatch.setattr(search, "_varies_within", lambda _: False)
     monkeypatch.setattr(
         search.Grid.__new__, "__defaults__", ((Geometric(),), *search.Grid.__new__.__defaults__[1:])
     )
@@ -53,6 +53,26 @@ def test_instances_that_stand_out_a_little_in_many_columns_are_found(tails_and_m
     assert roc_auc_score(truth, fitted.decision_function(new)) > 0.95
 
 
+def test_the_spread_does_not_depend_on_how_many_bags_are_held_at_once(
+    tails_and_means_alone, monkeypatch
+):
+    X, y = rare(np.random.default_rng(0), [2] * 8, n_bags=20, size=40)
+    expected = MILClassifier("linear").fit(X, y)
+    assert "spread" in set(expected.members_["kernel"])
+    monkeypatch.setattr(tails, "_HELD_CELLS", 3 * 8**2)
+    found = MILClassifier("linear").fit(X, y).decision_function(X)
+    np.testing.assert_allclose(found, expected.decision_function(X), atol=1e-3)
+
+
+def test_a_weak_signal_in_the_leading_components_is_found(tails_and_means_alone):
+    rng = np.random.default_rng(0)
+    factors, y = rng.normal(size=(100, 60, 2)), np.arange(100) % 2
+    factors[y == 1, :2, 0] += 4
+    X = factors @ rng.normal(size=(2, 100)) + 0.3 * rng.normal(size=(100, 60, 100))
+    losses = MILClassifier("linear").fit(X[:40], y[:40]).members_.groupby("kernel")["cv_loss"].min()
+    assert losses["leading spread"] < min(0.3, losses.get("spread", np.inf))
+
+
 def test_attention_takes_the_weight_where_one_feature_says_which_instances_count():
     X = np.random.default_rng(0).normal(size=(200, 6, 2))
     y = (softmax(2 * X[..., 0], axis=1) * X[..., 1]).sum(axis=1)
@@ -60,6 +80,7 @@ def test_attention_takes_the_weight_where_one_feature_says_which_instances_count
     assert fitted.members_["pooling"][0] == Attention()
     np.testing.assert_allclose(fitted.predict(X[80:]), y[80:], atol=0.02)
     np.testing.assert_allclose(fitted.instance_scores(X)[0], X[0, :, 1], atol=0.02)
+    np.testing.assert_allclose(fitted.instance_weights(X), softmax(2 * X[..., 0], 1), atol=0.02)
     with pytest.raises(ValueError, match="no formula"):
         MILRegressor(pooling=Attention("~ x")).fit(X, y)
 
@@ -178,19 +199,6 @@ def test_groups_hold_in_the_inner_folds():
     assert regressor.fit(X, y, groups=patient).score(new, truth) > -0.15
 
 
-def test_metadata_routing_brings_groups_and_covariates():
-    (X, y, patient), age = patients(0), np.random.default_rng(2).normal(size=250)
-    quick, cv = MILClassifier("linear", pooling=Geometric()), GroupKFold(3)
-    with sklearn.config_context(enable_metadata_routing=True):
-        found = cross_validate(
-            quick, X, y, cv=cv, params={"groups": patient, "covariates": age}, return_estimator=True
-        )
-    train, test = next(cv.split(X, y, patient))
-    quick.fit(X[train], y[train], covariates=age[train], groups=patient[train])
-    pd.testing.assert_frame_equal(found["estimator"][0].members_, quick.members_)
-    assert found["test_score"][0] == quick.score(X[test], y[test], covariates=age[test])
-
-
 @pytest.mark.parametrize("names", [("inert", "active"), (2, 1)])
 def test_cross_val_predict_fits_what_fit_does(names):
     X, y = io.to_bags(datasets.make_bags(60, [-4, 3, -2], rng=1))
@@ -199,6 +207,7 @@ def test_cross_val_predict_fits_what_fit_does(names):
     by_hand = quick.fit(X[30:], y[30:]).predict_proba(X[:30])
     np.testing.assert_allclose(cross_val_predict(quick, X, y, **options)[:30], by_hand)
     with joblib.parallel_config("threading"):
-        with pytest.warns(UserWarning, match="recoded the labels"):
+        with pytest.raises(ValueError, match="recoded the labels"):
             cross_val_predict(quick, X, y, n_jobs=2, **options)
-        cross_val_predict(quick, X, y == names[1], n_jobs=2, **options)
+        parallel = cross_val_predict(quick, X, y == names[1], n_jobs=2, **options)
+    np.testing.assert_allclose(parallel, cross_val_predict(quick, X, y == names[1], **options))

@@ -113,6 +113,13 @@ def test_a_fit_to_samples_is_levelled_for_whole_bags(small_counts_as_large, monk
     assert not capsys.readouterr().err
 
 
+def test_the_mean_of_a_sampled_bag_is_that_of_all_its_rows(small_counts_as_large, monkeypatch):
+    monkeypatch.setattr(thinning, "_MANY_ROWS", 400)
+    X = np.random.default_rng(0).normal(size=(60, 100, 2))
+    quick, y = MILRegressor("linear", pooling=Geometric(), progress=False), X[..., 0].mean(axis=1)
+    assert quick.fit(X[:40], y[:40]).score(X[40:], y[40:]) > 0.999
+
+
 def test_only_the_largest_bags_are_cut():
     sizes = np.array([3, 900, 10, 500])
     assert [thinning._cap(sizes, total) for total in (8, 213, 1000, 1413)] == [2, 100, 493, 900]

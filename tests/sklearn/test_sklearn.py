@@ -55,8 +55,8 @@ def test_outputs_agree_and_survive_a_pickle(bags):
 
 def test_text_labels_with_the_positive_one_first(bags):
     X, y = bags
-    numbered = MILClassifier("linear").fit(X, y)
-    named = MILClassifier("linear", positive="active").fit(X, np.where(y, "active", "inert"))
+    numbered = MILClassifier("linear", pooling=Aggregate(2)).fit(X, y)
+    named = clone(numbered).set_params(positive="active").fit(X, np.where(y, "active", "inert"))
     np.testing.assert_allclose(named.predict_proba(X), numbered.predict_proba(X)[:, ::-1])
     assert (
         MILClassifier("linear").fit(X, np.where(y, "a", "b")).score(X, np.where(y, "a", "b")) > 0.75
