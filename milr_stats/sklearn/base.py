@@ -95,10 +95,6 @@ class Learnt(Record, tag="sklearn.Learnt"):
 class BagEstimator(Estimator, BaseEstimator):
     """Base of the estimators, each of which has the options below."""
 
-    kernel: str
-    pooling: Rule | None
-    n_inducing: int
-    random_state: Any
     progress: bool | None = None
     _learnt: Learnt
 
@@ -106,6 +102,21 @@ class BagEstimator(Estimator, BaseEstimator):
     __metadata_request__fit: ClassVar = {"covariates": True, "groups": True}
     __metadata_request__predict: ClassVar = {"covariates": True}
     __metadata_request__score: ClassVar = {"covariates": True}
+
+    def __init__(
+        self,
+        kernel: str = "auto",
+        *,
+        pooling: Rule | None = None,
+        n_inducing: int = 400,
+        random_state: Any = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.kernel = kernel
+        self.pooling = pooling
+        self.n_inducing = n_inducing
+        self.random_state = random_state
+        self.progress = progress
 
     @property
     def members_(self) -> pd.DataFrame:

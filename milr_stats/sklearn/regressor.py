@@ -12,7 +12,6 @@ from milr_stats._support import Array
 from milr_stats.frames.values import numeric
 from milr_stats.likelihood.families import Outcome
 from milr_stats.likelihood.families.glm import Exponential
-from milr_stats.likelihood.pooling import Rule
 from milr_stats.sklearn.base import BagEstimator
 from milr_stats.sklearn.per_bag import check_same_order
 from milr_stats.sklearn.search import MIRRORED_RULES, Grid
@@ -52,21 +51,6 @@ class MILRegressor(RegressorMixin, BagEstimator, stored_as="MILRegressor"):
         The blended fits: ``kernel``, ``pooling``, ``alpha``, ``cv_loss`` and ``weight``. The loss
         is the log of the held-out root mean square error, in standard deviations of the response.
     """
-
-    def __init__(
-        self,
-        kernel: str = "auto",
-        *,
-        pooling: Rule | None = None,
-        n_inducing: int = 400,
-        random_state: Any = None,
-        progress: bool | None = None,
-    ) -> None:
-        self.kernel = kernel
-        self.pooling = pooling
-        self.n_inducing = n_inducing
-        self.random_state = random_state
-        self.progress = progress
 
     def fit(
         self,

@@ -15,7 +15,6 @@ from milr_stats.fitting.tuning.concordance import concordance
 from milr_stats.frames.bags.labels import SAME_TIME, tied
 from milr_stats.frames.values import numeric, to_pandas
 from milr_stats.likelihood.families import Cox, Outcome
-from milr_stats.likelihood.pooling import Rule
 from milr_stats.prediction.survival import Baseline
 from milr_stats.sklearn.base import BagEstimator
 from milr_stats.sklearn.per_bag import bag_weights, check_same_order, group_codes
@@ -63,21 +62,6 @@ class MILSurvival(BagEstimator, stored_as="MILSurvival"):
         below zero, a fit does better than no model.
     """
 
-    def __init__(
-        self,
-        kernel: str = "auto",
-        *,
-        pooling: Rule | None = None,
-        n_inducing: int = 400,
-        random_state: Any = None,
-        progress: bool | None = None,
-    ) -> None:
-        self.kernel = kernel
-        self.pooling = pooling
-        self.n_inducing = n_inducing
-        self.random_state = random_state
-        self.progress = progress
-
     def fit(
         self,
         X: Any,
@@ -118,7 +102,7 @@ class MILSurvival(BagEstimator, stored_as="MILSurvival"):
         members, fitted = self._learn(bags, outcome, _GRID, None, covariates, groups)
         # The fitted risks order their own bags too well, and would bias new bags' curves. Among
         # many bags, where that bias is least, the folds hold out only some.
-        held_out = sum(member.weight * np.asarray(member.held_out) for member in members)
+        held_out = np.sum([m.weight * np.asarray(m.held_out) for m in members], axis=0)
         scored = ~np.isnan(held_out[0])
         slope = _calibration_slope(held_out[:, scored], outcome.take(scored))
         baseline = _baseline(slope * np.where(scored, held_out, fitted), outcome)
