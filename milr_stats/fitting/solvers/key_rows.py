@@ -79,7 +79,9 @@ class KeyRows:
             _reduced(block, *chosen, shares if averaged else None)
             for block, chosen, shares in zip(self._blocks, self._chosen, seen.shares, strict=True)
         ]
-        blocks = LocalBlocks.split(Block.joined(parts), self._likelihood.n_logits)
+        blocks = LocalBlocks(parts, self._likelihood.n_logits)
+        if self._likelihood.is_divisible:
+            blocks = LocalBlocks.split(Block.joined(parts), self._likelihood.n_logits)
         return replace(self._likelihood, blocks=blocks)
 
 

@@ -43,7 +43,7 @@ def is_large(likelihood: Likelihood) -> bool:
     return (
         isinstance(blocks, LocalBlocks)
         and blocks.is_large
-        and likelihood.is_divisible
+        and likelihood.unit.codes is None
         and not likelihood.rule.linear
         and len(likelihood.basis.scale) in _WIDTHS
     )

@@ -21,9 +21,8 @@ from milr_stats.likelihood.penalties.elastic_net import Penalty
 def folds_go_together(problem: Penalized) -> bool:
     """Whether to solve all folds as one problem, which reads the design once for them all."""
     likelihood = problem.likelihood
-    plain = (
-        likelihood.is_divisible and not likelihood.parameters.extras and not is_large(likelihood)
-    )
+    by_bags = likelihood.unit.codes is None
+    plain = by_bags and not likelihood.parameters.extras and not is_large(likelihood)
     return plain and problem.net.l1_weight == 0 and likelihood.n_params > NARROW
 
 
@@ -61,10 +60,8 @@ def held_out_loss(problem: Penalized, fold: Penalized, held_out: Array, theta: A
     whole = whole.in_place() if is_large(whole) else whole
     if whole.is_divisible:
         return float(-held_out @ np.where(held_out > 0, whole.loglikes(theta), 0))
-    return (
-        fold.likelihood.evaluate(theta, Level.VALUE).value
-        - whole.evaluate(theta, Level.VALUE).value
-    )
+    others = fold.likelihood.in_place() if is_large(fold.likelihood) else fold.likelihood
+    return others.evaluate(theta, Level.VALUE).value - whole.evaluate(theta, Level.VALUE).value
 
 
 def _joint_path(

@@ -279,7 +279,7 @@ class Likelihood:
         Within a class, they go copy by copy. It is fit for values and scores only.
         """
         scale = np.tile(self.basis.scale, len(weights))
-        blocks = self.summands.transform(partial(_copies, weights=weights))
+        blocks = self.summands.transform(partial(_copies, weights, self.family.additive))
         return replace(self, blocks=blocks, basis=Basis(scale, np.zeros_like(scale)))
 
     def intercept_only(self) -> Likelihood:
@@ -352,11 +352,16 @@ def _in_place(block: Block) -> Block:
     return replace(block, rows=InPlace(block.rows, shift), shift=None)
 
 
-def _copies(block: Block, weights: Array) -> Block:
+def _copies(weights: Array, additive: bool, block: Block) -> Block:
+    outcomes = [block.outcome.changed(weights=row[block.bags]) for row in weights]
+    if not additive:
+        # Each copy has risk sets of its own.
+        strata = block.outcome.columns.get("strata", np.zeros(block.layout.n_bags)).astype(np.intp)
+        outcomes = [o.changed(strata=strata * len(weights) + at) for at, o in enumerate(outcomes)]
     return Block(
         Copies(block.design(), len(weights)),
         Layout.joined([block.layout] * len(weights)),
-        Outcome.joined([block.outcome.changed(weights=row[block.bags]) for row in weights]),
+        Outcome.joined(outcomes),
         None if block.offset is None else np.tile(block.offset, len(weights)),
     )
 
