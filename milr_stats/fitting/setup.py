@@ -11,6 +11,7 @@ import numpy as np
 from milr_stats._compatibility import Unsupported, check_task
 from milr_stats._records import Record
 from milr_stats._support import Array, listing
+from milr_stats.fitting.choice import RuleChoice
 from milr_stats.fitting.remote import RemoteSample
 from milr_stats.fitting.units import unit_of
 from milr_stats.frames.bags.clusters import are_crossed, levels_of
@@ -25,6 +26,8 @@ from milr_stats.likelihood.engine.parameters import Parameters
 from milr_stats.likelihood.engine.unit import Unit
 from milr_stats.likelihood.families import Family, Outcome
 from milr_stats.likelihood.pooling import NoisyOr, Rule
+from milr_stats.likelihood.pooling.extra import Extra
+from milr_stats.likelihood.pooling.sized import SizedAggregate
 from milr_stats.likelihood.units.hierarchy import clustered_family
 from milr_stats.likelihood.units.stages import has_stages, stage_fingerprint
 
@@ -34,7 +37,10 @@ _MOST_SEARCHED = 2_000
 
 @dataclass(frozen=True, eq=False)
 class Setup(Record):
-    """`rows` is None once they are removed; `known` then holds what was worked out from them."""
+    """`rows` is None once they are removed; `known` then holds what was worked out from them.
+
+    `choice` is None where the caller named the rule.
+    """
 
     spec: Spec
     data_summary: DataSummary
@@ -44,6 +50,7 @@ class Setup(Record):
     moments: Moments
     rows: Sample | RemoteSample | None
     known: dict[str, Any] = field(default_factory=dict)
+    choice: RuleChoice | None = None
 
     def __post_init__(self) -> None:
         vars(self).update(self.known)
@@ -56,6 +63,7 @@ class Setup(Record):
         rule: Rule,
         family: Family,
         rows: Sample | RemoteSample,
+        choice: RuleChoice | None = None,
     ) -> Setup:
         """Measure the rows, and choose coordinates for them."""
         _check_parts(spec, rule, family, rows)
@@ -70,7 +78,9 @@ class Setup(Record):
                 f"The column {spec.names[at]!r} is constant, and a {family.title} model has no "
                 "intercept. Remove it."
             )
-        if (rule.extras or rule.has_design) and found.moments.n_rows == found.moments.n_bags:
+        if (
+            "free p" in rule.traits or rule.has_design
+        ) and found.moments.n_rows == found.moments.n_bags:
             raise ValueError(
                 "Every bag has one row, so there is nothing to pool and the likelihood does not "
                 "depend on the rule's parameters. Check bags=, or leave pooling out."
@@ -78,14 +88,45 @@ class Setup(Record):
         if rule.has_design:
             found = _with_attention(found, spec)
         setup = cls(spec, summary, found.rule, found.family, found.parameters, found.moments, rows)
-        if taken := [extra.name for extra in found.parameters.extras if extra.name in spec.names]:
-            raise ValueError(f"The model has a parameter {listing(taken)}; rename that column.")
-        vars(setup).update(likelihood=found, unit=unit)
+        vars(setup).update(likelihood=found)
+        return setup.with_rule(found.rule, choice)
+
+    def with_rule(self, rule: Rule, choice: RuleChoice | None) -> Setup:
+        """Return the model under a rule that leaves its family, units and coordinates alone."""
+        rule = self.adapted(rule)
+        parameters = replace(self.parameters, of_rule=rule.extras)
+        if taken := [extra.name for extra in parameters.extras if extra.name in self.spec.names]:
+            raise ValueError(
+                f"Under {rule!r} the model has a parameter {listing(taken)}; rename that column."
+            )
+        setup = replace(self, rule=rule, parameters=parameters, choice=choice)
+        if self.rows is not None:
+            likelihood = replace(self.likelihood, rule=rule)
+            vars(setup).update(likelihood=likelihood, unit=likelihood.unit)
         return setup
+
+    def adapted(self, rule: Rule) -> Rule:
+        """Return the rule with any coefficients of log size named and scaled for these bags."""
+        if not isinstance(rule, SizedAggregate):
+            return rule
+        spec, data = self.spec, self.data_summary
+        labels = (
+            [f"[{c}]" for c in spec.classes.others] if spec.classes and spec.multinomial else [""]
+        )
+        # A quarter of its range stands in for the standard deviation of log size.
+        spread = float(np.log(data.largest_bag / data.smallest_bag)) / 4 or 1.0
+        extras = tuple(Extra(f"log_size{label}", scaled=True, scale=spread) for label in labels)
+        return replace(rule, of_size=extras, logit_size=self.family.as_pooled(np.ones(1)).item())
+
+    @property
+    def rule_is_open(self) -> bool:
+        """Whether the rule is the default, which a fit may replace."""
+        return self.choice == RuleChoice()
 
     def with_rows(self, rows: Sample, spec: Spec | None = None) -> Setup:
         """Return the same model of other bags, or of another design."""
-        return Setup.of(spec or self.spec, self.data_summary, self.rule, self.family, rows)
+        model = self.data_summary, self.rule, self.family
+        return Setup.of(spec or self.spec, *model, rows, self.choice)
 
     def stored(self, with_rows: bool) -> Setup:
         """Return what can be saved. Rows on Dask workers never are."""
@@ -185,6 +226,17 @@ class Setup(Record):
         """Refuse a task that the table of combinations rules out for this model."""
         check_task(task, self.traits)
 
+    def check_rule_is_known(self) -> None:
+        """Refuse a prevalence that would rest on a rule that only the caller can know."""
+        pooled = self.moments.n_instances > self.moments.n_bags
+        if pooled and self.choice is not None and not isinstance(self.rule, NoisyOr):
+            raise ValueError(
+                "prevalence() depends on how the instances make a bag's label, and the model names "
+                "no rule. If a bag is positive when any of its members is, as a tested pool is, "
+                "make the model with pooling=NoisyOr(). Otherwise name the rule that applies, such "
+                "as pooling=Aggregate(p=5)."
+            )
+
     @property
     def has_null_model(self) -> bool:
         """Whether the model holds the one without covariates."""
@@ -194,7 +246,9 @@ class Setup(Record):
     def n_null_params(self) -> int:
         """The number of parameters that a test of all slopes leaves free."""
         parameters = self.parameters
-        others = len(parameters.of_family) + len(parameters.of_unit)
+        others = (
+            len(parameters.of_family) + len(parameters.of_unit) + int(parameters.is_of_size.sum())
+        )
         return parameters.n_logits * self.k_constant + others
 
 

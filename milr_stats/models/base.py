@@ -13,20 +13,21 @@ import pandas as pd
 from statsmodels.base.model import Model
 
 from milr_stats._compatibility import check_task
+from milr_stats.fitting.choice import RuleChoice, sign_of_pools
 from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.remote import RemoteSample, read_remote
 from milr_stats.fitting.setup import Setup
 from milr_stats.fitting.trouble import warn_of_trouble
 from milr_stats.frames.bags.request import Request
-from milr_stats.frames.bags.sample import Sample, Spec
+from milr_stats.frames.bags.sample import DataSummary, Sample, Spec
 from milr_stats.frames.bags.tables import FormulaData, from_arrays, from_formula
 from milr_stats.frames.values import is_dask
-from milr_stats.inference.effects.prevalence import warn_of_missing_counts
 from milr_stats.likelihood.families import Binomial, Family, Multinomial
 from milr_stats.likelihood.pooling import Aggregate, NoisyOr, Rule
 from milr_stats.likelihood.pooling.rule import check_rule
 from milr_stats.saving.files import Storable
 
+#: This very object, as `pooling`, says that the caller named no rule.
 DEFAULT_RULE = Aggregate()
 
 
@@ -103,9 +104,10 @@ class BagModel(Storable, Model):
             raise ValueError("sensitivity and specificity apply to binary models only.")
         if spec.classes and isinstance(pooling, Aggregate) and data_summary.largest_bag > 1:
             spec.classes.require_baseline()
-        self._set_parts(Setup.of(spec, data_summary, pooling, family, rows))
-        if isinstance(pooling, NoisyOr):
-            warn_of_missing_counts(self._setup)
+        if pooling is DEFAULT_RULE:
+            self._set_parts(_under_default_rule(spec, data_summary, family, rows))
+        else:
+            self._set_parts(Setup.of(spec, data_summary, pooling, family, rows))
 
     def _set_parts(self, setup: Setup) -> None:
         super().__init__(np.zeros(1), None)
@@ -122,11 +124,20 @@ class BagModel(Storable, Model):
     def _results(self, kind: Callable[..., Any], fit: Fit) -> Any:
         if self._warns:
             warn_of_trouble(fit.ending)
-        return kind(self, fit.inside_bounds())
+        model = self
+        if fit.setup is not self._setup:
+            # The fit chose another rule. Its results get a model of their own, with any attributes.
+            model = type(self).__new__(type(self))
+            vars(model).update(vars(self))
+            model._set_parts(fit.setup)
+        return kind(model, fit.inside_bounds())
 
     @property
     def pooling(self) -> Rule:
-        """The rule that turns the instances' predictors into the bag's."""
+        """The rule that turns the instances' predictors into the bag's.
+
+        Where none was named a fit may choose another, which ``res.model.pooling`` then gives.
+        """
         return self._setup.rule.as_given
 
     @property
@@ -177,6 +188,18 @@ class BagModel(Storable, Model):
     def k_constant(self) -> int:
         """Whether the design holds a constant, as a column or as a full set of dummies."""
         return self._setup.k_constant
+
+
+def _under_default_rule(
+    spec: Spec, summary: DataSummary, family: Family, rows: Sample | RemoteSample
+) -> Setup:
+    """Return the model under `NoisyOr` if its bags are tested pools, or else open to choice."""
+    if (sign := sign_of_pools(spec, family)) is None:
+        setup = Setup.of(spec, summary, Aggregate(), family, rows, RuleChoice())
+        sign = sign_of_pools(spec, family, setup.moments.n_rows == setup.moments.n_bags)
+        if sign is None:
+            return setup
+    return Setup.of(spec, summary, NoisyOr(), family, rows, RuleChoice((sign,)))
 
 
 def family_of_classes(spec: Spec) -> Family:

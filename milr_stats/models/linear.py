@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, NoReturn
 
@@ -14,6 +15,7 @@ from milr_stats._support import Array, Seed, check_choice, check_level, generato
 from milr_stats.fitting import mixed
 from milr_stats.fitting.covariance import Sandwich
 from milr_stats.fitting.dispersion import as_reported
+from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.penalized import Tuning, fit_penalized, penalized_problem
 from milr_stats.fitting.reference import fit_reference
 from milr_stats.fitting.setup import Setup
@@ -22,6 +24,7 @@ from milr_stats.fitting.tuning.folds import kept_whole
 from milr_stats.fitting.unpenalized import fit_likelihood
 from milr_stats.frames.bags.clusters import levels_of
 from milr_stats.frames.bags.tables import NewData
+from milr_stats.inference.checks.default_rule import fit_under_chosen_rule
 from milr_stats.inference.intervals.sharpness import DEFAULT_GRID, ProfileP, profile_p
 from milr_stats.inference.intervals.widened import under_inference
 from milr_stats.likelihood.engine.derivatives import Level
@@ -88,6 +91,8 @@ class LinearModel(BagModel, GenericLikelihoodModel):
             raise ValueError(
                 f"The parameters have shape {values.shape}, but the model has {self.nparams}: "
                 f"{listing(flat_names)}."
+                + " If a fit chose another rule, use res.model."
+                * self._setup.rule_is_open
             )
         with np.errstate(all="ignore"):
             theta = self._setup.parameters.to_theta(values.ravel(order="F"))
@@ -183,6 +188,9 @@ class LinearModel(BagModel, GenericLikelihoodModel):
     ) -> LikelihoodResults:
         """Fit by maximum likelihood.
 
+        Where no rule was named and the data reject ``Aggregate(p=5)``, ``params`` gains ``p`` and
+        ``log_size``, as far as the data identify them. ``res.model`` is the model that was fitted.
+
         Parameters
         ----------
         start_params : array_like, shape (n_params,), optional
@@ -234,9 +242,15 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         # From a copy, so that the restarts and the draws do not depend on each other.
         seed = int(deepcopy(search.rng).integers(2**31))
         sandwich, kind = Sandwich.of(self._setup, cov_type, cov_kwds, scale), self._RESULTS
-        fit = fit_likelihood(self._setup, search, sandwich, information, bool(firth))
-        if levels_of(self._setup.spec):
-            fit, kind = mixed.with_random_effects(fit), MIXED[kind]
+        is_mixed = bool(levels_of(self._setup.spec))
+
+        def estimate(setup: Setup, search: Search) -> Fit:
+            errors = replace(sandwich, setup=setup)
+            fit = fit_likelihood(setup, search, errors, information, bool(firth))
+            return mixed.with_random_effects(fit) if is_mixed else fit
+
+        fit = fit_under_chosen_rule(estimate, self._setup, search, sandwich)
+        kind = MIXED[kind] if is_mixed else kind
         fit = fit if use_t is None else fit.with_details(use_t=bool(use_t))
         results = self._results(kind, under_inference(fit, inference, seed))
         if disp:
@@ -269,7 +283,8 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         alpha : float, "cv" or "bic", default "cv"
             The penalty's strength, or how to choose it from a path. Under `Attention` a number
             holds for both blocks, a pair gives the slopes' and then the attention's, and "cv" tunes
-            them apart.
+            them apart. Where no rule was named, "cv" and "bic" also choose between
+            ``Aggregate(p=5)`` and the bags' means.
         L1_wt : float, default 1
             1 is the lasso and 0 is ridge.
         standardize : bool, default True

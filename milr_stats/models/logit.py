@@ -25,8 +25,9 @@ class MILogit(LinearModel, stored_as="MILogit"):
     bags : array_like, shape (n_instances,)
         Each row's bag id. A bag's rows need not be adjacent. Several columns make one id,
         as in ``bags=["site", "pool"]`` with a formula. None makes each row a bag.
-    pooling : rule, default ``Aggregate(p=5)``
-        How instance logits become a bag logit.
+    pooling : rule, optional
+        How instance logits become a bag logit. If none is named, tested pools get `NoisyOr`. Other
+        bags get ``Aggregate(p=5)``, unless the fit finds that the data reject it.
     positive : optional
         The label that an instance causes. Needed unless the labels are 0/1, ±1 or bool.
     offset : array_like, shape (n_instances,), optional
@@ -100,7 +101,8 @@ class MIMNLogit(LinearModel, stored_as="MIMNLogit"):
         No constant is added.
     bags : array_like, shape (n_instances,), optional
         Each row's bag id. None makes each row a bag: the ordinary multinomial logit.
-    pooling : Aggregate, Mean or Geometric, default ``Aggregate(p=5)``
+    pooling : Aggregate, Mean or Geometric, optional
+        If none is named it is ``Aggregate(p=5)``, unless the fit finds that the data reject it.
     baseline : optional
         The class that has no coefficients; by default the first, in category or sorted order.
         Under `Aggregate` it is the class that needs no key instance, so it changes the model, and

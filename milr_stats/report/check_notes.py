@@ -1,4 +1,4 @@
-"""What a summary says of a rival maximum, of bag size, and of a rule that does not suit."""
+"""What a summary says of a rival maximum, and of key instances where none decides."""
 
 from __future__ import annotations
 
@@ -13,11 +13,9 @@ from milr_stats.fitting.fit import Fit, fit_of
 from milr_stats.fitting.records import CLOSE
 from milr_stats.inference.tests.maxima import near_rivals
 
-_LEVEL = 0.05
-
 
 def check_notes(results: Any) -> list[str]:
-    return [*_rival_notes(fit_of(results)), *_size_notes(results), *_means_notes(results)]
+    return _rival_notes(fit_of(results))
 
 
 def _rival_notes(fit: Fit) -> list[str]:
@@ -33,28 +31,6 @@ def _rival_notes(fit: Fit) -> list[str]:
     return [
         f"Another maximum, only {fit.ending.shortfalls[nearest]:.2f} lower in log-likelihood, "
         f"gives {listing(names)} the other sign; see maxima."
-    ]
-
-
-def _size_notes(results: Any) -> list[str]:
-    try:
-        pvalue = results.size_test().pvalue
-    except ValueError:
-        return []
-    if not pvalue < _LEVEL:
-        return []
-    return [
-        f"Bag size acts otherwise than the rule assumes (size_test(): p = {pvalue:.2g}), and the "
-        "slopes may be bent to imitate it. Add the term np.log(bag_size())."
-    ]
-
-
-def _means_notes(results: Any) -> list[str]:
-    if (gain := results._gain_of_means) is None:
-        return []
-    return [
-        f"The bags' means fit clearly better than this rule: their log-likelihood is {gain:.1f} "
-        "higher. Use pooling=Geometric(), or let the data choose with Aggregate(p='estimate')."
     ]
 
 

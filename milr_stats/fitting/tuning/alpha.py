@@ -48,30 +48,33 @@ def check_bic_is_available(problem: Penalized) -> None:
         )
 
 
-def cv_columns(
+def cv_losses(
     problem: Penalized,
     outcome: Outcome,
-    folds: Array,
-    table: pd.DataFrame,
+    masks: list[Array],
+    alphas: Array,
     n_jobs: int | None,
     progress: bool | None,
-) -> pd.DataFrame:
-    """Add the mean held-out log loss for a bag, and its standard error over the folds."""
-    masks = [folds == fold for fold in range(folds.max() + 1)]
-    task = partial(_fold_losses, problem, outcome, table.index.to_numpy())
+) -> Array:
+    """Return the mean log loss of each mask's bags when held out, shape (n_folds, n_alphas)."""
+    task = partial(_fold_losses, problem, outcome, alphas)
     if folds_go_together(problem):
-        losses = task(progress, masks)
-    else:
-        apart, task = [[mask] for mask in masks], partial(task, False)
-        losses = np.vstack(run_tasks(task, apart, n_jobs=n_jobs, progress=progress, title="Folds"))
-    return with_losses(table, losses, [outcome.weights[mask].sum() for mask in masks])
+        return task(progress, masks)
+    apart, task = [[mask] for mask in masks], partial(task, False)
+    return np.vstack(run_tasks(task, apart, n_jobs=n_jobs, progress=progress, title="Folds"))
 
 
-def with_losses(table: pd.DataFrame, losses: Array, mass: list[float]) -> pd.DataFrame:
+def with_losses(table: pd.DataFrame, losses: Array, mass: Array) -> pd.DataFrame:
     """Add the mean and error of `losses` (n_folds, n_alphas), in folds of this `mass`."""
+    mean, error = mean_and_error(losses, mass)
+    return table.assign(cv_loss=mean, cv_se=error)
+
+
+def mean_and_error(losses: Array, mass: Array) -> tuple[Array, Array]:
+    """Return the mean over the folds, which are on the first axis, and its standard error."""
     mean = np.average(losses, axis=0, weights=mass)
     variance = np.average((losses - mean) ** 2, axis=0, weights=mass)
-    return table.assign(cv_loss=mean, cv_se=np.sqrt(variance / (len(mass) - 1)))
+    return mean, np.sqrt(variance / (len(mass) - 1))
 
 
 def chosen_row(table: pd.DataFrame, rule: str) -> int:

@@ -20,7 +20,7 @@ from milr_stats.likelihood.engine.moments import measure
 from milr_stats.likelihood.engine.threads import serial_blas
 from milr_stats.likelihood.penalties.elastic_net import ElasticNet
 from milr_stats.likelihood.penalties.term import Ridge
-from milr_stats.likelihood.pooling import Geometric
+from milr_stats.likelihood.pooling.sized import as_means
 
 #: Non-zero coefficients up to which the effective degrees of freedom of a ridge term are found.
 MOST_TRACED = 3_000
@@ -66,8 +66,8 @@ class Penalized:
         return replace(self, net=replace(self.net, attention_alpha=alpha))
 
     def of_means(self) -> Penalized:
-        """Return the problem under `Geometric`, which is the rule with its parameters at zero."""
-        means, net = replace(self.likelihood, rule=Geometric()), self.net
+        """Return the problem of the bags' means, at which p or the attention is zero."""
+        means, net = replace(self.likelihood, rule=as_means(self.likelihood.rule)), self.net
         return Penalized.of(means, net.l1_weight, net.standardize, net.free)
 
     def null(self) -> Array:

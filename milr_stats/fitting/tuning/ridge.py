@@ -19,7 +19,8 @@ TUNING_TOL = 2e-4
 _N_FOLDS = 5
 # This many held-out bags tell models apart, so large data need fewer folds.
 _ENOUGH_BAGS = 300
-_TURNED = 0.02
+#: A held-out loss this far above the least so far has turned up for good.
+TURNED_UP = 0.02
 
 
 def tuning_folds(
@@ -50,6 +51,6 @@ def ridge_fits(
     for at, (by_fold, thetas) in enumerate(held_out_fits(problem, outcome, masks, alphas, tol)):
         losses[at] = np.average(by_fold, weights=mass)
         fits.append(thetas)
-        if losses[at] > losses.min() + _TURNED:
+        if losses[at] > losses.min() + TURNED_UP:
             break
     return losses, fits

@@ -22,7 +22,7 @@ from milr_stats.likelihood.engine.derivatives import Level
 from milr_stats.likelihood.engine.likelihood import Likelihood
 
 # Information below this is a direction in which the fit has run away, or else rounding.
-_FLAT = 1e-8
+_NO_INFORMATION = 1e-8
 # On noise the search gains up to about three degrees of freedom a slope. Slopes may be noise unless
 # their likelihood ratio is significant at this level even on four.
 _DF_A_SLOPE, _PLAUSIBLE = 4, 0.01
@@ -39,7 +39,7 @@ def size_score(fit: Fit) -> tuple[float, int, float] | str:
         return obstacle
     if isinstance(statistic := _statistic(fit, fit.theta), str):
         return statistic
-    if (flat := _without_competition(fit)) is not None:
+    if (flat := without_competition(fit)) is not None:
         other = _statistic(fit, flat)
         statistic = statistic if isinstance(other, str) else min(statistic, other)
     df = fit.parameters.n_logits
@@ -48,13 +48,13 @@ def size_score(fit: Fit) -> tuple[float, int, float] | str:
     return statistic, df, float(stats.f.sf(statistic / df, df, fit.df_resid_inference))
 
 
-def _without_competition(fit: Fit) -> Array | None:
+def without_competition(fit: Fit) -> Array | None:
     """Return the fit in which a bag's instances all have one predictor, if that is plausible."""
     if fit.details.rough is False:
         return None
     likelihood, parameters = fit.likelihood, fit.parameters
     spreads, directions = np.linalg.eigh(within_covariance(likelihood))
-    rows = np.kron(np.eye(parameters.n_logits), directions.T[spreads > _FLAT])
+    rows = np.kron(np.eye(parameters.n_logits), directions.T[spreads > _NO_INFORMATION])
     if not len(rows):
         return None
     constraint = Constraint.of(np.pad(rows, ((0, 0), (0, len(parameters.extras)))), 0 * rows[:, 0])
@@ -64,41 +64,51 @@ def _without_competition(fit: Fit) -> Array | None:
 
 
 def _statistic(fit: Fit, fitted: Array) -> float | str:
-    """Return the score statistic at these values θ of the fit's parameters.
-
-    With z the new parameters, the efficient score is U_z − I_zθ I_θθ⁻¹ U_θ (Neyman's C(α), so θ
-    need not be the maximum). Its variance comes from the information, or from the fit's sandwich.
-    """
+    """Return the score statistic at these values of the fit's parameters, under its covariance."""
     width, n_logits = len(fit.setup.spec.names), fit.parameters.n_logits
     ends = width * np.arange(1, n_logits + 1)
     theta, new = np.insert(fitted, ends, 0), np.insert(np.zeros(len(fitted), bool), ends, 1)
     larger = _with_log_size(fit)
-    exact = larger.unit.has_expected_information
-    point = larger.evaluate(theta, Level.EXPECTED if exact else Level.OBSERVED)
-    information = point.expected if exact else point.observed
+    score, information = information_at(larger, theta)
     if not np.isfinite(information).all():
         return "the fit's information is not finite"
 
-    efficient = np.eye(len(theta))[new]
-    inverse = linalg.pinvh(information[np.ix_(~new, ~new)], atol=_FLAT)
-    efficient[:, ~new] = -information[np.ix_(new, ~new)] @ inverse
-    score, variance = efficient @ point.score, efficient @ information @ efficient.T
-    if (own := np.diag(information)[new].max()) < _FLAT:
+    efficient = efficient_rows(information, new)
+    score, variance = efficient @ score, efficient @ information @ efficient.T
+    if (own := np.diag(information)[new].max()) < _NO_INFORMATION:
         return "the fit leaves no variation for size to explain"
-    if np.linalg.eigvalsh(variance)[0] < _FLAT * max(own, 1):
+    if np.linalg.eigvalsh(variance)[0] < _NO_INFORMATION * max(own, 1):
         return "the model's terms already hold log bag size"
     if fit.details.cov_type != "nonrobust":
-        meat = Sandwich.of_fit(fit.setup, fit.details).covariance(
-            larger, theta, np.eye(len(theta))
-        )[0]
+        meat = sandwich_of(fit).covariance(larger, theta, np.eye(len(theta)))[0]
         variance = efficient @ meat @ efficient.T
     return float(score @ linalg.pinvh(variance) @ score)
+
+
+def information_at(likelihood: Likelihood, theta: Array) -> tuple[Array, Array]:
+    """Return the score, and the expected information or else the observed."""
+    exact = likelihood.unit.has_expected_information
+    point = likelihood.evaluate(theta, Level.EXPECTED if exact else Level.OBSERVED)
+    return point.score, point.expected if exact else point.observed
+
+
+def efficient_rows(information: Array, new: Array) -> Array:
+    """Return the map from the score U to U_z − I_zθ I_θθ⁻¹ U_θ, for the `new` parameters z.
+
+    That is the efficient score of Neyman's C(α) test, so the others, θ, need not be the maximum.
+    """
+    rows = np.eye(len(new))[new]
+    inverse = linalg.pinvh(information[np.ix_(~new, ~new)], atol=_NO_INFORMATION)
+    rows[:, ~new] = -information[np.ix_(new, ~new)] @ inverse
+    return rows
 
 
 def _obstacle(fit: Fit) -> str | None:
     setup, data = fit.setup, fit.setup.data_summary
     if data.smallest_bag == data.largest_bag:
         return "all the bags have the same size"
+    if fit.parameters.is_of_size.any():
+        return "the model already has log_size, whose test is in the summary"
     if setup.rows is None:
         return "it needs the training data, which were removed or not saved"
     if not fit.ending.converged and not fit.ending.unbounded:
@@ -108,6 +118,10 @@ def _obstacle(fit: Fit) -> str | None:
     if fit.details.cov_type in ("cluster", "CR1", "CR3") and not isinstance(setup.rows, Sample):
         return "with clusters it needs a pandas frame, not Dask"
     return None
+
+
+def sandwich_of(fit: Fit) -> Sandwich:
+    return Sandwich.of_fit(fit.setup, fit.details)
 
 
 def _with_log_size(fit: Fit) -> Likelihood:

@@ -18,7 +18,7 @@ FREE_P = Extra("p", "sinh", (0.0, 2.0, -2.0), prior_sd=2.0, bound=float(np.arcsi
 
 # The closed forms divide by p, up to three times. Below this p they lose digits, so bags in which
 # p × deviation is below it too use the series, whose first omitted term is then under 1e-9.
-_SMALL = 0.02
+_SERIES_BELOW = 0.02
 
 
 def pool_freely(logits: Array, layout: Layout, p: float) -> Pooled:
@@ -35,15 +35,16 @@ def pool_freely(logits: Array, layout: Layout, p: float) -> Pooled:
         rise = (log_total - np.log(layout.instances)) / p
         slope = (tilted_mean - rise) / p
         bend = (layout.sum(shifts * tilted) - 2 * slope) / p
-    if abs(p) < _SMALL:
-        near = abs(p) * layout.max(np.abs(deviations)) < _SMALL
+    if abs(p) < _SERIES_BELOW:
+        near = abs(p) * layout.max(np.abs(deviations)) < _SERIES_BELOW
         rise, slope, bend = np.where(near, _series(deviations, layout, p), (rise, slope, bend))
 
     def curvature(multipliers: Array) -> Curvature:
         return Curvature(instance=layout.expand(p * multipliers) * shares, bag=-p * multipliers)
 
     rate = np.hypot(1, p)
-    extra = ExtraSlopes(rate * slope, rate**2 * bend + p * slope, rate * shifts)
+    in_p = rate * slope, rate**2 * bend + p * slope, rate * shifts
+    extra = ExtraSlopes(*(part[None] for part in in_p))
     return Pooled(mean + rise, shares, curvature, extra)
 
 

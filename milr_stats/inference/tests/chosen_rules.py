@@ -1,0 +1,58 @@
+"""Nested fits of which neither named a rule, and which chose differently."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from milr_stats._support import generator
+from milr_stats.fitting.fit import Fit
+from milr_stats.fitting.mixed import with_random_effects
+from milr_stats.fitting.solvers.maximum import Search
+from milr_stats.fitting.solvers.objective import Constraint
+from milr_stats.fitting.unpenalized import fit_likelihood
+from milr_stats.inference.checks.bag_size import sandwich_of
+from milr_stats.inference.checks.default_rule import Evidence
+from milr_stats.inference.intervals.widened import under_inference
+from milr_stats.inference.tests.nesting import embedding, nesting_constraint
+
+
+def chose_differently(one: Fit, other: Fit) -> bool:
+    unnamed = one.setup.choice is not None and other.setup.choice is not None
+    return unnamed and one.setup.rule != other.setup.rule
+
+
+def under_one_rule(full: Fit, restricted: Fit) -> tuple[Fit, Constraint]:
+    """Return the full model's fit under the general rule, and the constraint that drops its terms.
+
+    The test is then of those terms alone. If only the restricted fit left the default, the further
+    terms may be imitating an effect of size, so the default would not do for the full one either.
+    """
+    if full.setup.rule_is_open:
+        full = _generalised(full, restricted)
+    setup = restricted.setup.with_rule(full.setup.rule, full.setup.choice)
+    # An embedding reads only how many parameters the restricted model has, and not their values.
+    shell = replace(restricted.predictor, parameters=setup.parameters)
+    shell = replace(shell, theta=0 * setup.parameters.scale)
+    return full, nesting_constraint(
+        full, *embedding(full, replace(restricted, setup=setup, predictor=shell))
+    )
+
+
+def _generalised(fit: Fit, like: Fit) -> Fit:
+    if fit.setup.rows is None:
+        fit.setup.sample("A test between fits that chose different rules")
+    details, sandwich = fit.details, sandwich_of(fit)
+    if (rule := Evidence(fit, sandwich).general_rule()) is None:
+        return fit
+    setup = fit.setup.with_rule(rule, like.setup.choice)
+    search = Search(generator(None), n_starts=details.n_starts)
+    general = fit_likelihood(
+        setup, search, replace(sandwich, setup=setup), details.information, details.firth
+    )
+    general = with_random_effects(general) if "mixed" in fit.traits else general
+    was_automatic = (details.method == "widened") == details.rough
+    return under_inference(
+        general.with_details(use_t=details.use_t),
+        "auto" if was_automatic else details.method,
+        details.seed,
+    )
