@@ -106,7 +106,8 @@ def ours(rule, train, test):
     kind = {"number": MIGLM, "ordered": MIOrderedModel, "time": MIPHReg}[train.kind]
     bags = train.x.index.to_numpy()
     more = {} if train.status is None else {"status": train.status[bags].to_numpy()}
-    model = kind(train.y[bags].to_numpy(), rows, bags, pooling=rule, **more)
+    more |= {} if rule is None else {"pooling": rule}
+    model = kind(train.y[bags].to_numpy(), rows, bags, **more)
     res = model.fit_regularized("cv", L1_wt=0, n_folds=5, n_alphas=12, progress=False)
     new = design(test).reset_index(drop=True)
     return res.predict(new, bags=test.x.index.to_numpy()).loc[test.y.index].to_numpy()
@@ -147,8 +148,9 @@ def forest(train, test):
     return best.predict_proba(new) if ordered else best.predict(new)
 
 
-BASELINE = "ridge, Geometric() (the means)"
+UNNAMED, BASELINE = "ridge, no rule named", "ridge, Geometric() (the means)"
 METHODS = {
+    UNNAMED: partial(ours, None),
     "ridge, Aggregate(p='estimate')": partial(ours, Aggregate("estimate")),
     "ridge, Aggregate(p=5)": partial(ours, Aggregate()),
     "ridge, Attention()": partial(ours, Attention()),

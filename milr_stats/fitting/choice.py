@@ -24,7 +24,7 @@ class RuleChoice(Record):
         """Return a sentence on why the rule was chosen; empty if it is the default."""
         if not self.reasons:
             return ""
-        return f"The rule was chosen from the data, because {', and '.join(self.reasons)}."
+        return f"The rule was chosen from the data: {'; '.join(self.reasons)}."
 
 
 def sign_of_pools(spec: Spec, family: Family, one_row_each: bool = False) -> str | None:

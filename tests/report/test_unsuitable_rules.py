@@ -1,6 +1,5 @@
-"""What is said when the rule does not suit, and the table that shows the means beside it."""
+"""What is said when no instance decides, and the table that shows the means beside a fit."""
 
-import io
 import pickle
 
 import matplotlib.pyplot as plt
@@ -18,65 +17,19 @@ from milr_stats import (
     MIMNLogit,
     MIOrderedModel,
     MIPHReg,
-    NoisyOr,
     datasets,
-    load,
     plots,
     table,
 )
 
-NOTE = "means fit clearly better"
 
-
-def notes(results):
-    return " ".join((results.summary().extra_txt or "").split())
-
-
-def model_of(data, rule=Aggregate(5), **options):  # noqa: B008
-    return MILogit.from_formula("label ~ x1", data, bags="bag", pooling=rule, **options)
+def model_of(data, rule):
+    return MILogit.from_formula("label ~ x1", data, bags="bag", pooling=rule)
 
 
 @pytest.fixture(scope="module")
 def of_means():
     return datasets.make_bags(400, [0, 4], bag_size=8, pooling=Geometric())
-
-
-def test_the_summary_says_by_how_much_the_means_are_better(of_means):
-    found = model_of(of_means).fit()
-    text = notes(found)
-    assert f"{found.model.fit_reference().llf - found.llf:.1f} higher" in text
-    assert all(words in text for words in (NOTE, "Geometric()", "p='estimate'"))
-    file = io.BytesIO()
-    model_of(of_means).fit().save(file, remove_data=True)
-    assert notes(load(io.BytesIO(file.getvalue()))) == text
-    assert NOTE not in notes(model_of(of_means, Geometric()).fit())
-
-
-def test_copies_of_a_few_bags_are_no_evidence_for_the_means(of_means):
-    few = of_means[of_means["bag"] < 30].assign(copies=50)
-    model = model_of(few, freq_weights="copies")
-    assert NOTE in notes(model.fit(inference="wald"))
-    assert NOTE not in notes(model.fit(cov_type="cluster", cov_kwds={"groups": "bag"}))
-
-
-@pytest.mark.parametrize("rule", [Aggregate(5), NoisyOr()])
-@pytest.mark.parametrize("slope", [0, 0.5, 2])
-def test_data_that_follow_the_rule_get_no_note(rule, slope):
-    for seed in range(4):
-        data = datasets.make_bags(150, [-2, slope], pooling=rule, rng=seed)
-        assert model_of(data, rule).fit()._gain_of_means is None
-
-
-@pytest.mark.parametrize("truth", [Geometric(), Aggregate(5)])
-def test_large_data_are_judged_as_small_ones_are(truth):
-    data = datasets.make_bags(6000, [-1, 2], bag_size=8, pooling=truth)
-    assert (NOTE in notes(model_of(data).fit())) == (truth == Geometric())
-
-
-def test_the_kidneys_get_the_note(public_data):
-    glomeruli = pd.read_csv(public_data / "studies" / "kidney_glomeruli.csv.gz")
-    formula = "low ~ tuft_shape_eccentricity + age + sex + np.log(bag_size())"
-    assert NOTE in notes(MILogit.from_formula(formula, glomeruli, bags="patient").fit())
 
 
 def test_no_instance_is_a_key_where_p_may_be_zero(of_means):

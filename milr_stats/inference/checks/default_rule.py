@@ -37,17 +37,19 @@ from milr_stats.likelihood.engine.threads import serial_blas
 from milr_stats.likelihood.pooling import Aggregate, Geometric, Rule
 from milr_stats.likelihood.pooling.sized import SizedAggregate
 
+Estimator = Callable[[Setup, Search], Fit]
+
 LEVEL = 0.001
 # Large data are screened on a subsample of at least so many rows, bags, and bags for a parameter.
 # A tie to size that it misses is a correlation under about 0.1, too weak to bias a slope visibly.
 _SAMPLE_ROWS, _SAMPLE_BAGS, _BAGS_A_PARAMETER = 10_000, 1000, 20
-_SCREENING_LEVEL = 0.01
+_SCREENING_LEVEL, _CONFIRMING_LEVEL = 0.01, 0.05
 # A parameter is identified if it has this much information, and keeps this share beside the others.
 _LEAST_INFORMATION, _LEAST_SHARE = 1e-16, 1e-7
 
 
 def fit_under_chosen_rule(
-    estimate: Callable[[Setup, Search], Fit], setup: Setup, search: Search, sandwich: Sandwich
+    estimate: Estimator, setup: Setup, search: Search, sandwich: Sandwich
 ) -> Fit:
     """Fit a model by `estimate`; if its rule is open to choice and does not suit, a general one."""
     afresh = replace(search, rng=deepcopy(search.rng), start=None)
@@ -60,13 +62,27 @@ def fit_under_chosen_rule(
     with serial_blas():
         if not (reasons := evidence.reasons()) or (rule := evidence.general_rule()) is None:
             return fit
-    general = estimate(setup.with_rule(rule, RuleChoice(reasons)), afresh)
+    setup = setup.with_rule(rule, RuleChoice(reasons))
+    general = _near_the_means(estimate, setup, afresh) if evidence.means_are_better else None
+    general = general or estimate(setup, afresh)
     # The general model holds both of these, so its maximum is no lower.
-    nested = [evidence.embedded(general.setup.likelihood, of_means) for of_means in (False, True)]
+    nested = [evidence.embedded(setup.likelihood, of_means) for of_means in (False, True)]
     values = [general.objective.evaluate(t, Level.VALUE).value for t in (general.theta, *nested)]
     if (best := int(np.nanargmax([values[0] + BEATEN, *values[1:]]))) > 0:
-        general = estimate(general.setup, replace(afresh, start=nested[best - 1]))
+        general = estimate(setup, replace(afresh, start=nested[best - 1]))
     return general
+
+
+def _near_the_means(estimate: Estimator, setup: Setup, search: Search) -> Fit | None:
+    """Fit without restarts, if the climbs from the mean and from both extremes all end at |p| < 1.
+
+    The likelihood is nearly concave there, and restarts would take most of the time.
+    """
+    if search.n_starts is not None or (at := setup.parameters.position("p")) is None:
+        return None
+    fit = estimate(setup, replace(search, n_starts=1))
+    alone = fit.ending.converged and not fit.ending.rivals
+    return fit.with_details(n_starts=None) if alone and abs(np.sinh(fit.theta[at])) < 1 else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,8 +130,8 @@ class Evidence:
         if moments.n_instances == moments.n_bags or self._spare_bags < 1:
             return ()
         tests = {
-            "the bags' means fit better than Aggregate(p=5)": self._means_are_better,
-            "a smaller p than 5 fits better": not self._means_are_better and self._p_is_smaller(),
+            "the bags' means fit better than Aggregate(p=5)": self.means_are_better,
+            "a smaller p than 5 fits better": not self.means_are_better and self._p_is_smaller(),
             "bag size acts otherwise than Aggregate(p=5) assumes": self._size_acts_otherwise(),
             "bag size is tied to the covariates": self._size_is_tied(),
         }
@@ -128,7 +144,7 @@ class Evidence:
         p: float | str = 5
         if scores.efficient(scores.of_p, scores.of_size & (not sized)) is not None:
             # Firth's penalty is not defined for p, which is then the better of its two values.
-            p = "estimate" if not self.fit.details.firth else 0 if self._means_are_better else 5
+            p = "estimate" if not self.fit.details.firth else 0 if self.means_are_better else 5
         if sized:
             return SizedAggregate(p)
         return None if p == 5 else Aggregate(p) if p else Geometric()
@@ -202,7 +218,7 @@ class Evidence:
         return max(float(squares / variances), 1.0)
 
     @cached_property
-    def _means_are_better(self) -> bool:
+    def means_are_better(self) -> bool:
         """The general model fits at least as well as the means, so this bounds its ratio test."""
         fit, likelihood = self.fit, self.fit.likelihood
         if self._stride > 1:
@@ -239,13 +255,18 @@ class Evidence:
         )
 
     def _size_acts_otherwise(self) -> bool:
-        """As in `size_score`, where the slopes may be noise it must reject without them too."""
+        """Slopes that are noise bend to imitate size, and so hide much of its effect.
+
+        Where they may be noise the test is therefore made without them, and has only to be
+        confirmed with them.
+        """
         if not self._sizes_vary or (self._stride > 1 and not self._size_is_suspect()):
             return False
-        if not self._size_rejects(self._scores):
+        if not self._size_rejects(self._scores, _CONFIRMING_LEVEL):
             return False
         noise = self._if_noise
-        return noise is None or self._size_rejects(self._scores_at(self.fit.likelihood, noise))
+        scores = self._scores if noise is None else self._scores_at(self.fit.likelihood, noise)
+        return self._size_rejects(scores, LEVEL)
 
     def _size_is_suspect(self) -> bool:
         """Screen by the score of all the bags, which is cheap, and the subsample's variance."""
@@ -256,12 +277,12 @@ class Evidence:
         score = score / some.likelihood.scale[some.of_size]
         return _pvalue(score, self._stride * rows @ some.information @ rows.T) < _SCREENING_LEVEL
 
-    def _size_rejects(self, scores: _Scores) -> bool:
+    def _size_rejects(self, scores: _Scores, level: float) -> bool:
         rows = scores.efficient(scores.of_size, scores.of_p)
         return (
             rows is not None
-            and _pvalue(rows @ scores.score, rows @ scores.information @ rows.T) < LEVEL
-            and self._robust_pvalue(scores, rows) < LEVEL
+            and _pvalue(rows @ scores.score, rows @ scores.information @ rows.T) < level
+            and self._robust_pvalue(scores, rows) < level
         )
 
     def _size_is_tied(self) -> bool:
