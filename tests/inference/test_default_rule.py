@@ -129,6 +129,10 @@ def test_a_named_rule_is_obeyed_without_a_note(data):
     assert not any(part in words(res.summary()) for part in (CHOSEN, "bag_size()", "Geometric"))
 
 
+def test_the_size_test_is_of_the_rule_that_was_left(data, general):
+    assert general.size_test() == model_of(data, pooling=Aggregate()).fit(**QUICK).size_test()
+
+
 def test_derivatives_of_the_general_model(data):
     model = model_of(data, "grade ~ x1", MIMNLogit, baseline=0).fit(**QUICK).model
     params = np.random.default_rng(0).normal(0, 0.5, model.nparams)
@@ -186,6 +190,17 @@ def test_log_size_is_left_out_where_it_cannot_be_told():
     given = model_of(simulated(slope=4, p=0), "y ~ x1 + np.log2(bag_size())")
     for model in (equal, given):
         assert model.fit(**QUICK).model.pooling == Aggregate("estimate")
+
+
+def test_p_is_left_out_of_a_mixed_model_of_whole_bags(data):
+    res = model_of(data, "in_sites ~ arm + (1 | site)", MIGLM).fit(**QUICK)
+    assert "log_size" in res.params and "p" not in res.params
+
+
+def test_widening_leaves_a_large_coefficient_of_nearly_equal_sizes_alone():
+    data = simulated(200, (30, 33), slope=0, of_size=30)
+    res = model_of(data, "y ~ 1").fit(inference="widened")
+    assert_allclose(res.conf_int(), res.conf_int(method="wald"), rtol=0.2)
 
 
 def test_a_softer_maximum_is_found_where_the_means_are_no_better():

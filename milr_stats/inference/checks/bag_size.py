@@ -10,16 +10,21 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse, stats
 
-from milr_stats._support import Array
+from milr_stats._support import Array, generator
 from milr_stats.fitting.covariance import Sandwich
 from milr_stats.fitting.fit import Fit
+from milr_stats.fitting.mixed import with_random_effects
+from milr_stats.fitting.setup import Setup
+from milr_stats.fitting.solvers.maximum import Search
 from milr_stats.fitting.solvers.newton import LOOSE, newton
 from milr_stats.fitting.solvers.objective import Constraint, Objective
+from milr_stats.fitting.unpenalized import fit_likelihood
 from milr_stats.frames.bags.sample import Sample
 from milr_stats.inference.widening.roughness import within_covariance
 from milr_stats.likelihood.engine.blocks import Block, Blocks
 from milr_stats.likelihood.engine.derivatives import Level
 from milr_stats.likelihood.engine.likelihood import Likelihood
+from milr_stats.likelihood.pooling import Aggregate
 
 # Information below this is a direction in which the fit has run away, or else rounding.
 _NO_INFORMATION = 1e-8
@@ -33,10 +38,12 @@ def size_score(fit: Fit) -> tuple[float, int, float] | str:
 
     A maximum that is only noise brings an effect of size with it, since larger bags have larger
     extremes, and the score there rejects about 14% of the time. So where the slopes may be noise,
-    the score has to reject without them too.
+    the score has to reject without them too. A fit that has `log_size` tests the rule that it left.
     """
     if obstacle := _obstacle(fit):
         return obstacle
+    if fit.parameters.is_of_size.any():
+        return size_score(refitted(fit, fit.setup.with_rule(Aggregate(), None)))
     if isinstance(statistic := _statistic(fit, fit.theta), str):
         return statistic
     if (flat := without_competition(fit)) is not None:
@@ -107,8 +114,6 @@ def _obstacle(fit: Fit) -> str | None:
     setup, data = fit.setup, fit.setup.data_summary
     if data.smallest_bag == data.largest_bag:
         return "all the bags have the same size"
-    if fit.parameters.is_of_size.any():
-        return "the model already has log_size, whose test is in the summary"
     if setup.rows is None:
         return "it needs the training data, which were removed or not saved"
     if not fit.ending.converged and not fit.ending.unbounded:
@@ -122,6 +127,15 @@ def _obstacle(fit: Fit) -> str | None:
 
 def sandwich_of(fit: Fit) -> Sandwich:
     return Sandwich.of_fit(fit.setup, fit.details)
+
+
+def refitted(fit: Fit, setup: Setup) -> Fit:
+    """Fit the same bags under another rule, with the options of this fit."""
+    details, sandwich = fit.details, replace(sandwich_of(fit), setup=setup)
+    search = Search(generator(None), n_starts=details.n_starts)
+    found = fit_likelihood(setup, search, sandwich, details.information, details.firth)
+    found = with_random_effects(found) if "mixed" in fit.traits else found
+    return found.with_details(use_t=details.use_t)
 
 
 def _with_log_size(fit: Fit) -> Likelihood:

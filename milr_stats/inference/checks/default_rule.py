@@ -45,7 +45,7 @@ LEVEL = 0.001
 _SAMPLE_ROWS, _SAMPLE_BAGS, _BAGS_A_PARAMETER = 10_000, 1000, 20
 _SCREENING_LEVEL, _CONFIRMING_LEVEL = 0.01, 0.05
 # A parameter is identified if it has this much information, and keeps this share beside the others.
-_LEAST_INFORMATION, _LEAST_SHARE = 1e-16, 1e-7
+_LEAST_INFORMATION, _LEAST_SHARE = 1e-10, 1e-7
 
 
 def fit_under_chosen_rule(

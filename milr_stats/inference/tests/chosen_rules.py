@@ -4,13 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from milr_stats._support import generator
 from milr_stats.fitting.fit import Fit
-from milr_stats.fitting.mixed import with_random_effects
-from milr_stats.fitting.solvers.maximum import Search
 from milr_stats.fitting.solvers.objective import Constraint
-from milr_stats.fitting.unpenalized import fit_likelihood
-from milr_stats.inference.checks.bag_size import sandwich_of
+from milr_stats.inference.checks.bag_size import refitted, sandwich_of
 from milr_stats.inference.checks.default_rule import Evidence
 from milr_stats.inference.intervals.widened import under_inference
 from milr_stats.inference.tests.nesting import embedding, nesting_constraint
@@ -41,18 +37,8 @@ def under_one_rule(full: Fit, restricted: Fit) -> tuple[Fit, Constraint]:
 def _generalised(fit: Fit, like: Fit) -> Fit:
     if fit.setup.rows is None:
         fit.setup.sample("A test between fits that chose different rules")
-    details, sandwich = fit.details, sandwich_of(fit)
-    if (rule := Evidence(fit, sandwich).general_rule()) is None:
+    if (rule := Evidence(fit, sandwich_of(fit)).general_rule()) is None:
         return fit
-    setup = fit.setup.with_rule(rule, like.setup.choice)
-    search = Search(generator(None), n_starts=details.n_starts)
-    general = fit_likelihood(
-        setup, search, replace(sandwich, setup=setup), details.information, details.firth
-    )
-    general = with_random_effects(general) if "mixed" in fit.traits else general
+    general, details = refitted(fit, fit.setup.with_rule(rule, like.setup.choice)), fit.details
     was_automatic = (details.method == "widened") == details.rough
-    return under_inference(
-        general.with_details(use_t=details.use_t),
-        "auto" if was_automatic else details.method,
-        details.seed,
-    )
+    return under_inference(general, "auto" if was_automatic else details.method, details.seed)
