@@ -128,7 +128,7 @@ class BagModel(Storable, Model):
         if fit.setup is not self._setup:
             # The fit chose another rule. Its results get a model of their own, with any attributes.
             model = type(self).__new__(type(self))
-            vars(model).update(vars(self))
+            model.__dict__ = dict(vars(self))
             model._set_parts(fit.setup)
         return kind(model, fit.inside_bounds())
 
