@@ -5,7 +5,7 @@ import matplotlib
 import pandas as pd
 import pytest
 
-from milr_stats import MILogit, MIMNLogit
+from milr_stats import Aggregate, MILogit, MIMNLogit
 
 matplotlib.use("Agg")
 REFERENCE = Path(__file__).parent / "reference"
@@ -26,13 +26,14 @@ def multinomial():
 @pytest.fixture(scope="session")
 def fit():
     data = pd.read_csv(REFERENCE / "binary.csv")
-    return MILogit.from_formula("y ~ C(g) + x1 + x2", data, bags="bag").fit()
+    return MILogit.from_formula("y ~ C(g) + x1 + x2", data, bags="bag", pooling=Aggregate()).fit()
 
 
 @pytest.fixture(scope="session")
 def multi_fit():
     data = pd.read_csv(REFERENCE / "multinomial.csv")
-    return MIMNLogit.from_formula("y ~ x1 + x2", data, bags="bag", baseline="none").fit()
+    options = {"bags": "bag", "baseline": "none", "pooling": Aggregate()}
+    return MIMNLogit.from_formula("y ~ x1 + x2", data, **options).fit()
 
 
 @pytest.fixture(scope="session")

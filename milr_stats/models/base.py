@@ -22,6 +22,7 @@ from milr_stats.frames.bags.request import Request
 from milr_stats.frames.bags.sample import DataSummary, Sample, Spec
 from milr_stats.frames.bags.tables import FormulaData, from_arrays, from_formula
 from milr_stats.frames.values import is_dask
+from milr_stats.inference.effects.prevalence import warn_of_missing_counts
 from milr_stats.likelihood.families import Binomial, Family, Multinomial
 from milr_stats.likelihood.pooling import Aggregate, NoisyOr, Rule
 from milr_stats.likelihood.pooling.rule import check_rule
@@ -108,6 +109,8 @@ class BagModel(Storable, Model):
             self._set_parts(_under_default_rule(spec, data_summary, family, rows))
         else:
             self._set_parts(Setup.of(spec, data_summary, pooling, family, rows))
+        if isinstance(pooling, NoisyOr):
+            warn_of_missing_counts(self._setup)
 
     def _set_parts(self, setup: Setup) -> None:
         super().__init__(np.zeros(1), None)

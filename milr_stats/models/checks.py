@@ -12,7 +12,6 @@ from milr_stats.fitting.covariance import check_one_way
 from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.setup import clusters_of
 from milr_stats.inference.checks.bag_size import size_score
-from milr_stats.inference.checks.means import gain_of_means
 from milr_stats.inference.tests.maxima import maxima_table
 from milr_stats.inference.tests.ratio import ChiSquareTest
 from milr_stats.inference.tests.resampled import (
@@ -40,15 +39,12 @@ class FitChecks:
     def _size_score(self) -> tuple[float, int, float] | str:
         return size_score(self._fit)
 
-    @cached_property
-    def _gain_of_means(self) -> float | None:
-        return gain_of_means(self._fit)
-
     def size_test(self) -> ChiSquareTest:
         """Test log bag size as a further covariate, by its score at this fit.
 
         A rule fixes how size acts. If it acts otherwise, the slopes bend to imitate it. The test
-        counts instances, and follows the fit's `cov_type`.
+        counts instances, and follows the fit's `cov_type`. After a fit that chose to add
+        ``log_size``, it tests ``Aggregate(p=5)``.
 
         Returns
         -------

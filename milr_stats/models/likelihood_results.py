@@ -34,6 +34,7 @@ from milr_stats.inference.intervals.coefficients import (
     percentile_pvalues,
 )
 from milr_stats.inference.tests import ratio
+from milr_stats.inference.tests.chosen_rules import chose_differently, under_one_rule
 from milr_stats.inference.tests.maxima import for_ratio_tests
 from milr_stats.inference.tests.nesting import embedding, nested_test, nesting_constraint
 from milr_stats.inference.tests.null_model import null_fit
@@ -66,7 +67,6 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
         "llr",
         "llr_pvalue",
         "_size_score",
-        "_gain_of_means",
     )
 
     def _parts(self, with_rows: bool = True) -> dict[str, Any]:
@@ -207,26 +207,30 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
             With ``statistic``, ``df`` and ``pvalue``. Firth's penalty counts only where the model
             is an ordinary logit, and never with `nrep`.
         """
+        fit = self._fit
         if hasattr(restricted, "params"):
             if not isinstance(restricted, LikelihoodResults):
                 raise ValueError(
                     "lr_test() needs another fit() of the same kind of model. A reference or "
                     "penalised fit is not nested in this one; use compare()."
                 )
-            if nrep is None:
-                return nested_test(self._fit, fit_of(restricted))
-            constraint = nesting_constraint(self._fit, *embedding(self._fit, fit_of(restricted)))
+            if chose_differently(fit, fit_of(restricted)):
+                fit, constraint = under_one_rule(fit, fit_of(restricted))
+            elif nrep is None:
+                return nested_test(fit, fit_of(restricted))
+            else:
+                constraint = nesting_constraint(fit, *embedding(fit, fit_of(restricted)))
         else:
             constraint = constraint_on(self._fit.parameters, *self._constraints(restricted))
         if nrep is None:
-            return ratio.constraint_ratio(for_ratio_tests(self._fit), constraint)
-        if self._fit.is_robust:
+            return ratio.constraint_ratio(for_ratio_tests(fit), constraint)
+        if fit.is_robust:
             warn(
                 f"nrep draws independent labels, and so ignores cov_type={self.cov_type!r}. Leave "
                 "nrep out for a test that allows for it.",
                 InvalidTestWarning,
             )
-        return bootstrap_ratio(self._fit, constraint, Repeats(nrep, n_jobs, progress, rng))
+        return bootstrap_ratio(fit, constraint, Repeats(nrep, n_jobs, progress, rng))
 
     def score_test(self, r_matrix: Any) -> ChiSquareTest:
         """Test linear hypotheses by the score at the restricted fit, with expected information.

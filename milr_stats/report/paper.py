@@ -163,6 +163,8 @@ def _cells(estimate: Estimate | None, as_ratio: bool) -> tuple[str, str, str]:
 def _describe(results: Any, fit: Fit, outline: Outline, method: str | None) -> str:
     model = type(results.model).__name__
     parts = [f"{model} of {outline.outcome}; {fit.setup.rule!r}; {outline.size}."]
+    if (choice := fit.setup.choice) and choice.reasons:
+        parts.append(choice.in_words())
     if fit.predictor.cov is None:
         slopes = fit.theta[fit.parameters.is_slope]
         parts.append(

@@ -39,7 +39,9 @@ def _describe(results: Any, method: str) -> tuple[dict[str, str], dict[str, str]
         left["Positive label"] = str(classes.others[0])
     elif classes and spec.multinomial:
         left["Baseline"] = str(classes.baseline)
-    left |= {"Pooling": repr(model.pooling), "Method": method, "Converged": str(results.converged)}
+    why = fit.setup.choice.in_words() if fit.setup.choice else ""
+    left |= {"Pooling": repr(model.pooling)} | ({"Rule": "chosen from the data"} if why else {})
+    left |= {"Method": method, "Converged": str(results.converged)}
     for name in ASSAY:
         if (given := spec.sources.get(name)) is not None:
             left[name.capitalize()] = assay_in_words(given, "by bag")
@@ -58,7 +60,7 @@ def _describe(results: Any, method: str) -> tuple[dict[str, str], dict[str, str]
     own_left, own_right, own_notes = outcome_facts.of(results)
     left |= own_left | {"Rows dropped": f"{data.dropped_rows}"}
     right |= own_right
-    notes = ([fit.ending.trouble] if fit.ending.trouble else []) + own_notes
+    notes = ([fit.ending.trouble] if fit.ending.trouble else []) + [why] * bool(why) + own_notes
     if (
         classes
         and spec.multinomial

@@ -17,6 +17,7 @@ from statsmodels.tools.sm_exceptions import (
 
 from milr_stats import (
     MIGLM,
+    Aggregate,
     Geometric,
     MILogit,
     MIMNLogit,
@@ -135,16 +136,14 @@ def test_the_size_test_follows_its_definition(outcomes, name):
     assert_allclose(found.size_test().statistic, wanted, 1e-5)
 
 
-def test_the_summary_offers_the_size_term_until_it_is_there():
+def test_the_size_test_is_saved_or_says_why_there_is_none():
     data = by_size()
     found = model_of(data).fit(inference="wald")
     light = without_rows(found)
     assert light.size_test() == found.size_test()
-    assert "Add the term np.log(bag_size())" in words(light.summary())
     mended = model_of(data, "label ~ x1 + np.log2(bag_size())").fit(inference="wald")
     equal = model_of(make_bags(50, bag_size=4)).fit(inference="wald")
     for silent, reason in ((mended, "already"), (equal, "same size")):
-        assert "Add the term" not in words(silent.summary())
         with pytest.raises(ValueError, match=reason):
             silent.size_test()
 
@@ -208,7 +207,7 @@ def test_the_bootstrap_of_least_squares_is_the_f_test():
 
 
 def test_a_size_effect_is_not_credited_to_the_slopes():
-    found = model_of(by_size()).fit(n_starts=1)
+    found = model_of(by_size(), pooling=Aggregate()).fit(n_starts=1)
     assert stats.chi2.sf(found.llr, 2) < 0.01
     assert found.permutation_test(19, progress=False).pvalue > 0.05
 
@@ -260,7 +259,7 @@ def cell_types():
     columns = {"t": rng.choice(list("abcd"), 1000), "label": rng.integers(0, 2, 100).repeat(10)}
     data = pd.DataFrame({"bag": np.arange(100).repeat(10), **columns})
     with pytest.warns(PerfectSeparationWarning, match="Levels 'c', 'd' of 't' never decide a bag"):
-        return model_of(data, "label ~ t").fit()
+        return model_of(data, "label ~ t", pooling=Aggregate()).fit()
 
 
 def test_nothing_derived_from_a_separated_fit_looks_certain(cell_types):

@@ -172,7 +172,7 @@ def test_a_week_without_positives_keeps_the_bound_of_independent_pools(weeks, em
 def test_the_prevalence_of_pools_under_another_rule_names_noisy_or(weeks, keywords):
     data = weeks.assign(b=weeks.index).loc[weeks.index.repeat(2)].reset_index(drop=True)
     with pytest.warns(ValueWarning, match="NoisyOr"):
-        MILogit.from_formula("pos ~ 1", data, **keywords).fit().prevalence()
+        MILogit.from_formula("pos ~ 1", data, pooling=Aggregate(), **keywords).fit().prevalence()
 
 
 @pytest.mark.parametrize("change", [str, lambda site: f"{site}.0"])

@@ -12,7 +12,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from milr_stats import MIGLM, MILogit, MIPHReg, NoisyOr, compare, datasets
+from milr_stats import MIGLM, Aggregate, MILogit, MIPHReg, NoisyOr, compare, datasets
 
 DESIGN = {"groups": "unit", "strata": "stratum"}
 
@@ -71,7 +71,7 @@ def test_nothing_depends_on_the_scale_of_the_weights_or_the_order_of_rows(survey
 
 
 def test_averages_are_weighted(survey):
-    res = model(survey).fit()
+    res = model(survey, pooling=Aggregate()).fit()
     share = np.average(res.instances()["prob"], weights=survey["w"])
     assert res.prevalence()["prevalence"] == pytest.approx(share)
     fitted, weights = res.predict(), survey.groupby("bag")["w"].first()

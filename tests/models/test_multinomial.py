@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from statsmodels.iolib.summary2 import summary_col
 from statsmodels.tools.sm_exceptions import PerfectSeparationWarning, ValueWarning
 
-from milr_stats import Geometric, Mean, MILogit, MIMNLogit, NoisyOr, Softmax, compare
+from milr_stats import Aggregate, Geometric, Mean, MILogit, MIMNLogit, NoisyOr, Softmax, compare
 
 
 def model_of(data, formula="y ~ x1 + x2", **keywords):
@@ -115,7 +115,8 @@ def test_prediction_errors_follow_the_delta_method(multinomial, multi_fit):
 
 def test_compare(multinomial, multi_fit):
     reference = multi_fit.model.fit_reference()
-    shuffled = model_of(multinomial.sample(frac=1, random_state=0), "y ~ x1", baseline="dent").fit()
+    rows = multinomial.sample(frac=1, random_state=0)
+    shuffled = model_of(rows, "y ~ x1", baseline="dent", pooling=Aggregate()).fit()
     table = compare(multi_fit, reference, shuffled)
     assert_allclose(table["bic"], [multi_fit.bic, reference.bic, shuffled.bic])
     assert list(table["n_params"]) == [6, 6, 4]

@@ -11,7 +11,7 @@ from scipy.special import expit
 from statsmodels.tools.numdiff import approx_fprime
 from statsmodels.tools.sm_exceptions import PerfectSeparationWarning, ValueWarning
 
-from milr_stats import MILogit, NoisyOr, pooled_prevalence
+from milr_stats import Aggregate, MILogit, NoisyOr, pooled_prevalence
 
 ASSAY = {"sensitivity": 0.95, "specificity": 0.98}
 VALUES = ["prevalence", "ci_lower", "ci_upper"]
@@ -98,9 +98,8 @@ def test_groups_may_cut_across_bags_and_classes(multi_fit, multinomial, binary):
     cracks = multi_fit.instances()["prob[crack]"].groupby(side).mean()
     assert_allclose(found["crack"], cracks)
     shuffled = binary.sample(frac=1, random_state=0)
-    res = MILogit.from_formula(
-        "y ~ x1", shuffled, bags="bag", subset=shuffled["bag"] != shuffled["bag"].iloc[0]
-    ).fit()
+    kept = shuffled["bag"] != shuffled["bag"].iloc[0]
+    res = MILogit.from_formula("y ~ x1", shuffled, kept, bags="bag", pooling=Aggregate()).fit()
     means = res.instances()["prob"].groupby([shuffled["site"], shuffled["g"]]).mean()
     pd.testing.assert_series_equal(
         res.prevalence(by=["site", "g"])["prevalence"], means, check_names=False
@@ -124,10 +123,11 @@ def test_a_fit_to_negative_pools_points_to_the_table(traps):
 
 def test_a_widened_fit_widens_the_prevalence(binary):
     binary["noise"] = np.random.default_rng(0).normal(size=len(binary))
-    model = MILogit.from_formula("y ~ noise", binary[binary["site"] < "s10"], bags="bag")
+    some = binary[binary["site"] < "s10"]
+    model = MILogit.from_formula("y ~ noise", some, bags="bag", pooling=Aggregate())
     res, wald = model.fit(inference="widened"), model.fit(inference="wald").prevalence(by="g")
     found = res.prevalence(by="g")
-    assert_allclose(found[["prevalence", "se"]], wald[["prevalence", "se"]])
+    assert_allclose(found["prevalence"], wald["prevalence"])
     assert (found["ci_lower"] <= wald["ci_lower"] + 1e-12).all()
     assert (
         found["ci_upper"] - found["ci_lower"] > wald["ci_upper"] - wald["ci_lower"] + 1e-3

@@ -84,7 +84,7 @@ def maximize(objective: Objective, search: Search) -> tuple[Estimate, Array]:
 def _no_lower_than_the_means(objective: Objective, found: Estimate, maxiter: int) -> Estimate:
     """A rule with parameters includes the means, so climb from their fit if that is higher."""
     likelihood = objective.likelihood
-    if not likelihood.rule.extras or likelihood.unit.codes is not None:
+    if not likelihood.parameters.is_of_rule.any() or likelihood.unit.codes is not None:
         return found
     means = replace(likelihood, rule=Geometric())
     lower = newton(Objective(means), means.null_start(), maxiter)

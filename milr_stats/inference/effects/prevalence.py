@@ -71,6 +71,7 @@ def warn_of_the_rule(setup: Setup) -> None:
 def prevalence(fit: Fit, by: Any, alpha: float) -> Any:
     """Return the table of `LikelihoodResults.prevalence`."""
     classes: Any = fit.setup.spec.classes
+    fit.setup.check_rule_is_known()
     if classes.binary:
         warn_of_missing_counts(fit.setup)
         warn_of_the_rule(fit.setup)

@@ -21,7 +21,8 @@ from milr_stats.likelihood.engine.parameters import Parameters
 from milr_stats.likelihood.engine.products import Copies, InPlace, cross_product, dense
 from milr_stats.likelihood.engine.unit import BAGS, Unit, UnitState
 from milr_stats.likelihood.families import Family, Outcome
-from milr_stats.likelihood.pooling import Geometric, Rule
+from milr_stats.likelihood.pooling import Rule
+from milr_stats.likelihood.pooling.sized import as_means
 
 # A design up to this many cells is centred once; a larger one on use, and only if it must be.
 _COPY_CELLS = 1_000_000
@@ -252,7 +253,12 @@ class Likelihood:
         sd = self.moments.sd
         slopes = _PRIOR_SD * self.basis.scale / np.where(sd > 0, sd, self.basis.scale / 4)
         extras = [extra.prior_sd * (4 if extra.location else 1) for extra in self.parameters.extras]
-        return self.null_start(), self.parameters.each(slopes, extras)
+        parameters = self.parameters
+        # Log size is not centred, so the intercept must be free to offset its coefficient.
+        rises = parameters.each(0 * sd, extras) / parameters.scale * np.log(self.moments.mean_size)
+        is_level = parameters.each(sd == 0, [extra.location for extra in parameters.extras])
+        offset = is_level * rises[parameters.is_of_size].max(initial=0)
+        return self.null_start(), parameters.each(slopes, extras) + offset
 
     def with_outcome(self, **per_bag: Array) -> Likelihood:
         """Return the likelihood under other `weights`, `labels` or columns, sharing the rows."""
@@ -294,7 +300,7 @@ class Likelihood:
             whole = _tallied(whole) if self.family.categorical else whole
             blocks = LocalBlocks.split(whole, self.n_logits)
         # Equal instances say nothing of a rule's parameters, so the null model takes their mean.
-        rule = Geometric() if self.rule.extras else self.rule
+        rule = as_means(self.rule) if self.rule.extras else self.rule
         null = Likelihood.of(blocks, rule, self.family, self.unit, False)
         return replace(null, family=self.family)
 

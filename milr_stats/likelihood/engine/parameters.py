@@ -89,9 +89,17 @@ class Parameters(Record):
 
     @cached_property
     def is_of_rule(self) -> Array:
-        """Marks the rule's own parameters."""
-        places = np.arange(len(self)) - self.n_coefficients - len(self.of_family)
-        return (places >= 0) & (places < len(self.of_rule))
+        """Marks the rule's own parameters, but for those `is_of_size`."""
+        return self._of_rule(scaled=False)
+
+    @cached_property
+    def is_of_size(self) -> Array:
+        """Marks a rule's coefficients of log bag size, which behave as a covariate's do."""
+        return self._of_rule(scaled=True)
+
+    def _of_rule(self, scaled: bool) -> Array:
+        own = [False] * len(self.of_family) + [extra.scaled == scaled for extra in self.of_rule]
+        return self.each(np.zeros(len(self.basis.scale), bool), own + [False] * len(self.of_unit))
 
     @cached_property
     def is_attention(self) -> Array:

@@ -30,18 +30,20 @@ class OfNumber:
 
     def by_bag(self) -> Array:
         """Return each bag logit's slopes, shape (K, n_bags, m)."""
-        return self.extra.slope[..., None]
+        return np.moveaxis(self.extra.slope, 0, -1)
 
     def totals(self, multipliers: Array, on_logits: Array) -> tuple[Array, Array]:
         """Return the gradient of Σ r s in the coefficients, from `on_logits`, and in its own."""
-        own = (multipliers * self.extra.slope).sum(keepdims=True)[0]
+        own = (multipliers * self.extra.slope).sum(axis=(1, 2))
         return column_products(on_logits, self.designs.model), own
 
     def curvature(self, multipliers: Array, jacobians: list[Matrix]) -> tuple[Array, Array]:
         """Return the second derivatives of Σ r s: with the coefficients (m, n), and its own."""
-        on_rows = self.layout.expand(multipliers) * self.extra.cross
-        mixed = column_products(on_rows, self.designs.model).reshape(1, -1)
-        return mixed, (multipliers * self.extra.bend).sum(keepdims=True)
+        model = self.designs.model
+        mixed = np.zeros((len(self.extra.slope), len(multipliers) * model.shape[1]))
+        for row, cross in zip(mixed, self.extra.cross, strict=False):
+            row[:] = column_products(self.layout.expand(multipliers) * cross, model).ravel()
+        return mixed, np.diag((multipliers * self.extra.bend).sum(axis=(1, 2)))
 
 
 @dataclass(eq=False)

@@ -57,12 +57,15 @@ def _penalty(likelihood: Likelihood, theta: Array, information: Array) -> tuple[
 def _block_gradient(state: BlockState, inverse: Array) -> tuple[Array]:
     """Differentiate F = Σ v D Dᵀ through both the weights v and the Jacobian rows D."""
     layout, design = state.layout, state.design
-    jacobian = dense(state.jacobians[0])
-    solved = jacobian @ inverse
+    # D ends with log size where that has a coefficient, and that column moves with no parameter.
+    whole = dense(state.combined(np.ones((1, layout.n_bags))))
+    solved = whole @ inverse
+    leverages = np.einsum("ik,ik->i", solved, whole)
+    jacobian, solved = whole[:, : state.n_columns], solved[:, : state.n_columns]
     variances = np.einsum("ik,ik->i", solved, jacobian)
     weights = state.terms.weight * state.outcome.weights
     rate = state.family.weight_rate(state.pooled.logits, state.outcome)  # type: ignore[attr-defined]
-    along_jacobian = weights * rate * variances / 2
+    gradient, along_jacobian = (weights * rate * leverages / 2)[0] @ whole, np.zeros_like(weights)
     instance, bag, cross = state.pooled.curvature(weights)
     on_rows = np.zeros(layout.n_rows)
     if instance is not None:
@@ -73,4 +76,5 @@ def _block_gradient(state: BlockState, inverse: Array) -> tuple[Array]:
             on_rows += cross[0] * layout.expand(variances)
     if bag is not None:
         along_jacobian += bag * variances
-    return (along_jacobian[0] @ jacobian + on_rows @ design,)
+    gradient[: state.n_columns] += along_jacobian[0] @ jacobian + on_rows @ design
+    return (gradient,)

@@ -36,9 +36,10 @@ class Curvature(NamedTuple):
 
 
 class ExtraSlopes(NamedTuple):
-    """Derivatives in a rule's own parameter.
+    """Derivatives in a rule's own parameters, one to each entry of the first axis.
 
-    `slope` and `bend` are the first and second of the bag logits, and `cross` that of the slopes.
+    `slope` and `bend` are the first and second of the bag logits, and `cross` that of the slopes,
+    which leaves out any last parameters that do not move them.
     For a rule with a design, `slope` is in each instance's score, and `cross` holds the weights.
     """
 
