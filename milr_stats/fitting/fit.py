@@ -85,7 +85,7 @@ class Fit:
     @property
     def objective(self) -> Objective:
         """What an unpenalised fit maximised. `mle.value` is its value at `theta`."""
-        return Objective(self.likelihood, [Jeffreys()] * self.details.firth)
+        return Objective(self.likelihood, [Jeffreys()] * self.mle.firth)
 
     @property
     def traits(self) -> set[str]:

@@ -59,9 +59,9 @@ class Inference(Record):
     n_strata: int = 1
     design: SurveyDesign | None = None
     effective_params: float | None = None
-    #: "wald" or "widened", and whether the plain covariance is in doubt.
+    #: "wald" or "widened", and whether the plain covariance is in doubt, as it is until judged.
     method: str = "wald"
-    rough: bool = False
+    rough: bool = True
     #: What seeds the draws.
     seed: int = 0
     #: The caller's, so that a resampling test can search as hard as the fit did.
@@ -95,6 +95,12 @@ class Shrinkage(Record):
     clusters: Array | None = None
     #: The strength on the coefficients of `Attention`, unless that is alpha too.
     attention_alpha: float | None = None
+
+    @property
+    def name(self) -> str:
+        if self.l1_weight in (0, 1):
+            return "lasso" if self.l1_weight else "ridge"
+        return f"elastic net, L1_wt={self.l1_weight:g}"
 
 
 @dataclass(frozen=True, eq=False)

@@ -33,6 +33,7 @@ class FitChecks:
 
         The columns are ``llf`` (after a Firth fit, with the penalty) and the parameters.
         """
+        self._fit.check("maxima")
         return maxima_table(self._fit)
 
     @cached_property
@@ -56,6 +57,7 @@ class FitChecks:
         ValueError
             If there is nothing to test, as when sizes are equal or the model has the term.
         """
+        self._fit.check("size_test()")
         if isinstance(found := self._size_score, str):
             raise ValueError(f"size_test() is not available: {found}.")
         statistic, df, pvalue = found
@@ -96,6 +98,7 @@ class FitChecks:
             With ``statistic``, the likelihood ratio against the null model, and ``pvalue``.
         """
         fit, repeats = self._fit, Repeats(nrep, n_jobs, progress, rng)
+        fit.check("permutation_test()")
         outcome_to_redraw(fit, "permutation_test()")
         if groups is None:
             check_one_way(fit.mle, "permutation_test()", "Name one of them as groups=.")

@@ -22,6 +22,8 @@ from milr_stats.inference.intervals.coefficients import (
 )
 from milr_stats.inference.intervals.widened import in_force
 from milr_stats.inference.tests.refit import unit_rows
+from milr_stats.models.penalty import problem_of
+from milr_stats.models.random_effects import few_clusters
 from milr_stats.models.results import BagResults
 
 
@@ -55,13 +57,13 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
         By term; for `MIMNLogit`, terms by non-baseline classes.
     """
 
-    _use_t = False
-
     @property
     def scale(self) -> float:
         """The dispersion, of a measurement or of overdispersed counts; else one."""
-        excess = getattr(self._fit.details, "overdispersion", None)
-        return self._fit.predictor.family.dispersion or excess or 1.0
+        fit = self._fit
+        if (at := fit.parameters.position("scale")) is not None:
+            return float(fit.parameters.to_params(fit.theta)[at])
+        return fit.predictor.family.dispersion or (fit.is_mle and fit.mle.overdispersion) or 1.0
 
     def _labelled(self, flat: Array) -> Any:
         spec = self._spec
@@ -87,10 +89,13 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
         """The number of parameters that the model without covariates lacks."""
         return self.df_modelwc - self._fit.setup.n_null_params
 
-    @property
+    @cached_property
     def df_modelwc(self) -> float:
-        """The number of parameters."""
-        return len(self._fit.theta)
+        """The number of parameters; after a penalty, the non-zero ones, less what a ridge takes."""
+        fit = self._fit
+        if fit.is_mle:
+            return len(fit.theta)
+        return problem_of(fit).degrees_of_freedom(fit.penalty.alpha, fit.theta)
 
     @property
     def df_resid(self) -> float:
@@ -191,10 +196,27 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
         """Return R and q of R params = q."""
         return linear_hypotheses(hypotheses, self._fit.setup.param_names)
 
+    def _tested(self, hypotheses: Any) -> tuple[Array, Array]:
+        """Return the same, for Wald's test."""
+        matrix, values = self._constraints(hypotheses)
+        if (matrix[:, self._fit.with_an_edge].any(axis=1) & (values == 0)).any():
+            self._fit.check("Wald's test of a standard deviation")
+        return matrix, values
+
     def t_test(self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None) -> Any:
         """Test each linear hypothesis, as in ``"x1 = x2"``, on its own; see statsmodels."""
-        flat, (matrix, values) = self._flat("Wald's test"), self._constraints(r_matrix)
+        flat, (matrix, values) = self._flat("Wald's test"), self._tested(r_matrix)
         found = flat.t_test((matrix, values), cov_p, use_t)
+        by_t = cov_p is None and (self.use_t if use_t is None else use_t)
+        if by_t and (few := few_clusters(self._fit, matrix)):
+            factor, df = few[0].of_each(few[1])
+            root, df = (
+                np.sqrt(factor).reshape(np.shape(found.sd)),
+                df.item() if len(df) == 1 else df,
+            )
+            return type(found)(
+                effect=found.effect, t=found.tvalue / root, sd=found.sd * root, df_denom=df
+            )
         if cov_p is None and (lacking := without_clustered_error(self._fit, matrix)).any():
             for name in ("sd", "tvalue", "statistic", "pvalue"):
                 shown = getattr(found, name)
@@ -206,7 +228,11 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
     ) -> Any:
         """Test linear hypotheses, as in ``"x1 = 0, x2 = 0"``, jointly; see statsmodels."""
         flat = self._flat("Wald's test")
-        matrix, values = self._constraints(r_matrix)
+        matrix, values = self._tested(r_matrix)
+        by_f = cov_p is None and invcov is None and self.use_t
+        if by_f and (few := few_clusters(self._fit, matrix)):
+            factor, flat.df_resid = few[0].of_all(few[1])
+            cov_p = factor * flat.cov_params()
         if invcov is None:
             # statsmodels judges rank in absolute terms, which mixed units would defeat.
             errors = np.sqrt(np.abs(np.diag(flat.cov_params(matrix, cov_p=cov_p))))

@@ -50,11 +50,11 @@ class GaussianProcessResults(BagResults, stored_as="GaussianProcessResults"):
 
     @property
     def alpha(self) -> float:
-        return self._fit.details.alpha
+        return self._fit.smoothing.alpha
 
     @property
     def tuning(self) -> pd.DataFrame | None:
-        return self._fit.details.table
+        return self._fit.smoothing.table
 
     def _parts(self, with_rows: bool = True) -> dict[str, Any]:
         if not with_rows:

@@ -21,7 +21,7 @@ from milr_stats.likelihood.families.links import LINKS
 from milr_stats.likelihood.pooling import Rule
 from milr_stats.likelihood.units.stages import stage_columns
 from milr_stats.models.base import DEFAULT_RULE
-from milr_stats.models.glm_results import GLMResults, PenalizedGLMResults
+from milr_stats.models.glm_results import GLMResults
 from milr_stats.models.linear import LinearModel
 
 # statsmodels' links for numbers, each with the attributes that are its arguments.
@@ -52,7 +52,7 @@ class MIGLM(LinearModel, stored_as="MIGLM"):
         For the binomial family, as in `MILogit`.
     """
 
-    _RESULTS, _PENALIZED_RESULTS = GLMResults, PenalizedGLMResults
+    _RESULTS = GLMResults
 
     def __init__(
         self,

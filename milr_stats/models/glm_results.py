@@ -17,13 +17,41 @@ from milr_stats.inference.checks.deviance import misfits
 from milr_stats.inference.intervals.predictions import ObservationPrediction, Prediction
 from milr_stats.likelihood.families import Exponential
 from milr_stats.likelihood.families.free_dispersion import FreeDispersion
-from milr_stats.models.coefficients import CoefficientResults
 from milr_stats.models.likelihood_results import LikelihoodResults
-from milr_stats.models.penalized_results import PenalizedResults
 
 
-class _OfGLM(CoefficientResults):
-    """What a fit of `MIGLM` has, with or without a penalty."""
+class GLMResults(LikelihoodResults, stored_as="GLMResults"):
+    """The results of `MIGLM`: `LikelihoodResults`, with the statistics of statsmodels' `GLM`.
+
+    Attributes
+    ----------
+    deviance, null_deviance, pearson_chi2 : float
+    scale : float
+        `pearson_chi2` over `df_resid` for a measurement or for overdispersed counts; else one.
+    llnull : float
+        At the null model's own scale, as in `OLS`. `GLM` keeps the full model's.
+    """
+
+    _LAZY: ClassVar[tuple[str, ...]] = (*LikelihoodResults._LAZY, "_misfits")
+
+    def get_prediction(self, exog: Any = None, *, which: str = "mean", **data: Any) -> Prediction:
+        """Predict with standard errors and intervals; see `LikelihoodResults.get_prediction`.
+
+        A number's mean comes with an interval for a new observation too: ``obs_ci_lower`` and
+        ``obs_ci_upper`` in ``summary_frame()``, or ``conf_int(obs=True)``. That is left out with
+        random intercepts. The observation has the bag's ``var_weights``, or else a weight of one.
+        """
+        means, family = (
+            super().get_prediction(exog, which=which, **data),
+            self._fit.predictor.family,
+        )
+        if which != "mean" or not isinstance(family, Exponential) or self._fit.parameters.of_unit:
+            return means
+        family = replace(family.at(self._fit.predictor.values.family), scale=self.scale)
+        if "var_weights" not in self._spec.sources:
+            return ObservationPrediction.of(means, family, self.df_resid)
+        weights = self._apply(_var_weights, NewData(exog, **data), lazy=False)
+        return ObservationPrediction.of(means, family, self.df_resid, weights)
 
     @property
     def family(self) -> Any:
@@ -108,45 +136,5 @@ class _OfGLM(CoefficientResults):
         return self._ratios(alpha, options)
 
 
-class GLMResults(_OfGLM, LikelihoodResults, stored_as="GLMResults"):
-    """The results of `MIGLM.fit`: `LikelihoodResults`, with the statistics of statsmodels' `GLM`.
-
-    Attributes
-    ----------
-    deviance, null_deviance, pearson_chi2 : float
-    scale : float
-        `pearson_chi2` over `df_resid` for a measurement or for overdispersed counts; else one.
-    llnull : float
-        At the null model's own scale, as in `OLS`. `GLM` keeps the full model's.
-    """
-
-    _LAZY: ClassVar[tuple[str, ...]] = (*LikelihoodResults._LAZY, "_misfits")
-
-    def get_prediction(self, exog: Any = None, *, which: str = "mean", **data: Any) -> Prediction:
-        """Predict with standard errors and intervals; see `LikelihoodResults.get_prediction`.
-
-        A number's mean comes with an interval for a new observation too: ``obs_ci_lower`` and
-        ``obs_ci_upper`` in ``summary_frame()``, or ``conf_int(obs=True)``. That is left out with
-        random intercepts. The observation has the bag's ``var_weights``, or else a weight of one.
-        """
-        means, family = (
-            super().get_prediction(exog, which=which, **data),
-            self._fit.predictor.family,
-        )
-        if which != "mean" or not isinstance(family, Exponential) or self._fit.parameters.of_unit:
-            return means
-        family = replace(family.at(self._fit.predictor.values.family), scale=self.scale)
-        if "var_weights" not in self._spec.sources:
-            return ObservationPrediction.of(means, family, self.df_resid)
-        weights = self._apply(_var_weights, NewData(exog, **data), lazy=False)
-        return ObservationPrediction.of(means, family, self.df_resid, weights)
-
-
 def _var_weights(sample: Sample) -> Any:
     return sample.columns.get("var_weights", 1.0)
-
-
-class PenalizedGLMResults(_OfGLM, PenalizedResults, stored_as="PenalizedGLMResults"):
-    """The results of `MIGLM.fit_regularized`: `PenalizedResults`, with deviances and a scale."""
-
-    _LAZY: ClassVar[tuple[str, ...]] = (*PenalizedResults._LAZY, "_misfits")

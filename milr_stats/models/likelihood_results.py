@@ -1,10 +1,10 @@
-"""The results of a maximum-likelihood fit."""
+"""The results of a regression model."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -45,41 +45,52 @@ from milr_stats.likelihood.engine.derivatives import Level
 from milr_stats.likelihood.engine.identification import constant_direction, invert_information
 from milr_stats.models.checks import FitChecks
 from milr_stats.models.coefficients import CoefficientResults
+from milr_stats.models.penalty import OfPenalty
+from milr_stats.models.random_effects import OfRandomEffects
 from milr_stats.report import summary
 from milr_stats.report.effects import MarginalEffects, effects_of
 from milr_stats.report.tables import Summary, Summary2
 
 
-class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResults"):
-    """The results of `fit`. Every count is of bags.
+class LikelihoodResults(
+    FitChecks, OfPenalty, OfRandomEffects, CoefficientResults, stored_as="LikelihoodResults"
+):
+    """The results of `fit` or `fit_regularized`. Every count is of bags.
+
+    A penalised fit predicts, but has no standard errors or tests. Under random intercepts, tests
+    and intervals allow for the number of clusters, unless `use_t` is false.
 
     Attributes
     ----------
     params, bse, tvalues, pvalues : Series or DataFrame
-        By term; for `MIMNLogit`, terms by non-baseline classes.
+        By term; for `MIMNLogit`, terms by non-baseline classes. A penalty's zeros are exact.
     nobs, df_model, df_resid, llf, llnull, llr, llr_pvalue, prsquared, aic, bic : float
     converged : bool
     cov_type, inference : str
     """
 
-    _LAZY: ClassVar[tuple[str, ...]] = (
-        "llnull",
-        "llr",
-        "llr_pvalue",
-        "_size_score",
-    )
+    @property
+    def _lasting(self) -> tuple[str, ...]:
+        own = ("llr", "llr_pvalue", "_size_score") if self._fit.is_mle else ("df_modelwc",)
+        return self._LAZY + own
 
     def _parts(self, with_rows: bool = True) -> dict[str, Any]:
-        keep_usual_tables(self._fit, with_rows)
-        details = self._fit.mle
-        if not with_rows:
-            details = replace(details, clusters=None, crossed=None, design=None)
+        fit = self._fit
+        if fit.is_mle:
+            keep_usual_tables(fit, with_rows)
+        if with_rows:
+            return super()._parts()
+        details = (
+            replace(fit.mle, clusters=None, crossed=None, design=None)
+            if fit.is_mle
+            else replace(fit.penalty, clusters=None)
+        )
         return super()._parts(with_rows) | {"details": details}
 
     @property
     def inference(self) -> str:
-        """How p-values and intervals are formed: "wald" or "widened"."""
-        return self._fit.inference
+        """Which covariance is in force: "wald" for the plain one, or "widened"."""
+        return self._fit.mle.method
 
     @property
     def cov_type(self) -> str:
@@ -88,7 +99,7 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
     @property
     def use_t(self) -> bool:
         """Whether Wald tests and intervals of the coefficients use t and F, not z and χ²."""
-        return self._fit.mle.use_t
+        return self._fit.df_of_t is not None
 
     @use_t.setter
     def use_t(self, value: bool) -> None:
@@ -161,6 +172,8 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
         **options: Any,
     ) -> pd.DataFrame:
         """Unless `tested`, p-values that would take further fits are left out."""
+        if not self._fit.is_mle:
+            return super()._table(alpha, method, cols, **options)
         check_choice("method", method or self.inference, METHODS)
         if options and method != "bootstrap":
             raise TypeError(
@@ -208,8 +221,9 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
             is an ordinary logit, and never with `nrep`.
         """
         fit = self._fit
+        fit.check("lr_test()")
         if hasattr(restricted, "params"):
-            if not isinstance(restricted, LikelihoodResults):
+            if not (isinstance(restricted, LikelihoodResults) and fit_of(restricted).is_mle):
                 raise ValueError(
                     "lr_test() needs another fit() of the same kind of model. A reference or "
                     "penalised fit is not nested in this one; use compare()."
@@ -256,6 +270,7 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
         DataFrame
             ``statistic``, ``df`` and ``pvalue`` for each term but the intercept.
         """
+        self._fit.check("anova()")
         fit, rows = for_ratio_tests(self._fit), {}
         for name, matrix in self._term_rows().items():
             if list(self._spec.term_columns.get(name, ())) != [fit.parameters.basis.intercept]:
@@ -383,6 +398,7 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
     @property
     def covjhj(self) -> Array:
         """The sandwich covariance with the Hessian as its bread."""
+        self._fit.check("covjhj")
         likelihood, theta = self._fit.likelihood, self._fit.theta
         bread = invert_information(likelihood.evaluate(theta, Level.OBSERVED).observed)
         return likelihood.parameters.covariance(
@@ -408,7 +424,7 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
         method : str, optional
             That of the table's intervals and p-values, as in `conf_int`.
         """
-        return Summary(summary.of_likelihood(self, alpha, method).renamed(yname, xname, title))
+        return Summary(summary.of_regression(self, alpha, method).renamed(yname, xname, title))
 
     def summary2(
         self,
@@ -420,5 +436,5 @@ class LikelihoodResults(FitChecks, CoefficientResults, stored_as="LikelihoodResu
         method: str | None = None,
     ) -> Summary2:
         """Return `summary` in statsmodels' second style, whose ``tables`` are DataFrames."""
-        content = summary.of_likelihood(self, alpha, method).renamed(yname, xname, title)
+        content = summary.of_regression(self, alpha, method).renamed(yname, xname, title)
         return Summary2(content, float_format)

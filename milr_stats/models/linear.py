@@ -36,8 +36,6 @@ from milr_stats.likelihood.engine.likelihood import Likelihood, Point
 from milr_stats.likelihood.pooling import Aggregate
 from milr_stats.models.base import BagModel
 from milr_stats.models.likelihood_results import LikelihoodResults
-from milr_stats.models.mixed_results import MIXED
-from milr_stats.models.penalized_results import PenalizedResults
 from milr_stats.prediction.predictor import Predictor
 
 
@@ -45,7 +43,6 @@ class LinearModel(BagModel, GenericLikelihoodModel):
     """Base of the regression models. An observation is a bag."""
 
     _RESULTS: ClassVar[Any] = LikelihoodResults
-    _PENALIZED_RESULTS: ClassVar[Any] = PenalizedResults
 
     def initialize(self) -> None:
         """Do nothing: the degrees of freedom are worked out on demand."""
@@ -241,7 +238,7 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         search = Search(generator(rng), method, start, maxiter, n_starts, options)
         # From a copy, so that the restarts and the draws do not depend on each other.
         seed = int(deepcopy(search.rng).integers(2**31))
-        sandwich, kind = Sandwich.of(self._setup, cov_type, cov_kwds, scale), self._RESULTS
+        sandwich = Sandwich.of(self._setup, cov_type, cov_kwds, scale)
         is_mixed = bool(levels_of(self._setup.spec))
 
         def estimate(setup: Setup, search: Search) -> Fit:
@@ -250,9 +247,8 @@ class LinearModel(BagModel, GenericLikelihoodModel):
             return mixed.with_random_effects(fit) if is_mixed else fit
 
         fit = fit_under_chosen_rule(estimate, self._setup, search, sandwich)
-        kind = MIXED[kind] if is_mixed else kind
         fit = fit if use_t is None else fit.with_details(use_t=bool(use_t))
-        results = self._results(kind, under_inference(fit, inference, seed))
+        results = self._results(self._RESULTS, under_inference(fit, inference, seed))
         if disp:
             print(f"Converged: {results.converged}. Log-likelihood: {results.llf:.6f}.")
         return results
@@ -273,7 +269,7 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         n_jobs: int | None = None,
         progress: bool | None = None,
         rng: Seed = None,
-    ) -> PenalizedResults:
+    ) -> LikelihoodResults:
         """Fit with a ridge, lasso or elastic-net penalty; the intercept is free.
 
         Minimises −llf / n_bags + alpha ((1 − L1_wt) ‖w‖² / 2 + L1_wt ‖w‖₁).
@@ -314,7 +310,7 @@ class LinearModel(BagModel, GenericLikelihoodModel):
 
         Returns
         -------
-        PenalizedResults
+        LikelihoodResults
         """
         self._setup.check("fit_regularized()")
         start = None if start_params is None else self._theta(start_params)
@@ -324,7 +320,7 @@ class LinearModel(BagModel, GenericLikelihoodModel):
         tuning = Tuning(cv_rule, n_folds, n_alphas, n_jobs, progress, clusters)
         problem = penalized_problem(self._setup, L1_wt, standardize, unpenalized)
         fit = fit_penalized(self._setup, problem, alpha, tuning, search)
-        return self._results(self._PENALIZED_RESULTS, fit)
+        return self._results(self._RESULTS, fit)
 
     def fit_reference(self) -> Any:
         """Fit statsmodels' own `Logit` or `MNLogit` to the bags' mean rows.

@@ -16,7 +16,7 @@ from milr_stats.likelihood.families import Ordered
 from milr_stats.likelihood.pooling import Rule
 from milr_stats.models.base import DEFAULT_RULE
 from milr_stats.models.linear import LinearModel
-from milr_stats.models.ordered_results import OrderedResults, PenalizedOrderedResults
+from milr_stats.models.ordered_results import OrderedResults
 
 
 class MIOrderedModel(LinearModel, stored_as="MIOrderedModel"):
@@ -39,7 +39,7 @@ class MIOrderedModel(LinearModel, stored_as="MIOrderedModel"):
     """
 
     _TAKES_INTERCEPT = False
-    _RESULTS, _PENALIZED_RESULTS = OrderedResults, PenalizedOrderedResults
+    _RESULTS = OrderedResults
 
     def __init__(
         self,

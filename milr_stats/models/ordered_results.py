@@ -7,16 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from milr_stats.models.coefficients import CoefficientResults
 from milr_stats.models.likelihood_results import LikelihoodResults
-from milr_stats.models.penalized_results import PenalizedResults
 
 # What `OrderedModel` calls the kinds of prediction.
 _OWN_NAMES = {"prob": "mean", "linpred": "linear"}
 
 
-class _OfOrdered(CoefficientResults):
-    """What a fit of `MIOrderedModel` has, with or without a penalty."""
+class OrderedResults(LikelihoodResults, stored_as="OrderedResults"):
+    """The results of `MIOrderedModel`: `LikelihoodResults`, with the `thresholds`."""
 
     @property
     def thresholds(self) -> pd.Series:
@@ -48,11 +46,3 @@ class _OfOrdered(CoefficientResults):
         if which == "cumprob":
             return super().predict(exog, **data).cumsum(axis=1)
         return super().predict(exog, which=_OWN_NAMES.get(which, which), **data)
-
-
-class OrderedResults(_OfOrdered, LikelihoodResults, stored_as="OrderedResults"):
-    """The results of `MIOrderedModel.fit`: `LikelihoodResults`, with the `thresholds`."""
-
-
-class PenalizedOrderedResults(_OfOrdered, PenalizedResults, stored_as="PenalizedOrderedResults"):
-    """The results of `MIOrderedModel.fit_regularized`. The thresholds are not penalised."""

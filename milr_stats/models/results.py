@@ -26,6 +26,7 @@ from milr_stats.inference.tests.null_model import null_fit
 from milr_stats.likelihood.units.stages import has_stages
 from milr_stats.models.base import BagModel
 from milr_stats.prediction.instances import instances, uses_labels
+from milr_stats.prediction.mixed import MixedPredictor
 from milr_stats.prediction.predictor import Predictor
 from milr_stats.report.check_notes import with_keys_if_any
 from milr_stats.report.methods import methods
@@ -47,6 +48,10 @@ class BagResults(saving.Storable, Results):
 
     #: What is computed on demand from the rows, and has to outlive them.
     _LAZY: ClassVar[tuple[str, ...]] = ("llnull",)
+
+    @property
+    def _lasting(self) -> tuple[str, ...]:
+        return self._LAZY
 
     def __init__(self, model: BagModel, fit: Fit) -> None:
         self._set_parts(model, fit.predictor, fit.ending, fit.details, {}, fit.memo)
@@ -79,7 +84,7 @@ class BagResults(saving.Storable, Results):
             "predictor": replace(fit.predictor, spec=spec),
             "ending": fit.ending,
             "details": fit.details,
-            "known": {name: getattr(self, name) for name in self._LAZY},
+            "known": {name: getattr(self, name) for name in self._lasting},
             "memo": fit.memo,
         }
 
@@ -149,6 +154,7 @@ class BagResults(saving.Storable, Results):
         Prediction
             Its ``summary_frame()`` has a row for each bag, or for each instance.
         """
+        self._fit.check("get_prediction()")
         new = NewData(exog, **data, singly=which == "instance")
         fit = self._fit.for_errors_of("predictions")
         return self._apply(partial(predict, fit, which=which), new, lazy=False)
@@ -171,12 +177,18 @@ class BagResults(saving.Storable, Results):
             ``key[crack]``. Under `NoisyOr`, data with labels also get ``posterior``, the
             probability that the instance is positive given its bag's label, and with
             ``stages`` given all the tests. If the interval of an estimated p holds zero, no
-            instance is a key, and a warning says so.
+            instance is a key, and a warning says so. In a new cluster of random intercepts,
+            probabilities and means are integrated over its effect.
         """
         predictor, new = self._fit.predictor, NewData(exog, **data)
         if is_dask(exog) and has_stages(self._spec):
             self._fit.check("A Dask frame")
-        found = self._apply(partial(instances, predictor), new, with_labels=uses_labels(predictor))
+        task = (
+            predictor.instances
+            if isinstance(predictor, MixedPredictor)
+            else partial(instances, predictor)
+        )
+        found = self._apply(task, new, with_labels=uses_labels(predictor))
         return with_keys_if_any(self, found)
 
     @property

@@ -14,7 +14,7 @@ from milr_stats.likelihood.families.risk_sets import RiskSets
 from milr_stats.likelihood.pooling import Rule
 from milr_stats.models.base import DEFAULT_RULE
 from milr_stats.models.linear import LinearModel
-from milr_stats.models.survival_results import PenalizedPHRegResults, PHRegResults
+from milr_stats.models.survival_results import PHRegResults
 
 
 class MIPHReg(LinearModel, stored_as="MIPHReg"):
@@ -42,7 +42,7 @@ class MIPHReg(LinearModel, stored_as="MIPHReg"):
     """
 
     _TAKES_INTERCEPT = False
-    _RESULTS, _PENALIZED_RESULTS = PHRegResults, PenalizedPHRegResults
+    _RESULTS = PHRegResults
 
     def __init__(
         self,

@@ -16,19 +16,33 @@ from milr_stats.frames.bags.tables import NewData
 from milr_stats.frames.values import doubt
 from milr_stats.inference.checks.hazards import hazards_test, schoenfeld_residuals
 from milr_stats.inference.intervals.predictions import Prediction
-from milr_stats.models.coefficients import CoefficientResults
 from milr_stats.models.likelihood_results import LikelihoodResults
-from milr_stats.models.penalized_results import PenalizedResults
 from milr_stats.prediction.survival import Baseline, checked_times
 
 # What `PHReg` calls the kinds of prediction.
 _OWN_NAMES = {"lhr": "linear", "hr": "mean"}
 # A log hazard ratio past which a square of the ratio leaves the range of floats.
-_FAR = 300
+_LARGEST_LOG_RATIO = 300
 
 
-class _OfPHReg(CoefficientResults):
-    """What a fit of `MIPHReg` has, with or without a penalty."""
+class PHRegResults(LikelihoodResults, stored_as="PHRegResults"):
+    """The results of `MIPHReg`: `LikelihoodResults`, with hazards and survival curves.
+
+    `llf` is the log partial likelihood. The baseline hazard outlives ``remove_data``, and with it
+    the times of failure.
+    """
+
+    _LAZY: ClassVar[tuple[str, ...]] = (*LikelihoodResults._LAZY, "_baseline", "concordance")
+
+    def get_prediction(self, exog: Any = None, *, which: str = "linear", **data: Any) -> Prediction:
+        """Predict the log hazard ratio, or with ``which="mean"`` the ratio, with intervals.
+
+        Both are against a linear predictor of zero, so centre the covariates on the bag to compare
+        with. The rest is as in `LikelihoodResults.get_prediction`.
+        """
+        if (kind := _OWN_NAMES.get(which, which)) != "linear":
+            self._warn_if_far("A hazard ratio")
+        return super().get_prediction(exog, which=kind, **data)
 
     @cached_property
     def _baseline(self) -> Baseline:
@@ -78,7 +92,7 @@ class _OfPHReg(CoefficientResults):
         """Name the covariate that puts the bags out of a float's reach from a predictor of zero."""
         means = self._fit.setup.moments.mean
         parts = np.asarray(self.params)[: len(means)] * means
-        if abs(parts.sum()) > _FAR:
+        if abs(parts.sum()) > _LARGEST_LOG_RATIO:
             at = np.abs(parts).argmax()
             doubt(
                 f"{what} rests on a bag whose covariates are all zero, but "
@@ -205,29 +219,3 @@ def _by_bag(endog: Any, ids: pd.Index) -> Array:
             "use survival_function()."
         )
     return checked_times(endog.reindex(ids), "endog")
-
-
-class PHRegResults(_OfPHReg, LikelihoodResults, stored_as="PHRegResults"):
-    """The results of `MIPHReg.fit`: `LikelihoodResults`, with hazards and survival curves.
-
-    `llf` is the log partial likelihood. The baseline hazard outlives ``remove_data``, and with it
-    the times of failure.
-    """
-
-    _LAZY: ClassVar[tuple[str, ...]] = (*LikelihoodResults._LAZY, "_baseline", "concordance")
-
-    def get_prediction(self, exog: Any = None, *, which: str = "linear", **data: Any) -> Prediction:
-        """Predict the log hazard ratio, or with ``which="mean"`` the ratio, with intervals.
-
-        Both are against a linear predictor of zero, so centre the covariates on the bag to compare
-        with. The rest is as in `LikelihoodResults.get_prediction`.
-        """
-        if (kind := _OWN_NAMES.get(which, which)) != "linear":
-            self._warn_if_far("A hazard ratio")
-        return super().get_prediction(exog, which=kind, **data)
-
-
-class PenalizedPHRegResults(_OfPHReg, PenalizedResults, stored_as="PenalizedPHRegResults"):
-    """The results of `MIPHReg.fit_regularized`: `PenalizedResults`, with survival curves."""
-
-    _LAZY: ClassVar[tuple[str, ...]] = (*PenalizedResults._LAZY, "_baseline", "concordance")

@@ -40,7 +40,7 @@ def instances(predictor: Predictor, sample: Sample) -> pd.DataFrame:
     tied = ranking >= best - _TIED * (1 + np.abs(best))
     by_class = _own_scores(predictor, logits) | {
         "weight": np.where(whole, layout.softmax(rule.evidence(pooled))[1], np.nan),
-        "key": (tied if predictor.marks_ties else layout.first_max(ranking)) & whole,
+        "key": tied & whole,
     }
     suffixes = (
         [f"[{c}]" for c in spec.classes.others] if spec.classes and spec.multinomial else [""]

@@ -28,8 +28,7 @@ from milr_stats.likelihood.pooling import Rule
 class Predictor(Record):
     """All that prediction needs. `cov` is that of `theta`.
 
-    A Gaussian process has a `kernel`, and the `prior_variance` of its function. A fit that 0.1.0
-    saved marks only the first of the instances that tie as a bag's key, as it did then.
+    A Gaussian process has a `kernel`, and the `prior_variance` of its function.
     """
 
     spec: Spec
@@ -40,7 +39,6 @@ class Predictor(Record):
     cov: Array | None = None
     kernel: KernelMap | None = None
     prior_variance: float = 0.0
-    marks_ties: bool = True
 
     @property
     def values(self) -> Values:

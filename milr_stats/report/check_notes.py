@@ -54,9 +54,6 @@ def with_keys_if_any(results: Any, instances: pd.DataFrame) -> pd.DataFrame:
     """Return a table of instances; if none decides, with a warning and none marked."""
     if (why := why_no_keys(results)) is None:
         return instances
-    if getattr(fit_of(results).details, "legacy", False):
-        warn(f"{why} The keys are those that this fit was saved with.", ValueWarning)
-        return instances
     warn(
         f"{why} So key is False on every row. To rank instances, give p as a number.", ValueWarning
     )

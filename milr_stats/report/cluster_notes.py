@@ -9,12 +9,12 @@ from milr_stats.frames.bags.clusters import levels_of
 from milr_stats.prediction.mixed import CrossedPredictor, MixedPredictor
 
 # In the engine's logits. The solver stops far closer to a maximum at zero than this.
-_ZERO = 1e-4
+_ZERO_SD = 1e-4
 
 
 def cluster_counts(fit: Fit) -> dict[str, str]:
     if not isinstance(fit.predictor, MixedPredictor):
-        return {f"Clusters of {name}": f"{count}" for name, count in fit.details.ways}
+        return {f"Clusters of {name}": f"{count}" for name, count in fit.mle.ways}
     names = [level.name for level in levels_of(fit.setup.spec)]
     return {f"Clusters of {names[one.place]}": f"{len(one.ids)}" for one in fit.predictor.levels}
 
@@ -35,7 +35,7 @@ def cluster_notes(fit: Fit, method: str) -> list[str]:
             f"{one}. If the ids of one start afresh within the other, write (1 | {one}/{other}) "
             f"or (1 | {other}/{one})."
         )
-    if fit.details.use_t and method in ("wald", "widened"):
+    if fit.mle.use_t and method == "wald":
         notes.append(
             "P-values and intervals allow for the number of clusters, so they are wider than std "
             "err alone implies."
@@ -44,13 +44,13 @@ def cluster_notes(fit: Fit, method: str) -> list[str]:
     return notes + [
         f"{extra.name} is zero: these clusters differ no more than chance would make them."
         for extra, value in spreads
-        if abs(value) < _ZERO and fit.ending.converged
+        if abs(value) < _ZERO_SD and fit.ending.converged
     ]
 
 
 def _notes_on_errors(fit: Fit) -> list[str]:
     notes, names = [], fit.setup.param_names
-    if joined := " and ".join(fit.details.joined):
+    if joined := " and ".join(fit.mle.joined):
         notes.append(f"A cluster is one combination of {joined}; this is not two-way clustering.")
     if lacking := [names[at] for at in without_clustered_error(fit).nonzero()[0]]:
         notes.append(

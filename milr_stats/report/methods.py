@@ -13,7 +13,8 @@ from milr_stats.frames.bags.clusters import levels_of
 from milr_stats.frames.bags.columns import ASSAY
 from milr_stats.inference.intervals.coefficients import profiled_marks
 from milr_stats.likelihood.families import Cox, Ordered
-from milr_stats.likelihood.pooling import Aggregate
+from milr_stats.likelihood.pooling import Aggregate, Rule
+from milr_stats.likelihood.pooling.sized import SizedAggregate
 from milr_stats.likelihood.units.stages import assay_in_words, has_stages
 
 _RULES = {
@@ -59,6 +60,7 @@ def methods(results: Any) -> str:
         _model(results, fit),
         *_bags(fit),
         *_rule(fit),
+        *_choice(fit),
         *_inputs(fit),
         *_estimator(fit),
         *(_inference(fit) if fit.is_mle else []),
@@ -109,6 +111,20 @@ def _rule(fit: Fit) -> list[str]:
     rule, moments = fit.setup.rule.as_given, fit.setup.moments
     if moments.n_instances == moments.n_bags:
         return []
+    if isinstance(rule, SizedAggregate):
+        return [*_pooling(fit, rule.without_size), "Log bag size had a coefficient of its own"]
+    return _pooling(fit, rule)
+
+
+def _choice(fit: Fit) -> list[str]:
+    if (choice := fit.setup.choice) is None or fit.setup.moments.mean_size == 1:
+        return []
+    if choice.reasons:
+        return [choice.in_words().removesuffix(".")]
+    return ["That rule is the default, which tests at the 0.1% level did not reject"] * fit.is_mle
+
+
+def _pooling(fit: Fit, rule: Rule) -> list[str]:
     if not isinstance(rule, Aggregate):
         own = _RULES.get(type(rule).__name__, "The instances were pooled by {rule!r}")
         return [own.format(rule=rule)]
@@ -144,10 +160,8 @@ def _estimator(fit: Fit) -> list[str]:
         ]
     if not fit.is_mle:
         penalty = fit.penalty
-        mixture = f"an elastic-net penalty (L1 share {penalty.l1_weight:g})"
-        kind = {0: "a ridge penalty", 1: "a lasso penalty"}.get(penalty.l1_weight, mixture)
         return [
-            f"The likelihood was maximised under {kind} of strength {penalty.alpha:.3g}, "
+            f"The likelihood was maximised under a penalty ({penalty.name}) of strength {penalty.alpha:.3g}, "
             f"{_TUNED[penalty.chosen_by]}, so no standard errors or tests are reported"
         ]
     kind = "partial likelihood" if isinstance(fit.setup.family, Cox) else "likelihood"

@@ -6,10 +6,9 @@ from typing import Any
 
 from milr_stats.fitting.fit import Fit, fit_of
 from milr_stats.likelihood.families import Cox, Ordered
-from milr_stats.likelihood.pooling.free_p import LARGEST_P
 
 # The default p. An interval that reaches it allows that one instance decides.
-_SHARP = 5
+_DECISIVE_P = 5
 # Pearson's χ² for each degree of freedom below which errors are a fifth too large.
 _UNDERDISPERSED = 2 / 3
 
@@ -24,14 +23,12 @@ def of(results: Any) -> tuple[dict[str, str], dict[str, str], list[str]]:
     """Return what the outcome adds to the left and right columns, and to the notes."""
     left, right, notes = _of_family(results)
     fit = fit_of(results)
-    if (scale := getattr(fit.details, "overdispersion", None)) is not None:
+    if fit.is_mle and (scale := fit.mle.overdispersion) is not None:
         left["Overdispersion"], right["Scale"] = "allowed for", f"{scale:.5g}"
     left |= _given(fit, trials="Trials", var_weights="Variance weights")
-    if (at := fit.parameters.position("p")) is not None:
-        if fit.at_bound[at]:
-            notes.append(f"p stopped at its bound, ±{LARGEST_P:g}, so it has no standard error.")
-        elif getattr(fit.details, "chosen_by", None) and fit.theta[at] == 0:
-            notes.append("p is held at 0, the mean, since a free p did not score clearly better.")
+    tuned, at = "penalised" in fit.traits and fit.penalty.chosen_by, fit.parameters.position("p")
+    if tuned and at is not None and fit.theta[at] == 0:
+        notes.append("p is held at 0, the mean, since a free p did not score clearly better.")
     return left, right, notes
 
 
@@ -77,7 +74,7 @@ def _of_glm(results: Any) -> tuple[dict[str, str], dict[str, str], list[str]]:
     if fit.setup.family.dispersion is not None:
         return left, right | {"Scale": f"{results.scale:.5g}"}, []
     ratio = results.pearson_chi2 / max(results.df_resid, 1)
-    trusting = getattr(fit.details, "cov_type", None) == "nonrobust" and results.nobs > 50
+    trusting = fit.is_mle and not fit.is_robust and results.nobs > 50
     if trusting and left["Family"].startswith("NegativeBinomial(") and ratio < _UNDERDISPERSED:
         note = (
             f"The counts vary {ratio:.2f} times as much as this alpha implies, so these errors are "
@@ -95,17 +92,17 @@ def notes_on_p(lower: float, upper: float) -> list[str]:
 def _verdict(lower: float, upper: float) -> str:
     if lower > 0 or upper < 0:
         sign, side, end = ("above", "highest", upper) if lower > 0 else ("below", "lowest", -lower)
-        if end < _SHARP:
+        if end < _DECISIVE_P:
             rest = ", but no one instance decides"
         else:
             rest = f", and the {side} alone may decide"
         return f"p is {sign} zero: a bag's {side} instances count for more than the others{rest}."
-    if lower < -_SHARP and upper > _SHARP:
+    if lower < -_DECISIVE_P and upper > _DECISIVE_P:
         return (
             "The data say nothing of p: they cannot tell the mean of a bag's instances (p = 0) "
             "from the highest or the lowest."
         )
-    if upper > _SHARP or lower < -_SHARP:
-        side = "highest" if upper > _SHARP else "lowest"
+    if upper > _DECISIVE_P or lower < -_DECISIVE_P:
+        side = "highest" if upper > _DECISIVE_P else "lowest"
         return f"The data cannot tell the mean of a bag's instances (p = 0) from the {side}."
     return "The data agree with the mean of a bag's instances (p = 0), and no one instance decides."

@@ -102,7 +102,15 @@ def _row_names(fit: Fit) -> list[str]:
     return [*fit.setup.spec.names, *(extra.name for extra in fit.parameters.extras)]
 
 
-def of_likelihood(results: Any, alpha: float, inference: str | None = None) -> Content:
+def of_regression(results: Any, alpha: float, inference: str | None) -> Content:
+    if (fit := fit_of(results)).is_mle:
+        return _of_likelihood(results, alpha, inference)
+    if inference is not None:
+        fit.check("A choice of method")
+    return _of_penalized(results)
+
+
+def _of_likelihood(results: Any, alpha: float, inference: str | None) -> Content:
     fit = fit_of(results)
     details, method = fit.mle, fit.ending.method
     estimator = "Firth" if details.firth else "MLE"
@@ -129,7 +137,7 @@ def of_likelihood(results: Any, alpha: float, inference: str | None = None) -> C
         notes.append("Bags are weighted by sampling_weights. AIC allows for the design.")
     else:
         right["BIC"] = f"{results.bic:.2f}"
-    if details.cov_type in ("cluster", "survey") and details.n_clusters < ENOUGH_CLUSTERS:
+    if details.cov_type in ("cluster", "survey") and (details.n_clusters or 0) < ENOUGH_CLUSTERS:
         units = "sampling units" if details.cov_type == "survey" else "clusters"
         notes.append(f"With {details.n_clusters} {units}, these errors tend to be too small.")
     if (at := fit.parameters.position("p")) is not None:
@@ -147,13 +155,10 @@ def of_likelihood(results: Any, alpha: float, inference: str | None = None) -> C
     return Content(outcome_facts.title(fit), left, right, notes, _row_names(fit), tables, marked)
 
 
-def of_penalized(results: Any) -> Content:
+def _of_penalized(results: Any) -> Content:
     fit = fit_of(results)
     details = fit.penalty
-    kind = {0: "ridge", 1: "lasso"}.get(
-        details.l1_weight, f"elastic net, L1_wt={details.l1_weight:g}"
-    )
-    left, right, notes = _describe(results, kind)
+    left, right, notes = _describe(results, details.name)
     left |= {"alpha": f"{details.alpha:.4g}", "Choice of alpha": _CHOSEN_BY[details.chosen_by]}
     if results.attention_alpha is not None:
         left["Attention's alpha"] = f"{results.attention_alpha:.4g}"

@@ -50,14 +50,14 @@ def size_score(fit: Fit) -> tuple[float, int, float] | str:
         other = _statistic(fit, flat)
         statistic = statistic if isinstance(other, str) else min(statistic, other)
     df = fit.parameters.n_logits
-    if fit.details.n_clusters is None:
+    if fit.mle.n_clusters is None:
         return statistic, df, float(stats.chi2.sf(statistic, df))
     return statistic, df, float(stats.f.sf(statistic / df, df, fit.df_resid_inference))
 
 
 def without_competition(fit: Fit) -> Array | None:
     """Return the fit in which a bag's instances all have one predictor, if that is plausible."""
-    if fit.details.rough is False:
+    if not fit.mle.rough:
         return None
     likelihood, parameters = fit.likelihood, fit.parameters
     spreads, directions = np.linalg.eigh(within_covariance(likelihood))
@@ -86,7 +86,7 @@ def _statistic(fit: Fit, fitted: Array) -> float | str:
         return "the fit leaves no variation for size to explain"
     if np.linalg.eigvalsh(variance)[0] < _NO_INFORMATION * max(own, 1):
         return "the model's terms already hold log bag size"
-    if fit.details.cov_type != "nonrobust":
+    if fit.mle.cov_type != "nonrobust":
         meat = sandwich_of(fit).covariance(larger, theta, np.eye(len(theta)))[0]
         variance = efficient @ meat @ efficient.T
     return float(score @ linalg.pinvh(variance) @ score)
@@ -120,18 +120,18 @@ def _obstacle(fit: Fit) -> str | None:
         return "the fit did not converge"
     if setup.nobs <= len(fit.theta) + fit.parameters.n_logits:
         return "there are too few bags for a further term"
-    if fit.details.cov_type in ("cluster", "CR1", "CR3") and not isinstance(setup.rows, Sample):
+    if fit.mle.cov_type in ("cluster", "CR1", "CR3") and not isinstance(setup.rows, Sample):
         return "with clusters it needs a pandas frame, not Dask"
     return None
 
 
 def sandwich_of(fit: Fit) -> Sandwich:
-    return Sandwich.of_fit(fit.setup, fit.details)
+    return Sandwich.of_fit(fit.setup, fit.mle)
 
 
 def refitted(fit: Fit, setup: Setup) -> Fit:
     """Fit the same bags under another rule, with the options of this fit."""
-    details, sandwich = fit.details, replace(sandwich_of(fit), setup=setup)
+    details, sandwich = fit.mle, replace(sandwich_of(fit), setup=setup)
     search = Search(generator(None), n_starts=details.n_starts)
     found = fit_likelihood(setup, search, sandwich, details.information, details.firth)
     found = with_random_effects(found) if "mixed" in fit.traits else found

@@ -144,7 +144,7 @@ class Evidence:
         p: float | str = 5
         if scores.efficient(scores.of_p, scores.of_size & (not sized)) is not None:
             # Firth's penalty is not defined for p, which is then the better of its two values.
-            p = "estimate" if not self.fit.details.firth else 0 if self.means_are_better else 5
+            p = "estimate" if not self.fit.mle.firth else 0 if self.means_are_better else 5
         if sized:
             return SizedAggregate(p)
         return None if p == 5 else Aggregate(p) if p else Geometric()

@@ -66,7 +66,7 @@ def hazards_test(fit: Fit) -> pd.DataFrame:
     efficient = scores(g)[:, :width] - scores(np.ones_like(g)) @ absorbed
     variance = whole - shared.T @ absorbed
     lengths = np.sqrt(np.maximum(np.diag(whole), 1e-300))
-    score, details = outcome.weights @ efficient / lengths, fit.details
+    score, details = outcome.weights @ efficient / lengths, fit.mle
     meat = Sandwich.of_fit(setup, details).spread(efficient) if fit.is_robust else variance
     variance, meat = (matrix / np.outer(lengths, lengths) for matrix in (variance, meat))
 
@@ -81,7 +81,7 @@ def _test(fit: Fit, score: Array, information: Array, meat: Array) -> tuple[floa
     """Test the directions on which there is information; with clusters, by Hotelling's F."""
     values, vectors = np.linalg.eigh(information)
     vectors = vectors[:, values > _ROUNDING]
-    df, clustered = vectors.shape[1], fit.details.n_clusters is not None
+    df, clustered = vectors.shape[1], fit.mle.n_clusters is not None
     left = fit.df_resid_inference - df + 1
     if not df or (clustered and left < 1):
         return np.nan, df, np.nan

@@ -22,7 +22,7 @@ from milr_stats.likelihood.engine.products import dense
 from milr_stats.likelihood.families import Cox
 
 # A number with no more values than this is shown at each of them.
-_FEW = 6
+_MOST_VALUES_SHOWN = 6
 _MOST_LEVELS = 40
 
 
@@ -94,7 +94,7 @@ def _variable(sample: Sample, spec: Spec, name: Any) -> tuple[pd.Series, list[An
             f"{name!r} has {len(distinct):,} levels; a plot has room for {_MOST_LEVELS}."
         )
     distinct = next((list(levels) for levels in coded if set(levels) == set(distinct)), distinct)
-    return column, distinct if is_factor or len(distinct) <= _FEW else [], is_factor
+    return column, distinct if is_factor or len(distinct) <= _MOST_VALUES_SHOWN else [], is_factor
 
 
 def _with_intervals(

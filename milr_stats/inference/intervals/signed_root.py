@@ -73,7 +73,7 @@ def trace(fit: Fit, at: int, widened: bool) -> SignedRoot:
     origin = to_place(direction @ estimate)
     places = _grid(fit, at, origin, to_place)
 
-    def scores(values: Array, top: float = fit.mle.value) -> Array:
+    def scores(values: Array | float, top: float = fit.mle.value) -> Array:
         pvalues = tail(2 * np.maximum(profiled(top) - profiled(values), 0))
         return critical_value(np.maximum(pvalues, 1e-300), None)
 

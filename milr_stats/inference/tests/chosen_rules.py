@@ -39,6 +39,6 @@ def _generalised(fit: Fit, like: Fit) -> Fit:
         fit.setup.sample("A test between fits that chose different rules")
     if (rule := Evidence(fit, sandwich_of(fit)).general_rule()) is None:
         return fit
-    general, details = refitted(fit, fit.setup.with_rule(rule, like.setup.choice)), fit.details
+    general, details = refitted(fit, fit.setup.with_rule(rule, like.setup.choice)), fit.mle
     was_automatic = (details.method == "widened") == details.rough
     return under_inference(general, "auto" if was_automatic else details.method, details.seed)

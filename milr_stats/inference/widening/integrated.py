@@ -47,7 +47,7 @@ _FEWEST_STEPS, _STEPS, _MORE_STEPS = 8, 20, 50
 # Chains are cut short to stay within this many instance logits, about two seconds' work.
 _WORK = 6e8
 # How far a parabola holds in asinh(p), once the likelihood has levelled off.
-_LOCAL = 0.5
+_PARABOLA_REACH = 0.5
 # The guide follows at most this many axes, as each costs a product with a square matrix.
 _AXES = 12
 
@@ -279,13 +279,13 @@ class _Target:
         if not own.any():
             return own
         variances = np.diag(np.linalg.inv(_information(self.likelihood, self.estimate)))
-        return own & (variances > 4 * _LOCAL**2) & (np.abs(self.estimate) > 2)
+        return own & (variances > 4 * _PARABOLA_REACH**2) & (np.abs(self.estimate) > 2)
 
     def peak(self, theta: Array, information: Array) -> tuple[Array, Array]:
         """Return the mean and covariance of a normal approximation near a maximum, as a point."""
         (mean, sd), information, centre = self._prior, self.power * information, theta
         # Where the likelihood has levelled off in a rule's parameter, a parabola is only local.
-        information = information + np.diag(self._levelled_off / _LOCAL**2)
+        information = information + np.diag(self._levelled_off / _PARABOLA_REACH**2)
         for _ in range(3):
             # Near the centre, the Cauchy prior pulls about as a normal one of this variance.
             cov = np.linalg.inv(information + np.diag(sd**-2 + 1 / (self.spike**2 + centre**2)))

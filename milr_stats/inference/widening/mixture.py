@@ -12,7 +12,7 @@ from milr_stats._support import Array
 # A refitted component counts its old shape as this many points for each dimension.
 _INERTIA = 8
 # A component that explains less than this share of the points is not worth its cost.
-_IDLE = 0.02
+_LEAST_SHARE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +64,7 @@ class Mixture:
     def refitted(self, points: Array) -> Mixture:
         """Take one step of expectation–maximisation towards the points."""
         parts = self.density(points)[1]
-        used = parts.mean(axis=1) >= min(_IDLE, parts.mean(axis=1).max())
+        used = parts.mean(axis=1) >= min(_LEAST_SHARE, parts.mean(axis=1).max())
         parts, inertia = parts[used], _INERTIA * points.shape[1]
         counts = parts.sum(axis=1)
         means = parts @ points / counts[:, None]

@@ -13,9 +13,9 @@ from scipy.special import digamma, gammaln, polygamma, xlogy
 
 from milr_stats._support import Array
 
-# Stirling's series, in 1 / x. It is exact to rounding below `_NEAR`.
+# Stirling's series, in 1 / x. It is exact to rounding below `_SERIES_WITHIN`.
 _SERIES = Polynomial([0, 1 / 12, 0, -1 / 360, 0, 1 / 1260, 0, -1 / 1680, 0, 1 / 1188])
-_NEAR = 0.05
+_SERIES_WITHIN = 0.05
 _STIRLING = [_SERIES.deriv(order) for order in range(3)]
 
 
@@ -45,11 +45,11 @@ def overdispersion(counts: Array, alpha: Any) -> Array:
 
 def stirling(inverse: Any, order: int = 0) -> Array:
     """Return log Γ(x) less Stirling's formula, or a derivative of that, in `inverse` = 1 / x."""
-    x = 1 / np.maximum(inverse, _NEAR)
+    x = 1 / np.maximum(inverse, _SERIES_WITHIN)
     if order == 0:
         far = gammaln(x) - (x - 0.5) * np.log(x) + x - np.log(2 * np.pi) / 2
     else:
         far = -(x**2) * (digamma(x) - np.log(x)) - x / 2
         if order == 2:
             far = x**4 * polygamma(1, x) - x**3 - x**2 / 2 - 2 * x * far
-    return np.where(inverse < _NEAR, _STIRLING[order](inverse), far)
+    return np.where(inverse < _SERIES_WITHIN, _STIRLING[order](inverse), far)

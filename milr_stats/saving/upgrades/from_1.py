@@ -45,17 +45,12 @@ def _census(fields: Fields) -> None:
     fields["data_summary"] = fields.pop("census")
 
 
+@upgrades(1, "Predictor")
 def _family_and_parameters(fields: Fields) -> None:
     classes = fields["spec"]["classes"]
     size = len(classes["labels"])
     fields["family"] = record("Binomial") if classes["binary"] else record("Multinomial", size=size)
     fields["parameters"] = record("Parameters", basis=fields.pop("basis"), n_logits=size - 1)
-
-
-@upgrades(1, "Predictor")
-def _predictor(fields: Fields) -> None:
-    _family_and_parameters(fields)
-    fields["marks_ties"] = False
 
 
 @upgrades(1, "Moments")

@@ -23,6 +23,11 @@ def _inference(fields: Fields) -> None:
     fields.pop("legacy", None)
 
 
+@upgrades(3, "Predictor", "MixedPredictor")
+def _predictor(fields: Fields) -> None:
+    fields.pop("marks_ties", None)
+
+
 @upgrades(3, "Estimates")
 def _estimates(fields: Fields) -> None:
     drawn = fields.pop("drawn")
@@ -47,6 +52,9 @@ def _effects(fields: Fields) -> None:
 @upgrades(3, *RESULTS)
 def _results(fields: Fields) -> None:
     details, setup = fields["details"], fields["model"]["setup"]
+    # Format 4 has one class of results for each model.
+    tag = fields[TAG].removeprefix("Penalized").removeprefix("Mixed")
+    fields[TAG] = "LikelihoodResults" if tag == "Results" else tag
     if details[TAG] != "Inference":
         return
     if details.get("rough") is None:
@@ -54,8 +62,11 @@ def _results(fields: Fields) -> None:
         pools = moments["n_instances"] > moments["n_bags"] and setup["rule"][TAG] != "Geometric"
         details["rough"] = bool(pools and moments["n_bags"] < _ENOUGH_BAGS)
     old, known = dict(fields["memo"]["items"]), dict(fields["known"]["items"])
+    known.pop("_gain_of_means", None)
     kept = ("assay", "deviations")
-    memo = {key: rows for key, rows in old.items() if isinstance(key, tuple) and key[0] in kept}
+    memo: dict[Any, Any] = {
+        key: rows for key, rows in old.items() if isinstance(key, tuple) and key[0] in kept
+    }
     theta, parameters = fields["predictor"]["theta"], fields["predictor"]["parameters"]
     extras = [
         one for part in ("family", "rule", "unit") for one in parameters.get(f"of_{part}", ())
