@@ -9,7 +9,7 @@ import numpy as np
 
 from milr_stats._support import Array, check_choice, check_count
 from milr_stats.fitting.solvers.newton import MAXITER, Estimate, newton
-from milr_stats.fitting.solvers.objective import Objective
+from milr_stats.fitting.solvers.objective import Constraint, Objective
 from milr_stats.fitting.solvers.other_solvers import METHOD_OPTIONS, run_method
 from milr_stats.fitting.solvers.search import find_maximum, restart, rivals, warm_start
 from milr_stats.likelihood.engine.derivatives import Level
@@ -20,6 +20,8 @@ from milr_stats.likelihood.pooling import Geometric
 _OTHER_MAXITER = 10_000
 # Another method has converged if Newton's can raise its log-likelihood by no more than this.
 _SHORTFALL = 1e-5
+# A change in the log-likelihood that counts as none.
+_LEVEL = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +70,7 @@ def maximize(objective: Objective, search: Search) -> tuple[Estimate, Array]:
             found = restart(
                 objective, found, (search.n_starts or 1) - 1, rng, maxiter, anchor=start
             )
+        found = _at_bound_if_level(objective, found, maxiter)
         return checked_for_runaway(objective, replace(found, others=rivals(objective, found)))
     if start is None:
         paper = method == "qn-simplex"
@@ -91,6 +94,23 @@ def _no_lower_than_the_means(objective: Objective, found: Estimate, maxiter: int
     if not lower.value > found.value:
         return found
     return newton(objective, np.pad(lower.theta, (0, len(likelihood.rule.extras))), maxiter)
+
+
+def _at_bound_if_level(objective: Objective, found: Estimate, maxiter: int) -> Estimate:
+    """Move to its bound each coefficient of attention that has already given all the weight away.
+
+    At the sparse end of a skewed column, the likelihood is level long before the bound.
+    """
+    parameters = objective.likelihood.parameters
+    level = parameters.is_attention & (np.diag(found.point.expected) * found.theta**2 < _LEVEL)
+    ends = np.where(level, np.copysign(parameters.bounds, found.theta), found.theta)
+    if not maxiter or not level.any() or objective.constraint is not None:
+        return found
+    held = replace(objective, constraint=Constraint.of(np.eye(len(ends))[level], ends[level]))
+    there = newton(held, ends, maxiter)
+    if not there.value > found.value - _LEVEL:
+        return found
+    return replace(there, theta=np.where(level, ends, there.theta), others=found.others)
 
 
 def checked_for_runaway(objective: Objective, found: Estimate) -> tuple[Estimate, Array]:

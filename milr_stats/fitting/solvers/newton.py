@@ -63,10 +63,12 @@ def newton(
         return Estimate(theta, point, bool(np.isfinite(point.value)), 0)
     maxiter = int(min(maxiter, objective.likelihood.unit.most_steps))
     radius, last_size, stalls = _FIRST_RADIUS, np.inf, 0
+    # A step is short only if it hardly moves even the extreme values of a heavy-tailed column.
+    tails = objective.likelihood.parameters.tails
     for iteration in range(maxiter + 1):
         step, concave = _direction(point, free)
-        gain, size = float(point.score @ step), float(np.abs(step).max())
-        rounding = _ROUNDING * float(np.abs(theta).max())
+        gain, size = float(point.score @ step), float(np.abs(step * tails).max())
+        rounding = _ROUNDING * float(np.abs(theta * tails).max())
         final = size <= max(last_step if concave else _SMALLEST_STEP, rounding)
         # An integral's errors, which grow with the counts, keep the last steps from shrinking.
         noise = gain < objective.likelihood.unit.precision and last_size / 2 < size < _NEARLY_THERE
@@ -74,7 +76,7 @@ def newton(
             escape = None if concave else _escape(objective, theta, point, free)
             if escape is None:
                 return Estimate(theta + step if final else theta, point, True, iteration)
-            step, gain, size = escape, 0.0, float(np.abs(escape).max())
+            step, gain, size = escape, 0.0, float(np.abs(escape * tails).max())
         # Steps that gain nothing yet do not shrink are heading for infinity.
         stalls = stalls + 1 if gain < _NO_GAIN and size > max(0.9 * last_size, 1e-6) else 0
         if iteration == maxiter or (stalls == 3 and not objective.is_bounded):
@@ -82,7 +84,7 @@ def newton(
         last_size = size
         # The instances' curvature is the costly part, and hardly changes in the last steps.
         level = Level.EXPECTED if concave and size < _NEARLY_THERE else Level.OBSERVED
-        longest = min(1.0, radius / size)
+        longest = min(1.0, radius / np.abs(step).max())
         found = _line_search(objective, theta, point, step, gain, longest, level)
         if found is None:
             break

@@ -7,7 +7,7 @@ surface looks rough.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -71,7 +71,10 @@ def find_maximum(
         restarts = 0 if smooth or objective.likelihood.is_concave else _default_restarts(objective)
     else:
         restarts = n_starts - 1
-    return restart(objective, best, restarts, rng, maxiter, anchor=guides[0])
+    best = restart(objective, best, restarts, rng, maxiter, anchor=guides[0])
+    if restarts and (objective.likelihood.parameters.tails > 1).any():
+        best = restart(objective, best, restarts, rng, maxiter, guides[0], _across_scales)
+    return best
 
 
 def _refined(objective: Objective, found: Estimate, maxiter: int) -> Estimate:
@@ -104,6 +107,7 @@ def restart(
     rng: np.random.Generator,
     maxiter: int = MAXITER,
     anchor: Array | None = None,
+    draw: Callable[..., Array] | None = None,
 ) -> Estimate:
     """Climb from `count` perturbations of the best point so far.
 
@@ -115,7 +119,7 @@ def restart(
 
     def start(attempt: int) -> Array:
         centre = best.theta if best.converged or anchor is None else anchor
-        near = _perturbed(objective, centre, best.point.expected, attempt, rng)
+        near = (draw or _perturbed)(objective, centre, best.point.expected, attempt, rng)
         if Jeffreys() in objective.terms and attempt % 2:
             # The penalty rewards information, and so raises maxima all around the null model.
             return objective.likelihood.null_start() + rng.standard_normal(len(centre))
@@ -173,6 +177,25 @@ def _perturbed(
     return np.where(flipped, -theta, theta) + noise
 
 
+def _across_scales(
+    objective: Objective, theta: Array, information: Array, attempt: int, rng: np.random.Generator
+) -> Array:
+    """Draw the coefficients of heavy-tailed columns afresh: of either sign, and of any order.
+
+    An extreme value can hold such a coefficient in a narrow maximum near zero, whose `information`
+    says nothing of the others. Half of the draws set out from the null model.
+    """
+    likelihood = objective.likelihood
+    tails = likelihood.parameters.tails
+    heavy = tails > 1
+    # Most are of the size that suits the bulk, and the rest lie between that and the tail's.
+    sizes = _SHARP[0] * (_SHARP[0] * tails) ** -(rng.random(len(theta)) ** 2)
+    signs = np.where(heavy.sum() == 1, (-1) ** attempt, rng.choice([-1, 1], len(theta)))
+    redrawn = heavy & ((rng.random(len(theta)) < 0.5) | (attempt < 4) | (heavy.sum() == 1))
+    centre = theta if attempt // 2 % 2 else likelihood.null_start()
+    return likelihood.parameters.inside(np.where(redrawn, signs * sizes, centre))
+
+
 def _guides(
     objective: Objective, n_bags: int, n_rows: int, rng: np.random.Generator, maxiter: int
 ) -> list[Array]:
@@ -196,6 +219,9 @@ def _guides(
         lead = climbs[0]
         for attempt in range(0, 4 * _SCOUTING_RESTARTS, 4):
             start = _perturbed(sample, lead.theta, lead.point.expected, attempt, rng)
+            climbs.append(_climb(sample, start, maxiter, _ROUGH))
+        for attempt in range(4 if (likelihood.parameters.tails > 1).any() else 0):
+            start = _across_scales(sample, lead.theta, lead.point.expected, attempt, rng)
             climbs.append(_climb(sample, start, maxiter, _ROUGH))
     climbs.sort(key=_height, reverse=True)
     contenders = climbs[:1]

@@ -10,17 +10,19 @@ import numpy as np
 from scipy import sparse
 
 from milr_stats._support import Array, listing
+from milr_stats.frames.bags.layout import Layout
 from milr_stats.likelihood.engine.blocks import Block
+from milr_stats.likelihood.engine.bulk import TIED, Bulk, without_tails
 from milr_stats.likelihood.engine.likelihood import Likelihood
 from milr_stats.likelihood.engine.products import Matrix, bag_sums, cross_product, dense
 from milr_stats.likelihood.pooling.attention import Attention, AttentionOfColumns
 from milr_stats.likelihood.pooling.extra import Extra
 
 # At its bound, a coefficient makes two neighbouring values' weights differ by exp(15), three
-# million. Those of a continuous column count as this share of a standard deviation apart.
+# million. Those of a continuous column count as at most this share of a standard deviation apart.
 _DECISIVE, _NEAR = 15.0, 0.3
-# A column's values are looked at on about this many cells.
-_CELLS = 200_000
+# The columns' values are looked at on about this many cells, from at least this many bags.
+_SAMPLED_CELLS, _FEWEST_BAGS = 200_000, 8
 
 
 def with_attention(likelihood: Likelihood, names: Sequence[str]) -> Likelihood:
@@ -42,12 +44,17 @@ def with_attention(likelihood: Likelihood, names: Sequence[str]) -> Likelihood:
         columns = rule.columns if isinstance(rule, AttentionOfColumns) else np.flatnonzero(varies)
     else:
         sd = _sd_within(likelihood, own=True)
-    gaps = _least_gaps(likelihood, moments.reach)
+    rows, layout = _sorted_within_bags(likelihood, len(sd))
+    medians = rows[layout.bounds[:-1] + layout.sizes // 2].repeat(layout.sizes, axis=0)
+    typical = without_tails(sd, Bulk.of(rows - medians, sd).sd)
+    least, leads = _gaps(rows, layout, sd)
+    least = np.where(np.isnan(least), _whole_gaps(likelihood, np.isnan(least) & (sd > 0)), least)
+    scales, gaps = np.maximum(typical, least), np.maximum(np.fmin(_NEAR * typical, leads), least)
     parameters = []
     for at in range(len(sd)) if columns is None else columns.tolist():
-        scale = float(max(sd[at], gaps[at]) or 1)
-        bound = _DECISIVE * scale / (max(_NEAR * sd[at], gaps[at]) or 1)
-        parameters.append(Extra(f"attention[{names[at]}]", bound=float(bound), scale=scale))
+        scale = float(scales[at] or 1)
+        bound, tail = float(_DECISIVE * scale / (gaps[at] or 1)), float(max(sd[at] / scale, 1))
+        parameters.append(Extra(f"attention[{names[at]}]", bound=bound, scale=scale, tail=tail))
     sd = sd if columns is None else sd[columns]
     fitted = AttentionOfColumns(rule.formula, parameters=tuple(parameters), sd=sd, columns=columns)
     return replace(likelihood, rule=fitted)
@@ -75,17 +82,52 @@ def _squares_within(own: bool, block: Block) -> tuple[Array, float]:
     return squares - layout.sum(weights) @ (means * means), float(weights.sum())
 
 
-def _least_gaps(likelihood: Likelihood, reach: Array) -> Array:
-    """Return the least step between a column's values, such as one for a dummy."""
-    parts = likelihood.blocks.map(lambda b: b.rows if b.rule_rows is None else b.rule_rows)
+def _rule_rows(block: Block) -> Matrix:
+    return block.rows if block.rule_rows is None else block.rule_rows
+
+
+def _sorted_within_bags(likelihood: Likelihood, width: int) -> tuple[Array, Layout]:
+    """Return some bags' rows, with each column in rising order within each bag."""
+    blocks = likelihood.blocks.map(lambda block: block)
+    layout = Layout.joined([block.layout for block in blocks])
+    several = np.flatnonzero(layout.sizes > 1)
+    stride = min(layout.n_rows * width // _SAMPLED_CELLS, len(several) // _FEWEST_BAGS)
+    bags = several[:: max(stride, 1)] if len(several) else np.arange(1)
+    some = Layout(np.minimum(layout.sizes[bags], 2 + _SAMPLED_CELLS // (_FEWEST_BAGS * width)))
+    places = np.arange(some.n_rows) - some.expand(some.bounds[:-1])
+    places = some.expand(layout.bounds[bags]) + places * some.expand(layout.sizes[bags] // some.sizes)
+    firsts = layout.bounds[[block.first for block in blocks]]
+    by_block = zip(blocks, firsts, np.split(places, places.searchsorted(firsts[1:])), strict=True)
+    rows = np.vstack([dense(_rule_rows(b)[at - first]) for b, first, at in by_block], dtype=float)
+    order = rows.argsort(axis=0)
+    by_bag = some.expand(np.arange(some.n_bags))[order].argsort(axis=0, kind="stable")
+    return np.take_along_axis(rows, np.take_along_axis(order, by_bag, axis=0), axis=0), some
+
+
+def _gaps(rows: Array, layout: Layout, sd: Array) -> tuple[Array, Array]:
+    """Return each column's least step within a bag, and the median lead of a bag's extreme value.
+
+    The lead is that of the highest or of the lowest over the next, whichever is less: a skewed
+    column's values crowd at one end. Both are NaN if the column does not vary in these bags.
+    """
+    steps = np.diff(rows, axis=0, append=rows[-1:]).T
+    steps[:, layout.bounds[1:] - 1] = 0
+    real = steps > TIED * sd[:, None]
+    varies, leads = layout.max(real), []
+    for rank in (np.arange(layout.n_rows), np.arange(layout.n_rows)[::-1]):
+        ends = rank[layout.max(np.where(real, rank, 0))]
+        ordered = np.sort(np.where(varies, np.take_along_axis(steps, ends, axis=1), np.nan))
+        leads.append(ordered[np.arange(len(sd)), varies.sum(axis=1) // 2])
+    return np.fmin.reduce(np.where(real, steps, np.nan), axis=1), np.minimum(*leads)
+
+
+def _whole_gaps(likelihood: Likelihood, rare: Array) -> Array:
+    """Return the step of each column that varies too rarely to be sampled, such as a dummy's."""
+    parts = likelihood.blocks.map(_rule_rows)
     if not isinstance(parts[0], np.ndarray):
-        return reach
-    stride = 1 + likelihood.moments.n_rows * parts[0].shape[1] // _CELLS
-    steps = np.diff(np.sort(np.vstack([part[::stride] for part in parts]), axis=0), axis=0)
-    # Steps far below the largest may be rounding.
-    gaps = np.where(steps > 1e-6 * steps.max(axis=0), steps, np.inf).min(axis=0).astype(float)
-    for at in np.flatnonzero(np.isinf(gaps)):
-        gaps[at] = max(np.ptp(part[:, at]) for part in parts)
+        return likelihood.moments.reach
+    gaps = np.zeros(len(rare))
+    gaps[rare] = np.max([np.ptp(part[:, rare], axis=0) for part in parts], axis=0)
     return gaps
 
 

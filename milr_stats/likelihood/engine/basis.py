@@ -15,13 +15,15 @@ class Basis(Record):
     """Maps the user's `params` to `theta`, the coefficients of (x − shift) / scale.
 
     The constant column `intercept`, whose value is `level`, absorbs the shift. Methods act on the
-    last axis, which holds flat vectors, class by class.
+    last axis, which holds flat vectors, class by class. A heavy-tailed column is scaled by its
+    bulk, and `tail` says how many times further its extreme values reach.
     """
 
     scale: Array
     shift: Array
     intercept: int | None = None
     level: float = 1.0
+    tail: Array | float = 1.0
 
     def _by_class(self, flat: Array) -> Array:
         flat = np.array(flat, dtype=float)

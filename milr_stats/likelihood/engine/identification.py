@@ -19,6 +19,8 @@ MOST_DENSE_PARAMS = 10_000
 _COLLINEAR = 1e-11
 # Information this small is a standard error of 10,000 on the logit scale.
 _FLAT = 1e-8
+# Rounding in a matrix with entries this large is still far below that.
+_LARGE_INFORMATION = 1e6
 _REMEDY = "or use fit_regularized(), which allows this."
 
 
@@ -106,7 +108,7 @@ def undetermined(likelihood: Likelihood, information: Array) -> Array:
         return np.ones(len(information), dtype=bool)
     # A rule's parameter is bounded, so it cannot run away, however little the data say of it.
     information = information + np.diag(likelihood.parameters.is_of_rule)
-    if (np.linalg.eigvalsh(information) > _FLAT * len(information)).all():
+    if (np.linalg.eigvalsh(_balanced(information)[0]) > _FLAT * len(information)).all():
         return np.zeros(len(information), dtype=bool)
     # Relative to the design's own correlations, which are no sign of trouble in the fit.
     parameters, correlation = likelihood.parameters, _correlation(likelihood.gram)
@@ -123,9 +125,16 @@ def invert_information(information: Array) -> Array:
     """Invert; a flat direction gets an enormous variance and leaves the others intact."""
     if not np.isfinite(information).all():
         return np.full_like(information, np.nan)
-    values, vectors = np.linalg.eigh(information)
+    balanced, units = _balanced(information)
+    values, vectors = np.linalg.eigh(balanced)
     floor = max(1e-16 * values.max(initial=0), 1e-100)
-    return (vectors / np.maximum(values, floor)) @ vectors.T
+    return (vectors / np.maximum(values, floor)) @ vectors.T / units / units[:, None]
+
+
+def _balanced(information: Array) -> tuple[Array, Array]:
+    """Scale down what extreme values make so large that it would round the rest away."""
+    units = np.sqrt(np.maximum(np.diag(information) / _LARGE_INFORMATION, 1))
+    return information / units / units[:, None], units
 
 
 def _correlation(gram: Array) -> Array:

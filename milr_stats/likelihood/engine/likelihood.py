@@ -15,6 +15,7 @@ from milr_stats.frames.bags.layout import Layout
 from milr_stats.likelihood.engine.basis import Basis
 from milr_stats.likelihood.engine.batched import block_totals
 from milr_stats.likelihood.engine.blocks import Block, Blocks, LocalBlocks
+from milr_stats.likelihood.engine.bulk import centre_and_scale
 from milr_stats.likelihood.engine.derivatives import BlockState, Level
 from milr_stats.likelihood.engine.moments import Moments, measure
 from milr_stats.likelihood.engine.parameters import Parameters
@@ -72,12 +73,13 @@ class Likelihood:
         moments = measure(blocks, family)
         intercept, shift = moments.intercept, np.zeros_like(moments.mean)
         small = moments.n_rows * len(shift) <= _COPY_CELLS
-        far = (np.abs(moments.mean) > _OFF_CENTRE * moments.sd) & (moments.sd > 0)
+        mean, scale = centre_and_scale(blocks, moments)
+        far = (np.abs(mean) > _OFF_CENTRE * np.minimum(moments.sd, scale)) & (moments.sd > 0)
         absorbed = intercept is not None or not family.takes_intercept
         if absorbed and centre and (small or far.any()):
-            shift = np.where(np.arange(len(shift)) == intercept, 0, moments.mean)
+            shift = np.where(np.arange(len(shift)) == intercept, 0, mean)
         level = 1.0 if intercept is None else float(moments.mean[intercept])
-        basis = Basis(moments.reach, shift, intercept, level)
+        basis = Basis(scale, shift, intercept, level, moments.reach / scale)
         return cls(blocks, rule, family.fitted_to(moments.response), basis, moments, unit).on(
             blocks
         )
@@ -250,7 +252,7 @@ class Likelihood:
 
     def prior(self) -> tuple[Array, Array]:
         """Return the mean and standard deviation, in `theta`, of a vague normal prior."""
-        sd = self.moments.sd
+        sd = np.minimum(self.moments.sd, self.basis.scale)
         slopes = _PRIOR_SD * self.basis.scale / np.where(sd > 0, sd, self.basis.scale / 4)
         extras = [extra.prior_sd * (4 if extra.location else 1) for extra in self.parameters.extras]
         parameters = self.parameters
@@ -266,7 +268,8 @@ class Likelihood:
 
     def with_columns(self, columns: Array) -> Likelihood:
         """Return the likelihood of some columns, fit for `evaluate` only."""
-        basis = Basis(self.basis.scale[columns], self.basis.shift[columns])
+        tail = np.broadcast_to(self.basis.tail, len(self.basis.scale))[columns]
+        basis = Basis(self.basis.scale[columns], self.basis.shift[columns], tail=tail)
         blocks = self.summands.transform(partial(_columns, columns, self.rule.has_design))
         return replace(self, blocks=blocks, basis=basis)
 

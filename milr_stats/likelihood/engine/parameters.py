@@ -68,6 +68,12 @@ class Parameters(Record):
         return self.each(self.basis.scale, [extra.scale for extra in self.extras])
 
     @cached_property
+    def tails(self) -> Array:
+        """What a step in `theta` does to a column's extreme values, against its typical ones."""
+        by_column = self.basis.tail * np.ones(len(self.basis.scale))
+        return self.each(by_column, [extra.tail for extra in self.extras])
+
+    @cached_property
     def is_slope(self) -> Array:
         """Marks the coefficients other than intercepts."""
         return self.each(np.arange(len(self.basis.scale)) != self.basis.intercept, False)

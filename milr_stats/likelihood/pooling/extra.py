@@ -64,3 +64,5 @@ class Extra(Record):
     profiled: bool = False
     #: The solvers see the parameter times this, as they see a coefficient times its scale.
     scale: float = 1.0
+    #: For the coefficient of a heavy-tailed column, as in `Basis`.
+    tail: float = 1.0
