@@ -7,8 +7,9 @@ import pytest
 import statsmodels.api as sm
 from scipy.special import expit, logsumexp, softmax
 
-from milr_stats import MIGLM, Aggregate, MILogit, MIMNLogit, MIOrderedModel, NoisyOr
+from milr_stats import MIGLM, Aggregate, Attention, MILogit, MIMNLogit, MIOrderedModel, NoisyOr
 from milr_stats.fitting.solvers import large_ridge
+from milr_stats.fitting.solvers.key_rows import FullPass, KeyRows
 from milr_stats.frames.bags import arrays
 from milr_stats.likelihood.engine import blocks
 
@@ -62,6 +63,20 @@ def test_the_fit_is_a_maximum_for_all_the_rows(rows, dtype, tolerance, alpha):
         lambda x: MILogit(LABELS[BAGS], x, BAGS, counts=1 + np.arange(len(x)) % 3),
         lambda x: MILogit(LABELS[BAGS], x, BAGS, freq_weights=BAGS % 3),
         lambda x: MILogit(LABELS[BAGS], x, BAGS, pooling=Aggregate("estimate")),
+        lambda x: MILogit(
+            LABELS[BAGS],
+            x,
+            BAGS,
+            pooling=Attention(),
+            counts=1 + np.arange(len(x)) % 3,
+            freq_weights=BAGS % 3,
+            offset=x[:, 5] / 9,
+        ),
+        lambda x: MIMNLogit(
+            (LABELS * (1 + np.arange(N_BAGS) // 16))[BAGS], x, BAGS, pooling=Attention(), baseline=0
+        ),
+        lambda x: MIGLM(1e4 * (LABELS[BAGS] + np.sin(BAGS) / 5), x, BAGS, pooling=Attention()),
+        lambda x: MIOrderedModel(LABELS[BAGS] + (BAGS > 20), x[:, 3:], BAGS, pooling=Attention()),
         lambda x: MIMNLogit((LABELS * (1 + np.arange(N_BAGS) // 16))[BAGS], x, BAGS),
         lambda x: MIGLM(1e4 * (LABELS[BAGS] + np.sin(BAGS) / 5), x, BAGS),
         lambda x: MIGLM(3 * LABELS[BAGS] + BAGS % 3, x, BAGS, family=sm.families.Poisson()),
@@ -123,3 +138,37 @@ def test_the_null_model_of_many_bags_is_that_of_their_tally():
     fit = MILogit(labels[bags], exog, bags, pooling=Aggregate(1)).fit(n_starts=1, inference="wald")
     null = sm.Logit(labels, np.ones(9000), offset=np.log(sizes)).fit(disp=False)
     assert fit.llnull == pytest.approx(null.llf, rel=1e-11)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 5e-6), (float, 1e-9)])
+def test_attention_reaches_a_maximum_for_all_the_rows_in_few_passes(
+    rows, dtype, tolerance, monkeypatch
+):
+    sizes, results = [], blocks.LocalBlocks._results
+    monkeypatch.setattr(
+        blocks.LocalBlocks, "_results", lambda b, task: sizes.append(b.n_rows) or results(b, task)
+    )
+    varying = np.delete(rows, 2, axis=1)
+    model = MILogit(LABELS[BAGS], varying.astype(dtype), BAGS, pooling=Attention())
+    fit = model.fit_regularized(0.05, L1_wt=0)
+    assert fit.converged and sizes.count(len(rows)) < 60
+
+    x = varying[:, 1:].astype(float).reshape(N_BAGS, SIZE, -1)
+    (intercept,), w, gamma = np.split(np.asarray(fit.params), [1, WIDTH - 1])
+    weights, logits = softmax(x @ gamma, axis=1), intercept + x @ w
+    pooled = (weights * logits).sum(axis=1, keepdims=True)
+    pulls = (LABELS[:, None] - expit(pooled)) * weights / N_BAGS
+    on_w = np.tensordot(pulls, x - x.mean(axis=(0, 1)), 2) - 0.05 * x.var(axis=(0, 1)) * w
+    on_gamma = np.tensordot(pulls * (logits - pooled), x, 2) - 0.05 * x.var(axis=1).mean(0) * gamma
+    assert np.abs([pulls.sum(), *on_w, *on_gamma]).max() < tolerance
+
+
+def test_a_sample_of_rows_stands_for_all_of_them(rows):
+    likelihood = MILogit(LABELS[BAGS], rows, BAGS, pooling=Aggregate(1))._setup.likelihood
+    theta = np.random.default_rng(0).normal(0, 0.2, WIDTH)
+    keys, seen = KeyRows(likelihood), FullPass.at(likelihood, theta)
+    sample = keys.sampled(seen)
+    assert sample.blocks.n_rows < len(rows) / 15
+    # The odds of a bag's instances add up, and the sample's sum of them is unbiased.
+    ratios = np.exp(sample.bag_logits(theta) - likelihood.bag_logits(theta))
+    assert ratios.mean() == pytest.approx(1, abs=0.15)

@@ -59,12 +59,19 @@ class KeyRows:
         assert isinstance(likelihood.blocks, LocalBlocks)
         self._likelihood, self._blocks = likelihood, likelihood.blocks.blocks
         self._priorities = [np.zeros(block.layout.n_rows, np.float32) for block in self._blocks]
-        self._stride = max(STRIDE, sum(block.rows.nbytes for block in self._blocks) // _MOST_BYTES)
+        self._least_stride = max(sum(block.rows.nbytes for block in self._blocks) // _MOST_BYTES, 2)
+        self._stride = max(STRIDE, self._least_stride)
         self._chosen: list[tuple[Array, Layout]] = []
 
     def note(self, seen: FullPass) -> None:
         for priority, shares in zip(self._priorities, seen.shares, strict=True):
             np.maximum(self._MEMORY * priority, shares, out=priority)
+
+    def widen(self) -> bool:
+        """Keep twice as many rows from now on, if there is room for them."""
+        room = self._stride // 2 >= self._least_stride
+        self._stride //= 2 if room else 1
+        return room
 
     def choose(self, seen: FullPass) -> float:
         """Choose the rows, and return the part of that pass's score that they account for."""
@@ -79,6 +86,17 @@ class KeyRows:
             _reduced(block, *chosen, shares if averaged else None)
             for block, chosen, shares in zip(self._blocks, self._chosen, seen.shares, strict=True)
         ]
+        return self._of(parts)
+
+    def sampled(self, seen: FullPass) -> Likelihood:
+        """Return the likelihood of rows drawn by their shares, which stand for all the others.
+
+        It has about the curvature of all the rows, even where the weight is spread over many.
+        """
+        pairs = zip(self._priorities, seen.shares, strict=True)
+        return self._of(list(map(partial(_drawn, self._stride), self._blocks, pairs)))
+
+    def _of(self, parts: list[Block]) -> Likelihood:
         blocks = LocalBlocks(parts, self._likelihood.n_logits)
         if self._likelihood.is_divisible:
             blocks = LocalBlocks.split(Block.joined(parts), self._likelihood.n_logits)
@@ -103,11 +121,32 @@ def _reduced(block: Block, rows: Array, kept: Layout, shares: Array | None) -> B
     return Block(design, kept, block.outcome, offset, block.shift, rule_rows=own)
 
 
+def _drawn(stride: int, block: Block, pair: tuple[Array, Array]) -> Block:
+    """Priority sampling (Duffield, Lund and Thorup 2007): a row counts 1 / its chance.
+
+    The random numbers are the same at each call, so the sample changes only as the shares do.
+    """
+    layout, kept = block.layout, _kept(stride, block)
+    shares = np.maximum(*pair).astype(float) + 1e-30
+    priorities = shares / (1 - np.random.default_rng(block.first).random(layout.n_rows))
+    # Their logarithms span less than 200, so this sorts by bag and then by falling priority.
+    order = np.argsort(layout.expand(200.0 * np.arange(layout.n_bags)) - np.log(priorities))
+    rows = order[np.arange(kept.n_rows) + kept.expand(layout.bounds[:-1] - kept.bounds[:-1])]
+    priorities[rows] = 0
+    counts = np.maximum(kept.expand(layout.max(priorities)) / shares[rows], 1)
+    counts = counts if layout.counts is None else counts * layout.counts[rows]
+    return block.part(Layout(kept.sizes, counts), rows, slice(None))
+
+
+def _kept(stride: int, block: Block) -> Layout:
+    sizes = block.layout.sizes
+    sizes = np.maximum(sizes // stride, np.minimum(sizes, _SMALL_BAG))
+    return Layout(np.where(block.outcome.weights > 0, sizes, 1))
+
+
 def _highest(stride: int, block: Block, priority: Array) -> tuple[Array, Layout]:
     """Return each bag's top rows, and then its last, whose count stands for all the others."""
-    layout = block.layout
-    sizes = np.maximum(layout.sizes // stride, np.minimum(layout.sizes, _SMALL_BAG))
-    kept = Layout(np.where(block.outcome.weights > 0, sizes, 1))
+    layout, kept = block.layout, _kept(stride, block)
     # Priorities lie between 0 and 1, so this sorts by bag and then by falling priority.
     order = np.argsort(layout.expand(2.0 * np.arange(layout.n_bags)) - priority)
     places = np.arange(kept.n_rows) + kept.expand(layout.bounds[:-1] - kept.bounds[:-1])

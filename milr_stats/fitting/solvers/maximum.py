@@ -13,15 +13,15 @@ from milr_stats.fitting.solvers.objective import Constraint, Objective
 from milr_stats.fitting.solvers.other_solvers import METHOD_OPTIONS, run_method
 from milr_stats.fitting.solvers.search import find_maximum, restart, rivals, warm_start
 from milr_stats.likelihood.engine.derivatives import Level
-from milr_stats.likelihood.engine.identification import undetermined
+from milr_stats.likelihood.engine.identification import invert_information, undetermined
 from milr_stats.likelihood.engine.threads import serial_blas
 from milr_stats.likelihood.pooling import Geometric
 
 _OTHER_MAXITER = 10_000
 # Another method has converged if Newton's can raise its log-likelihood by no more than this.
 _SHORTFALL = 1e-5
-# A change in the log-likelihood that counts as none.
-_LEVEL = 1e-7
+# A change in the log-likelihood that counts as none, and a Wald statistic that suggests one.
+_LEVEL, _VAGUE = 1e-7, 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,20 +97,26 @@ def _no_lower_than_the_means(objective: Objective, found: Estimate, maxiter: int
 
 
 def _at_bound_if_level(objective: Objective, found: Estimate, maxiter: int) -> Estimate:
-    """Move to its bound each coefficient of attention that has already given all the weight away.
+    """Move a rule's parameters to their bounds, where the likelihood is no lower there.
 
-    At the sparse end of a skewed column, the likelihood is level long before the bound.
+    A climb stalls short of a bound once the extreme instances have all the weight, as they soon do
+    at the sparse end of a skewed column.
     """
     parameters = objective.likelihood.parameters
-    level = parameters.is_attention & (np.diag(found.point.expected) * found.theta**2 < _LEVEL)
-    ends = np.where(level, np.copysign(parameters.bounds, found.theta), found.theta)
-    if not maxiter or not level.any() or objective.constraint is not None:
+    if not (parameters.of_rule and maxiter) or objective.constraint is not None:
         return found
-    held = replace(objective, constraint=Constraint.of(np.eye(len(ends))[level], ends[level]))
-    there = newton(held, ends, maxiter)
-    if not there.value > found.value - _LEVEL:
-        return found
-    return replace(there, theta=np.where(level, ends, there.theta), others=found.others)
+    variances = np.diag(invert_information(found.point.expected))
+    level = parameters.is_of_rule & (found.theta != 0) & (found.theta**2 < _VAGUE * variances)
+    held = parameters.is_of_rule & (np.abs(found.theta) >= parameters.bounds)
+    for at in np.flatnonzero(level & ~held):
+        fixed = held | (np.arange(len(held)) == at)
+        ends = np.where(fixed, np.copysign(parameters.bounds, found.theta), found.theta)
+        constraint = Constraint.of(np.eye(len(ends))[fixed], ends[fixed])
+        there = newton(replace(objective, constraint=constraint), ends, maxiter)
+        if there.converged and there.value > found.value - _LEVEL:
+            theta, held = np.where(fixed, ends, there.theta), fixed
+            found = replace(there, theta=theta, others=found.others)
+    return found
 
 
 def checked_for_runaway(objective: Objective, found: Estimate) -> tuple[Estimate, Array]:

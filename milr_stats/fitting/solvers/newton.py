@@ -21,7 +21,10 @@ _SMALLEST_STEP = 2e-9
 _ROUNDING = 1e-14
 _FIRST_RADIUS = 4.0
 _NO_GAIN = 1e-11
-_NEARLY_THERE = 1e-3
+# Over steps this short the curvature changes by about 0.1%, and by 3%.
+_NEARLY_THERE, _CLOSE = 1e-3, 0.03
+# A kept curvature is good enough while each step is this many times shorter than the last.
+_SHRINKING = 10
 _APPROACH_STEPS = 8
 # A gain for each parameter, and a step, that the estimate from a subsample stays within.
 _NEAR_GAIN, _NEAR_STEP = 20, 0.5
@@ -51,10 +54,12 @@ def newton(
     maxiter: int = MAXITER,
     tol: float = TIGHT,
     last_step: float = _SMALLEST_STEP,
+    frugal: bool = False,
 ) -> Estimate:
     """Climb from `start`, with a step limit, a line search and a way off saddle points.
 
-    A step no longer than `last_step` is taken unchecked, and ends the climb.
+    A step no longer than `last_step` is taken unchecked, and ends the climb. A `frugal` climb
+    keeps one curvature for as long as each step is far shorter than the last.
     """
     theta = objective.feasible(start)
     point = objective.evaluate(theta, Level.OBSERVED)
@@ -65,6 +70,13 @@ def newton(
     radius, last_size, stalls = _FIRST_RADIUS, np.inf, 0
     # A step is short only if it hardly moves even the extreme values of a heavy-tailed column.
     tails = objective.likelihood.parameters.tails
+    level = Level.OBSERVED
+
+    def ended(converged: bool, iterations: int, step: Array | float = 0.0) -> Estimate:
+        stale = level == Level.SCORE
+        expected = objective.evaluate(theta, Level.EXPECTED).expected if stale else point.expected
+        return Estimate(theta + step, point._replace(expected=expected), converged, iterations)
+
     for iteration in range(maxiter + 1):
         step, concave = _direction(point, free)
         gain, size = float(point.score @ step), float(np.abs(step * tails).max())
@@ -75,15 +87,19 @@ def newton(
         if gain <= tol or final or noise:
             escape = None if concave else _escape(objective, theta, point, free)
             if escape is None:
-                return Estimate(theta + step if final else theta, point, True, iteration)
+                return ended(True, iteration, step if final else 0.0)
             step, gain, size = escape, 0.0, float(np.abs(escape * tails).max())
         # Steps that gain nothing yet do not shrink are heading for infinity.
         stalls = stalls + 1 if gain < _NO_GAIN and size > max(0.9 * last_size, 1e-6) else 0
         if iteration == maxiter or (stalls == 3 and not objective.is_bounded):
             break
-        last_size = size
         # The instances' curvature is the costly part, and hardly changes in the last steps.
-        level = Level.EXPECTED if concave and size < _NEARLY_THERE else Level.OBSERVED
+        kept = size < (min(_CLOSE, last_size / _SHRINKING) if frugal else _NEARLY_THERE)
+        if not (kept and concave):
+            level = Level.OBSERVED
+        else:
+            level = Level.EXPECTED if size < _NEARLY_THERE else Level.SCORE
+        last_size = size
         longest = min(1.0, radius / np.abs(step).max())
         found = _line_search(objective, theta, point, step, gain, longest, level)
         if found is None:
@@ -92,8 +108,9 @@ def newton(
         if length == longest < 1:
             radius *= 2
         theta = theta + length * step
-        point = reached if level == Level.OBSERVED else reached._replace(observed=point.observed)
-    return Estimate(theta, point, False, iteration)
+        # What was not worked out again is kept.
+        point = Point(*reached[: level + 1], *point[level + 1 :])
+    return ended(False, iteration)
 
 
 def approach(objective: Objective, start: Array, maxiter: int = MAXITER) -> Array:

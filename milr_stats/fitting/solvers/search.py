@@ -237,7 +237,8 @@ def _climb(
 ) -> Estimate:
     if objective.likelihood.moments.n_rows <= _LARGE_ROWS:
         return newton(objective, start, maxiter, tol)
-    return newton(objective, approach(objective, start, maxiter), maxiter, tol, last_step)
+    near = approach(objective, start, maxiter)
+    return newton(objective, near, maxiter, tol, last_step, frugal=True)
 
 
 def _distance(one: Estimate, other: Estimate) -> float:

@@ -95,7 +95,9 @@ def _sorted_within_bags(likelihood: Likelihood, width: int) -> tuple[Array, Layo
     bags = several[:: max(stride, 1)] if len(several) else np.arange(1)
     some = Layout(np.minimum(layout.sizes[bags], 2 + _SAMPLED_CELLS // (_FEWEST_BAGS * width)))
     places = np.arange(some.n_rows) - some.expand(some.bounds[:-1])
-    places = some.expand(layout.bounds[bags]) + places * some.expand(layout.sizes[bags] // some.sizes)
+    places = some.expand(layout.bounds[bags]) + places * some.expand(
+        layout.sizes[bags] // some.sizes
+    )
     firsts = layout.bounds[[block.first for block in blocks]]
     by_block = zip(blocks, firsts, np.split(places, places.searchsorted(firsts[1:])), strict=True)
     rows = np.vstack([dense(_rule_rows(b)[at - first]) for b, first, at in by_block], dtype=float)

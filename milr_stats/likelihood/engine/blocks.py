@@ -63,8 +63,9 @@ class Block:
         if not sample.n_rule_columns:
             return cls(sample.exog, layout, outcome, offset)
         own = sample.exog[:, -sample.n_rule_columns :]
-        # Only differences within a bag matter, and these keep the digits of a calendar year.
-        own = own - own[layout.bounds[:-1]].repeat(layout.sizes, axis=0)
+        # Only differences within a bag matter. Those from the point of its range that is nearest
+        # zero keep the digits of a calendar year, and of small values beside an extreme one.
+        own = own - layout.expand(np.clip(0, -layout.max(-own.T), layout.max(own.T))).T
         return cls(sample.model_rows, layout, outcome, offset, rule_rows=own)
 
     @classmethod
@@ -211,13 +212,17 @@ class LocalBlocks:
     def thinned(self, stride: int, divisible: bool = True) -> LocalBlocks:
         if not self.blocks:
             return self
-        sizes = np.concatenate([block.layout.sizes for block in self.blocks])
-        # Random rather than every stride-th bag, which could fall in step with the data's order.
-        order = np.random.default_rng(0).permutation(len(sizes))
-        chosen = np.zeros(len(sizes), dtype=bool)
-        chosen[order[sizes[order] <= _OUTSIZE * np.median(sizes)][::stride]] = True
+        chosen = np.zeros(sum(block.layout.n_bags for block in self.blocks), dtype=bool)
+        chosen[self._shuffled_bags[::stride]] = True
         parts = [block.take(np.flatnonzero(chosen[block.bags])) for block in self.blocks]
         return LocalBlocks.split(Block.joined(parts), self.n_logits, divisible)
+
+    @cached_property
+    def _shuffled_bags(self) -> Array:
+        """In random order, since a stride could fall in step with the data's own."""
+        sizes = np.concatenate([block.layout.sizes for block in self.blocks])
+        order = np.random.default_rng(0).permutation(len(sizes))
+        return order[sizes[order] <= _OUTSIZE * np.median(sizes)]
 
 
 def _is_dense(block: Block) -> bool:

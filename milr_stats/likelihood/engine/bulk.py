@@ -23,7 +23,7 @@ _HEAVY = 5
 #: Differences below this share of a column's spread are ties, blurred by rounding.
 TIED = 1e-9
 _FEWEST_DEVIATIONS = 10
-_SAMPLED_CELLS = 100_000
+_SAMPLED_CELLS = 50_000
 
 
 class Bulk(NamedTuple):
@@ -67,6 +67,6 @@ def centre_and_scale(blocks: Blocks, moments: Moments) -> tuple[Array, Array]:
 
 
 def _some_rows(stride: int, block: Block) -> Array:
-    weighed = np.flatnonzero(block.layout.expand(block.outcome.weights > 0))
-    rows = dense(block.rows[weighed[stride // 2 :: stride]]).astype(float, copy=False)
+    weighed = block.layout.expand(block.outcome.weights > 0)[stride // 2 :: stride]
+    rows = dense(block.rows[stride // 2 :: stride])[weighed].astype(float, copy=False)
     return rows if block.shift is None else rows - block.shift

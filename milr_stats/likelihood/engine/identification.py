@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import linalg, sparse
@@ -11,12 +13,14 @@ from milr_stats._support import Array, listing
 from milr_stats.likelihood.engine.attended import check_attention_identified
 from milr_stats.likelihood.engine.blocks import Block
 from milr_stats.likelihood.engine.likelihood import Likelihood
-from milr_stats.likelihood.engine.products import dense
+from milr_stats.likelihood.engine.products import cross_product, dense
 
 #: Parameters up to which an information matrix is formed: 800 MB a copy.
 MOST_DENSE_PARAMS = 10_000
 
-_COLLINEAR = 1e-11
+# The least eigenvalues of the columns' correlations that are collinear, and surely not.
+_COLLINEAR, _CLEAR = 1e-11, 1e-6
+_ROWS_PER_COLUMN = 200
 # Information this small is a standard error of 10,000 on the logit scale.
 _FLAT = 1e-8
 # Rounding in a matrix with entries this large is still far below that.
@@ -43,7 +47,9 @@ def check_identified(likelihood: Likelihood, names: Sequence[str]) -> None:
         )
     constant = (moments.sd == 0) & likelihood.is_slope[: len(names)]
     where = " in the bags' mean rows" if likelihood.rule.linear else ""
-    constant |= np.diag(likelihood.gram) < 1e-24
+    clear = not constant.any() and _is_clear_from_a_sample(likelihood)
+    if not clear:
+        constant |= np.diag(likelihood.gram) < 1e-24
     if constant.any():
         raise ValueError(
             f"These columns are constant{where}: {listing(columns[constant])}. "
@@ -51,6 +57,8 @@ def check_identified(likelihood: Likelihood, names: Sequence[str]) -> None:
         )
     if likelihood.rule.has_design:
         check_attention_identified(likelihood)
+    if clear:
+        return
     gram = likelihood.gram
     if not likelihood.family.takes_intercept:
         between, mass, stratified = likelihood.summands.sum(_stratum_totals)
@@ -70,6 +78,20 @@ def check_identified(likelihood: Likelihood, names: Sequence[str]) -> None:
             f"The columns {listing(columns[involved])} are collinear{where}. Remove one (or "
             f"center() a variable before taking its powers), {_REMEDY}"
         )
+
+
+def _is_clear_from_a_sample(likelihood: Likelihood) -> bool:
+    """Columns that are far from collinear in some of the rows are not collinear in all."""
+    stride = likelihood.moments.n_rows // (_ROWS_PER_COLUMN * len(likelihood.basis.scale) or 1)
+    if stride < 50 or likelihood.rule.linear or not likelihood.family.takes_intercept:
+        return False
+    (gram,) = likelihood.blocks.sum(partial(_sampled_gram, stride))
+    return bool((np.linalg.eigvalsh(_correlation(gram)) > _CLEAR).all())
+
+
+def _sampled_gram(stride: int, block: Block) -> tuple[Array]:
+    some = replace(block, rows=block.rows[::stride])
+    return (cross_product(some.design(), block.row_weights()[::stride]),)
 
 
 def constant_direction(likelihood: Likelihood) -> Array | None:

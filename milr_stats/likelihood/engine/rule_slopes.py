@@ -71,6 +71,10 @@ class OfDesign(OfNumber):
         model, rows, columns = self.designs
         on_rows, (weights,) = self.layout.expand(multipliers), self.extra.cross
         means = self._sums(weights)
+        if isinstance(rows, np.ndarray):
+            # Centred on z̄ first, or an extreme value's square would round the rest away.
+            rows = rows[:, columns] - means.repeat(self.layout.sizes, axis=0)
+            means, columns = 0 * means, slice(None)
         mixed = [
             dense(scale_rows(rows, pull * weights).T @ model)[columns] - (means.T * r) @ dense(bar)
             for pull, r, bar in zip(on_rows, multipliers, jacobians, strict=True)

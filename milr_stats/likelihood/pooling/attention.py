@@ -18,7 +18,7 @@ class Attention(Rule):
     """Some instances count for more: the bag logit is Σ a η, with weights a ∝ exp(z·γ).
 
     The model's formula says what an instance tells of its bag, and this one says which instances
-    are heard (Ilse et al. 2018). At γ = 0 it is `Geometric`. With several classes, one set of
+    have weight (Ilse et al. 2018). At γ = 0 it is `Geometric`. With several classes, one set of
     weights serves them all.
 
     Parameters
