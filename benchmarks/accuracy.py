@@ -24,7 +24,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
-from milr_stats import Aggregate, Geometric, Mean, MILogit, NoisyOr, Softmax, io
+from milr_stats import Aggregate, MILogit, io
 from milr_stats.fitting.solvers.objective import Objective
 from milr_stats.fitting.solvers.other_solvers import quasi_newton_simplex
 from milr_stats.sklearn import MILClassifier
@@ -43,13 +43,9 @@ def folder() -> Path:
 # and, if it has them, each test bag's key instance.
 
 
-def classifier(kernel, train, test, rule=None):
-    fitted = MILClassifier(kernel, pooling=rule).fit(*train)
+def classifier(train, test):
+    fitted = MILClassifier().fit(*train)
     return fitted.predict(test), [scores.argmax() for scores in fitted.instance_scores(test)]
-
-
-def ridge(rule):
-    return partial(classifier, "linear", rule=rule)
 
 
 def long_design(bags, make_sparse):
@@ -63,7 +59,7 @@ def paper(train, test):
     bags, labels = train
     make_sparse = np.mean(np.vstack(bags) != 0) < 0.1
     exog, ids = long_design(bags, make_sparse)
-    model = MILogit(labels[ids], exog, ids)
+    model = MILogit(labels[ids], exog, ids, pooling=Aggregate(5))
     likelihood = model._likelihood
     theta, _ = quasi_newton_simplex(Objective(likelihood), np.zeros(model.nparams), 100, 1e-4)
     params, (exog, ids) = likelihood.basis.to_params(theta), long_design(test, make_sparse)
@@ -105,14 +101,8 @@ def in_weka(name, train, test):
 
 #: Each method, its repeats, and whether it runs on the twenty classes of corel20.
 METHODS = {
-    "MILClassifier()": (partial(classifier, "auto"), 3, True),
-    'MILClassifier(kernel="linear")': (partial(classifier, "linear"), 3, True),
-    "Aggregate(p=5), ridge": (ridge(Aggregate()), 3, True),
+    "MILClassifier()": (classifier, 3, True),
     "Aggregate(p=5), paper's solver": (paper, 3, False),
-    "Geometric, ridge": (ridge(Geometric()), 3, True),
-    "NoisyOr, ridge": (ridge(NoisyOr()), 3, False),
-    "Mean, ridge": (ridge(Mean()), 3, False),
-    "Softmax(3), ridge": (ridge(Softmax(3)), 3, False),
     "Logit on bag means": (logit_on_means, 10, True),
     "RBF SVM on mean, min, max": (svm, 3, True),
 } | {
@@ -179,9 +169,12 @@ def spread(rows: pd.DataFrame, column: str, n_sets: int) -> str:
 def print_tables() -> None:
     records = pd.DataFrame(json.loads(path.read_text()) for path in RESULTS.glob("*.json"))
     records = records.reindex(columns=["method", "set", "repeat", "accuracy", "key", "seconds"])
-    overall, by_set = [], []
+    heads = [*CLASSIC, "Five classic", "20 newsgroups", "Key instance", "corel20"]
+    table = [["Method", *heads], ["---"] * (len(heads) + 1)]
     for method in METHODS:
         rows = records[records["method"] == method]
+        if rows.empty:
+            continue
         groups = [
             rows[rows["set"].isin(CLASSIC)],
             rows[rows["set"].str.startswith("news")],
@@ -189,18 +182,10 @@ def print_tables() -> None:
         ]
         cells = [spread(group, "accuracy", n) for group, n in zip(groups, (5, 20, 1), strict=True)]
         cells.insert(2, spread(groups[1], "key", 20))
-        seconds = " / ".join(
-            f"{g['seconds'].mean():.2g}" for g in groups if g["seconds"].notna().any()
-        )
-        overall.append([method, *cells, str(rows["repeat"].nunique()), seconds])
-        by_set.append(
-            [method, *(spread(rows[rows["set"] == name], "accuracy", 1) for name in CLASSIC)]
-        )
-    heads = ["Five classic", "20 newsgroups", "Key instance", "corel20", "Repeats", "CPU seconds"]
-    for head, table in ((heads, overall), (CLASSIC, by_set)):
-        for row in (["Method", *head], ["---"] * (len(head) + 1), *table):
-            print("| " + " | ".join(row) + " |")
-        print()
+        by_set = [spread(rows[rows["set"] == name], "accuracy", 1) for name in CLASSIC]
+        table.append([method, *by_set, *cells])
+    for row in table:
+        print("| " + " | ".join(row) + " |")
 
 
 def main() -> None:

@@ -1,9 +1,10 @@
 """Time and memory against other tools. Run it on an idle machine.
 
-Usage: python benchmarks/speed.py [--only CASE ...] [--repeats 5]
+Usage: python benchmarks/speed.py [--only CASE ...] [--repeats 5] [--seconds 6]
 
 The two sides of a ratio take turns, with default settings. Each builds its model and, where it
-has any, its standard errors. The figures are medians.
+has any, its standard errors. The figures are medians; a case is not repeated once it has taken
+--seconds. The default cases take under five minutes, and --only offers further ones.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import tempfile
 import time
 import tracemalloc
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -63,9 +65,27 @@ def seconds(work):
     return time.perf_counter() - started
 
 
+class Repeats(NamedTuple):
+    most: int
+    seconds: float
+
+    def median(self, timed):
+        started, times = time.perf_counter(), [timed()]
+        while len(times) < self.most and time.perf_counter() - started < self.seconds:
+            times.append(timed())
+        return np.median(times, axis=0)
+
+
+ONCE = Repeats(1, 0)
+
+
 def race(ours, theirs, repeats):
-    mine, other = np.median([(seconds(ours), seconds(theirs)) for _ in range(repeats)], axis=0)
+    mine, other = repeats.median(lambda: (seconds(ours), seconds(theirs)))
     return f"{mine:.3g} s", f"{other:.3g} s", f"{mine / other:.2g}×"
+
+
+def alone(work, repeats):
+    return f"{repeats.median(lambda: seconds(work)):.3g} s", "", ""
 
 
 def fitting(kind, *data, **options):
@@ -99,13 +119,14 @@ def weka_milr(repeats):
         return "", "Weka is not installed", ""
     endog, exog, ids = arrays(10_000, np.r_[-3.5, SLOPES], pooling=NoisyOr())
     bags, labels = np.split(exog[:, 1:], 10_000), endog[::10]
-    ours, times = fitting(MILogit, endog, exog, ids, pooling=NoisyOr()), []
-    # In turns, so that a slow spell of the machine falls on both sides.
-    for _ in range(repeats):
-        printed = weka.run("MILR", (bags, labels), (bags[:2], labels[:2]), [], 3600)
-        times.append((seconds(ours), float(re.search(r"build model: ([\d.]+)", printed)[1])))
-    mine, other = np.median(times, axis=0)
-    table = printed.partition("Coefficients")[2].partition("Odds Ratios")[0]
+    ours, printed = fitting(MILogit, endog, exog, ids, pooling=NoisyOr()), []
+
+    def both():
+        printed.append(weka.run("MILR", (bags, labels), (bags[:2], labels[:2]), [], 3600))
+        return seconds(ours), float(re.search(r"build model: ([\d.]+)", printed[-1])[1])
+
+    mine, other = repeats.median(both)
+    table = printed[-1].partition("Coefficients")[2].partition("Odds Ratios")[0]
     *slopes, intercept = (float(line.split()[-1]) for line in table.strip().splitlines()[2:])
     model = MILogit(endog, exog, ids, pooling=NoisyOr())
     lead = model.fit().llf - model.loglike([intercept, *slopes])
@@ -124,7 +145,7 @@ class Bare(GenericLikelihoodModel):
 
 def bare(repeats):
     endog, exog, bags = arrays(10_000)
-    ours = fitting(MILogit, endog, exog, bags)
+    ours = fitting(MILogit, endog, exog, bags, pooling=Aggregate())
     mine, other, _ = race(ours, lambda: Bare(endog, exog).fit(method="bfgs", disp=0).bse, repeats)
     return mine, other, f"{float(other[:-2]) / float(mine[:-2]):.0f}× faster"
 
@@ -137,12 +158,15 @@ def bootstrap(repeats):
 
 def multinomial(repeats):
     endog, exog, bags = arrays(50_000, FIVE_CLASSES)
-    return race(fitting(MIMNLogit, endog, exog, bags), fitting(sm.MNLogit, endog, exog), repeats)
+    ours = fitting(MIMNLogit, endog, exog, bags, baseline=0)
+    return race(ours, fitting(sm.MNLogit, endog, exog), repeats)
 
 
 def single_rows(repeats):
     endog, exog, _ = arrays(200_000, FIVE_CLASSES, 1)
-    return race(fitting(MIMNLogit, endog, exog), fitting(sm.MNLogit, endog, exog), repeats)
+    return race(
+        fitting(MIMNLogit, endog, exog, baseline=0), fitting(sm.MNLogit, endog, exog), repeats
+    )
 
 
 def lasso(_):
@@ -162,7 +186,7 @@ def lasso(_):
             rows, labels
         )
 
-    return race(ours, theirs, 1)
+    return race(ours, theirs, ONCE)
 
 
 def more_rows(repeats):
@@ -203,7 +227,7 @@ def sparse_ridge(_):
 
 def classifier(_):
     bags, labels = io.to_bags(datasets.load_musk2())
-    return f"{seconds(lambda: MILClassifier().fit(bags, labels)):.0f} s", "", ""
+    return alone(lambda: MILClassifier(progress=False).fit(bags, labels), ONCE)
 
 
 def with_retests(protocol, n_people):
@@ -212,17 +236,15 @@ def with_retests(protocol, n_people):
 
 
 def plates(repeats):
-    """A hundred plates of 96 wells, against ten."""
     return race(with_retests(retests.plates, 9600), with_retests(retests.plates, 960), repeats)
 
 
 def dorfman(repeats):
     work = with_retests(retests.dorfman, 100_000)
-    return f"{np.median([seconds(work) for _ in range(repeats)]):.3g} s", "", ""
+    return alone(work, repeats)
 
 
 def strata(repeats):
-    """A prevalence table of 10,000 strata, each with ten pools of uneven size."""
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"trap": np.arange(100_000) // 10, "size": rng.integers(1, 51, 100_000)})
     data["result"] = rng.binomial(data["size"], 0.003) > 0
@@ -230,7 +252,7 @@ def strata(repeats):
     def work():
         pooled_prevalence(data, "result", "size", by="trap")
 
-    return f"{np.median([seconds(work) for _ in range(repeats)]):.3g} s", "", ""
+    return alone(work, repeats)
 
 
 def to_summary(repeats, truth=TRUTH):
@@ -247,11 +269,11 @@ def random_slopes(repeats):
     return to_summary(repeats, np.r_[-2.5, np.random.default_rng(0).normal(0, 1 / 3, 20)])
 
 
-def ridge_of(rows, labels, alpha=0.01, **options):
+def ridge_of(rows, labels, alpha=0.01, pooling=None):
     endog, bags = labels.repeat(N_TILES), np.arange(len(rows)) // N_TILES
 
     def work():
-        model = MILogit(endog, rows, bags, **options)
+        model = MILogit(endog, rows, bags, pooling=pooling or Aggregate())
         assert model.fit_regularized(alpha, 0, progress=False).converged
 
     return work
@@ -273,8 +295,12 @@ def factor_ridge(repeats):
 
 
 def attention_ridge(repeats):
-    """Against the same fit under `Aggregate`."""
     data = slides(100)
+    return race(ridge_of(*data, pooling=Attention()), ridge_of(*data), repeats)
+
+
+def factor_attention(repeats):
+    data = *factor_slides(100), 0.1
     return race(ridge_of(*data, pooling=Attention()), ridge_of(*data), repeats)
 
 
@@ -287,7 +313,7 @@ def slide_memory(_):
 def slide_classifier(_):
     (rows, labels), (new, truth), ours = slides(100), slides(100, 1), MILClassifier(progress=False)
     *times, ratio = race(
-        lambda: ours.fit(np.split(rows[:, 1:], 100), labels), peer_of(rows, labels), 1
+        lambda: ours.fit(np.split(rows[:, 1:], 100), labels), peer_of(rows, labels), ONCE
     )
     area = roc_auc_score(truth, ours.decision_function(np.split(new[:, 1:], 100)))
     return *times, f"{ratio}; AUC {area:.2f} on new slides"
@@ -299,7 +325,7 @@ def mapped_slides(_):
         path, shape = f"{folder}/slides.npy", (1000 * N_TILES, 1 + WIDTH)
         labels = slides(1000, out=np.lib.format.open_memmap(path, "w+", np.float32, shape))[1]
         work = ridge_of(np.load(path, mmap_mode="r"), labels)
-        *times, ratio = race(work, ridge_of(*slides(100)), 1)
+        *times, ratio = race(work, ridge_of(*slides(100)), ONCE)
         return *times, f"{ratio}; {peak_bytes(work) / 1e6:.0f} MB extra"
 
 
@@ -325,7 +351,7 @@ def ordered(_):
     def theirs():
         return OrderedModel(endog, exog, distr="logit").fit(method="bfgs", disp=False).bse
 
-    return race(fitting(MIOrderedModel, endog, exog, bags), theirs, 1)
+    return race(fitting(MIOrderedModel, endog, exog, bags), theirs, ONCE)
 
 
 def cox(_):
@@ -335,7 +361,7 @@ def cox(_):
     days = np.ceil(3000 * np.exp(-response) * rng.exponential(size=100_000).repeat(10))
     endog, status = np.minimum(days, 1000), 1 * (days <= 1000)
     ours = fitting(MIPHReg, endog, exog, bags, status=status)
-    return race(ours, fitting(sm.PHReg, endog, exog, status=status), 1)
+    return race(ours, fitting(sm.PHReg, endog, exog, status=status), ONCE)
 
 
 def cox_summary(repeats, p=5):
@@ -348,7 +374,7 @@ def cox_summary(repeats, p=5):
     def work():
         str(MIPHReg(endog, exog, bags, status=status, pooling=Aggregate(p)).fit().summary())
 
-    return f"{np.median([seconds(work) for _ in range(repeats)]):.3g} s", "", ""
+    return alone(work, repeats)
 
 
 def cox_summary_free_p(repeats):
@@ -356,33 +382,67 @@ def cox_summary_free_p(repeats):
 
 
 def random_intercepts(repeats):
-    """Two nested levels: 75,000 pools at 3,000 sites, against 7,500 at 300."""
     options = {"bags": None, "counts": "size", "pooling": NoisyOr()}
     large, small = (
         fitting(MILogit.from_formula, villages.FORMULA, villages.pools(n), **options)
         for n in (300, 30)
     )
-    return race(large, small, min(repeats, 3))
+    return race(large, small, repeats)
 
 
-CASES = [logit, formula, weka_milr, bare, bootstrap, multinomial, single_rows, lasso]
-CASES += [more_rows, one_huge_bag, memory, sparse_ridge, classifier]
-CASES += [plates, dorfman, strata, random_intercepts]
-CASES += [to_summary, random_slopes]
-CASES += [slide_ridge, factor_ridge, attention_ridge, slide_memory, slide_classifier, mapped_slides]
-CASES += [glm, ordered, cox, cox_summary, cox_summary_free_p]
+#: Each case's work, and what it is set against.
+CASES = {
+    logit: ("`MILogit`, 100,000 bags × 10 instances × 20 features", "`Logit`"),
+    formula: ("the same by formula, shuffled", "`smf.logit`"),
+    memory: ("its peak extra memory, from arrays", "the design"),
+    to_summary: ("the same, to a printed `summary()`", "lbfgs, no penalty"),
+    random_slopes: ("that, with slopes from N(0, 1/9)", "lbfgs, no penalty"),
+    more_rows: ("10 million rows", "our million"),
+    weka_milr: ("`NoisyOr`, 10,000 × 10 × 20", "Weka `MILR`"),
+    bootstrap: ("200 bootstrap refits of 300 bags", "200 `Logit` fits"),
+    multinomial: ("`MIMNLogit`, 5 classes, 500,000 rows", "`MNLogit`"),
+    glm: ("Gaussian `MIGLM`, a million rows", "`GLM`"),
+    cox_summary: ("`MIPHReg`, 600 × 600 × 2, to `summary()`", ""),
+    plates: ("100 plates of 96 wells with retests", "our 10 plates"),
+    random_intercepts: ("two nested random intercepts, 75,000 pools", "our 7,500"),
+    classifier: ("`MILClassifier()` on Musk2", ""),
+    slide_ridge: ("ridge on 100 slides", "lbfgs"),
+    attention_ridge: ("the same under `Attention()`", "our `Aggregate`"),
+    factor_ridge: ("ridge on 100 factor slides", "lbfgs, converged"),
+    factor_attention: ("the same under `Attention()`", "our `Aggregate`"),
+    slide_classifier: ("`MILClassifier()` on 100 slides", "lbfgs"),
+}
+#: These run only if named. The last five take a minute or more each.
+FURTHER_CASES = {
+    one_huge_bag: ("one bag of a million instances", "our equal bags"),
+    single_rows: ("`MIMNLogit(bags=None)`, 200,000 rows", "`MNLogit`"),
+    bare: ("`Aggregate`, 10,000 × 10 × 20", "`GenericLikelihoodModel`"),
+    cox_summary_free_p: ("`MIPHReg`, 600 × 600 × 2, with p estimated", ""),
+    dorfman: ("100,000 people with Dorfman retests", ""),
+    strata: ("`pooled_prevalence`, 10,000 strata", ""),
+    slide_memory: ("peak extra memory of a ridge on 100 slides", "the data"),
+    lasso: ("lasso on Musk2, 50 alphas × 10 folds", "`LogisticRegressionCV`"),
+    sparse_ridge: ("ridge, sparse 1,000,000 × 50,000", ""),
+    mapped_slides: ("ridge on 1,000 slides, memory-mapped", "our 100"),
+    ordered: ("`MIOrderedModel`, a million rows", "`OrderedModel`, BFGS"),
+    cox: ("`MIPHReg`, a million rows", "`PHReg`"),
+}
 
 
 def main() -> None:
+    rows = CASES | FURTHER_CASES
+    named = {case.__name__: case for case in rows}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", help="the names of the cases to run")
+    parser.add_argument("--only", nargs="+", choices=named)
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=6)
     options = parser.parse_args()
+    repeats = Repeats(options.repeats, options.seconds)
     warnings.simplefilter("ignore", FutureWarning)
     warnings.simplefilter("ignore", ConvergenceWarning)
-    for case in CASES:
-        if not options.only or case.__name__ in options.only:
-            print("| " + " | ".join([case.__name__, *case(options.repeats)]) + " |", flush=True)
+    print("| Work | Against | Ours | Theirs | Ratio |\n|---|---|---|---|---|")
+    for case in map(named.get, options.only) if options.only else CASES:
+        print("| " + " | ".join([*rows[case], *case(repeats)]) + " |", flush=True)
 
 
 if __name__ == "__main__":

@@ -112,7 +112,8 @@ def _sums(block: Block, pivot: Array, middle: float, family: Family) -> tuple[An
         for first in range(0, layout.n_rows, chunk):
             rows = slice(first, first + chunk)
             deviations = design[rows] - pivots[: layout.n_rows - first]
-            powers[:2] += np.dot(weights[:, rows], deviations)
+            # One by one, since BLAS copies the matrix to multiply it by several vectors.
+            powers[:2] += [np.dot(row, deviations) for row in weights[:, rows]]
             for power in powers[2:]:
                 power += np.dot(weights[0, rows], np.square(deviations, out=deviations))
     else:

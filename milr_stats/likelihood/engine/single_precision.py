@@ -147,8 +147,9 @@ class SinglePrecision:
 
     @cached_property
     def _blocks(self) -> Blocks:
-        # glibc hands large temporaries back to the system, at half of all the cost here, until it
-        # has once seen a larger array freed. This one is never touched.
+        # glibc returns freed temporaries to the system, and faults them in again, until it has seen
+        # a larger array freed. This one is never touched. Without it, a widened `NoisyOr` fit of
+        # 60 bags of 30 makes 65,000 page faults for 1,200, and takes twice as long.
         np.empty(30_000_000, np.uint8)
         return self.likelihood.summands.transform(_single)
 
