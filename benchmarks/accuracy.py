@@ -25,6 +25,7 @@ from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
 from milr_stats import Aggregate, MILogit, io
+from milr_stats.fitting.setup import setup_of
 from milr_stats.fitting.solvers.objective import Objective
 from milr_stats.fitting.solvers.other_solvers import quasi_newton_simplex
 from milr_stats.sklearn import MILClassifier
@@ -60,8 +61,8 @@ def paper(train, test):
     make_sparse = np.mean(np.vstack(bags) != 0) < 0.1
     exog, ids = long_design(bags, make_sparse)
     model = MILogit(labels[ids], exog, ids, pooling=Aggregate(5))
-    likelihood = model._likelihood
-    theta, _ = quasi_newton_simplex(Objective(likelihood), np.zeros(model.nparams), 100, 1e-4)
+    likelihood = setup_of(model).likelihood
+    theta, _ = quasi_newton_simplex(Objective(likelihood), np.zeros(likelihood.n_params), 100, 1e-4)
     params, (exog, ids) = likelihood.basis.to_params(theta), long_design(test, make_sparse)
     keys = pd.Series(exog @ params).groupby(ids).agg(np.argmax).tolist()
     return model.predict(params, exog, bags=ids, which="class").to_numpy(), keys

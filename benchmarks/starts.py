@@ -1,6 +1,6 @@
 """How often does the default fit reach the best of many starts?
 
-Usage: python benchmarks/starts.py [--sets 100] [--skewed-sets 12] [--first-seed 0]
+Usage: python benchmarks/starts.py [--sets 100] [--skewed-sets 12] [--first-seed 0] [--jobs -1]
 """
 
 import argparse

@@ -53,7 +53,7 @@ CASES = [
     (aggregated, "lognormal", -1, 1),
     (aggregated, "outlier", 1, 0),
     (aggregated, "outlier", -1, 0),
-    (at_free_p, "lognormal", -1, 1),
+    (at_free_p, "lognormal", -1, 0),
     (at_free_p, "outlier", -1, 0),
 ]
 

@@ -111,7 +111,8 @@ def restart(
 ) -> Estimate:
     """Climb from `count` perturbations of the best point so far.
 
-    A runaway estimate is a poor place to look around, so `anchor` then stands in for it.
+    A runaway estimate is a poor place to look around, so `anchor` then stands in for it. `draw`
+    is another way to perturb it.
     """
     explorer = replace(objective, terms=[term.hasty() for term in objective.terms])
     explore = partial(newton, explorer, maxiter=maxiter, tol=LOOSE)
@@ -190,8 +191,10 @@ def _across_scales(
     heavy = tails > 1
     # Most are of the size that suits the bulk, and the rest lie between that and the tail's.
     sizes = _SHARP[0] * (_SHARP[0] * tails) ** -(rng.random(len(theta)) ** 2)
-    signs = np.where(heavy.sum() == 1, (-1) ** attempt, rng.choice([-1, 1], len(theta)))
-    redrawn = heavy & ((rng.random(len(theta)) < 0.5) | (attempt < 4) | (heavy.sum() == 1))
+    alone = heavy.sum() == 1
+    signs = np.where(alone, (-1) ** attempt, rng.choice([-1, 1], len(theta)))
+    # Of several such columns, the later draws leave about half as they are.
+    redrawn = heavy & ((rng.random(len(theta)) < 0.5) | (attempt < 4) | alone)
     centre = theta if attempt // 2 % 2 else likelihood.null_start()
     return likelihood.parameters.inside(np.where(redrawn, signs * sizes, centre))
 

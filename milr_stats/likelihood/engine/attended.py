@@ -11,7 +11,7 @@ from scipy import sparse
 
 from milr_stats._support import Array, listing
 from milr_stats.frames.bags.layout import Layout
-from milr_stats.likelihood.engine.blocks import Block
+from milr_stats.likelihood.engine.blocks import Block, LocalBlocks
 from milr_stats.likelihood.engine.bulk import TIED, Bulk, without_tails
 from milr_stats.likelihood.engine.likelihood import Likelihood
 from milr_stats.likelihood.engine.products import Matrix, bag_sums, cross_product, dense
@@ -48,7 +48,8 @@ def with_attention(likelihood: Likelihood, names: Sequence[str]) -> Likelihood:
     medians = rows[layout.bounds[:-1] + layout.sizes // 2].repeat(layout.sizes, axis=0)
     typical = without_tails(sd, Bulk.of(rows - medians, sd).sd)
     least, leads = _gaps(rows, layout, sd)
-    least = np.where(np.isnan(least), _whole_gaps(likelihood, np.isnan(least) & (sd > 0)), least)
+    unseen = np.isnan(least)
+    least[unseen] = _whole_gaps(likelihood, unseen & (sd > 0))[unseen]
     scales, gaps = np.maximum(typical, least), np.maximum(np.fmin(_NEAR * typical, leads), least)
     parameters = []
     for at in range(len(sd)) if columns is None else columns.tolist():
@@ -88,7 +89,8 @@ def _rule_rows(block: Block) -> Matrix:
 
 def _sorted_within_bags(likelihood: Likelihood, width: int) -> tuple[Array, Layout]:
     """Return some bags' rows, with each column in rising order within each bag."""
-    blocks = likelihood.blocks.map(lambda block: block)
+    assert isinstance(likelihood.blocks, LocalBlocks)
+    blocks = likelihood.blocks.blocks
     layout = Layout.joined([block.layout for block in blocks])
     several = np.flatnonzero(layout.sizes > 1)
     stride = min(layout.n_rows * width // _SAMPLED_CELLS, len(several) // _FEWEST_BAGS)
