@@ -3,7 +3,6 @@
 The two seasons are simulated. Run as a script, this writes the table and the figures to files.
 """
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
@@ -74,5 +73,3 @@ if __name__ == "__main__":
     report.to_csv("report.csv")
     for name, figure in figures.items():
         figure.savefig(name, dpi=300)
-for figure in figures.values():
-    plt.close(figure)

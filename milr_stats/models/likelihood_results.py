@@ -238,6 +238,7 @@ class LikelihoodResults(
             constraint = constraint_on(self._fit.parameters, *self._constraints(restricted))
         if nrep is None:
             return ratio.constraint_ratio(for_ratio_tests(fit), constraint)
+        fit.check("lr_test(nrep=)")
         if fit.is_robust:
             warn(
                 f"nrep draws independent labels, and so ignores cov_type={self.cov_type!r}. Leave "

@@ -97,12 +97,6 @@ class Layout(Record):
         top = self.max(values)
         return top + np.log(self.sum(self.counted(np.exp(values - self.expand(top)))))
 
-    def first_max(self, values: Array) -> Array:
-        """Mark one row in each bag: the first that holds its largest value."""
-        countdown = np.arange(self.n_rows, 0, -1)
-        ranks = np.where(values == self.expand(self.max(values)), countdown, 0)
-        return countdown == self.expand(self.max(ranks))
-
     def take(self, bags: Array) -> tuple[Layout, Array]:
         """Return the layout of the bags at these positions, and their rows."""
         taken = Layout(self.sizes[bags])

@@ -54,9 +54,23 @@ def runaways(fit: Fit, method: str | None = None) -> Array:
     if method != "wald":
         marked |= fit.at_bound
         marked[list(fit.ending.unbounded) if fit.ending.separated else []] = True
+        marked |= _open_ended(fit, method)
     if (method or fit.inference) == "widened":
         marked |= fit.remembered("past the prior", partial(_past_the_prior, fit))
     return marked & parameters.can_be_zero & ~without_clustered_error(fit)
+
+
+def _open_ended(fit: Fit, method: str | None) -> Array:
+    """Mark the coefficients of attention whose 95% profile interval has an open end.
+
+    Once a kind of instance has nearly all the weight, a larger coefficient changes nothing.
+    """
+    errors = np.sqrt(np.abs(np.diag(np.asarray(fit.predictor.cov))))
+    marked = fit.parameters.is_attention & (np.abs(fit.theta) > 1) & (errors > 2 * SETTLED)
+    for at in np.flatnonzero(marked).tolist():
+        curve = signed_root(fit, at, method)
+        marked[at] = curve is not None and np.isinf(curve.ends(0.05)).any()
+    return marked
 
 
 def _past_the_prior(fit: Fit) -> Array:

@@ -148,7 +148,8 @@ def _standard_slopes(likelihood: Likelihood) -> Array:
     moments, basis = likelihood.moments, likelihood.basis
     fourth, mass = likelihood.blocks.sum(partial(_fourth_powers, moments.mean - basis.shift))
     units = np.where(moments.sd > 0, np.maximum(fourth / mass / 3, 0) ** 0.25, basis.scale)
-    return likelihood.parameters.each(basis.scale / units, 1)
+    # The basis scales a heavy-tailed column by its bulk, and any other by more than this unit.
+    return likelihood.parameters.each(np.maximum(basis.scale / units, 1), 1)
 
 
 def _fourth_powers(mean: Array, block: Block) -> tuple[Array, float]:
