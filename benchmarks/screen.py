@@ -3,7 +3,7 @@
 Usage: python benchmarks/screen.py [level] [clusters] [power] [speed] [findings]
                                    [--repeats N] [--outcomes NAME...]
 
-`findings` needs MILR_STATS_DATA. `speed` needs about 13 GB; time it on an idle machine.
+`findings` needs MILR_STATS_DATA. `speed` needs about 4 GB; time it on an idle machine.
 """
 
 import argparse
@@ -40,7 +40,7 @@ OUTCOMES = {
 }
 N_FEATURES = 1000
 #: Data sets for each number of bags. With few bags, the rates differ more from one to the next.
-SETS = {20: 12, 100: 5, 500: 3}
+SETS = {20: 5, 100: 2, 500: 1}
 
 
 def patients(rng, n_bags, size, spread=0.5, larger=1.0):
@@ -74,14 +74,28 @@ def noise(rng, cells, kind, slope=0.0, owner="bag"):
     return np.exp(values) if kind == "skewed" else values
 
 
-def rejected(found, keys, pooled=None):
-    """Tabulate the percentage of the tested features that are rejected."""
-    pvalues = pd.concat(found, names=[*keys, "outcome", "set"]).dropna()
-    tables = [(0.05, keys)] + [(0.001, keys), (0.05, [pooled]), (0.001, [pooled])] * bool(pooled)
-    for alpha, rows in tables:
-        rates = 100 * (pvalues < alpha).groupby(level=[*rows, "outcome"], sort=False).mean()
-        print(f"\nPercent rejected at {alpha:.1%}")
-        print(rates.unstack(sort=False).round(2).to_string())
+def print_table(title, table):
+    """Print a frame of text as markdown."""
+    print(f"\n| {title} | " + " | ".join(map(str, table)) + " |")
+    print("|---" * (table.shape[1] + 1) + "|")
+    for key, row in table.iterrows():
+        name = ", ".join(map(str, key)) if isinstance(key, tuple) else key
+        print(f"| {name} | " + " | ".join(row) + " |")
+
+
+def rejected(found, rows, alpha, digits):
+    """Return the percentage of the tested features that are rejected, for each outcome.
+
+    The keys of `found` are the name of a row, an outcome, and whatever is pooled.
+    """
+    pvalues = pd.concat(found).dropna()
+    rates = 100 * (pvalues < alpha).groupby(level=[*rows, 1], sort=False).mean()
+    return rates.unstack(sort=False).map(f"{{:.{digits}f}}".format)
+
+
+def print_levels(title, found):
+    both = rejected(found, [0], 0.05, 1) + " / " + rejected(found, [0], 0.001, 2)
+    print_table(title, both)
 
 
 def level(options):
@@ -94,23 +108,19 @@ def level(options):
             cells = patients(rng, n_bags, 20, larger=larger)
             features = noise(rng, cells, kind, slope)
             for outcome in options.outcomes:
-                model = model_of(outcome, cells, rng, terms)
-                try:
-                    table = screen(model, features, progress=False)
-                except ValueError:  # size alone tells the cases from the controls
-                    continue
-                found[kind, design, n_bags, outcome, seed] = table["pvalue"]
-                of_means[n_bags, kind, design, outcome, seed] = table["pvalue_mean"]
-    rejected(found, ["noise", "design", "bags"], pooled="bags")
-    print("\nThe means alone:")
-    rejected(of_means, ["bags", "noise", "design"])
+                table = screen(model_of(outcome, cells, rng, terms), features, progress=False)
+                key = f"{n_bags} bags", outcome, kind, design, seed
+                found[key], of_means[key] = table["pvalue"], table["pvalue_mean"]
+    print_levels("Percent rejected at 5% / 0.1%", found)
+    print_levels("The means alone", of_means)
+    print_table("At 5%, unpooled", rejected(found, [0, 2, 3], 0.05, 1))
 
 
 def clusters(options):
     """Three images of each patient share the outcome and the shifts; or a survey's weights vary."""
     found = {}
     for kind, design, count in product(("skewed", "counts"), ("images", "survey"), (20, 60)):
-        for seed in range(options.repeats * 4):
+        for seed in range(options.repeats):
             rng = np.random.default_rng([seed, count])
             cells = patients(rng, count, 60).rename(columns={"bag": "patient"})
             cells["bag"] = 3 * cells["patient"] + rng.integers(3, size=len(cells))
@@ -124,19 +134,19 @@ def clusters(options):
                 table = screen(
                     model, features, cov_type="cluster", cov_kwds=keywords, progress=False
                 )
-                found[kind, design, count, outcome, seed] = table["pvalue"]
-    rejected(found, ["noise", "design", "patients"], pooled="patients")
+                found[f"{count} patients", outcome, kind, design, seed] = table["pvalue"]
+    print_levels("Clustered, at 5% / 0.1%", found)
 
 
 def power(options):
     """100 bags of about 600 cells, of which a share is shifted in each case."""
     signals = {
-        "all + 0.2": (1, 0.2),
-        "all + 0.1": (1, 0.1),
-        "1% + 4": (0.01, 4),
-        "5% − 2": (0.05, -2),
+        "all cells + 0.2": (1, 0.2),
+        "all cells + 0.1": (1, 0.1),
+        "1% of cells + 4": (0.01, 4),
+        "5% of cells − 2": (0.05, -2),
     }
-    found = {}
+    found, of_means = {}, {}
     for seed in range(options.repeats):
         rng = np.random.default_rng(seed)
         cells = patients(rng, 100, 600, 0.3)
@@ -147,18 +157,24 @@ def power(options):
             features = plain + shift * hit
             for outcome, model in models.items():
                 table = screen(model, features, progress=False)
-                for name, column in (("means", "pvalue_mean"), ("screen", "pvalue")):
-                    found[signal, name, outcome, seed] = table[column]
-    rejected(found, ["signal", "test"])
+                key = signal, outcome, seed
+                found[key], of_means[key] = table["pvalue"], table["pvalue_mean"]
+    both = rejected(of_means, [0], 0.05, 0) + " / " + rejected(found, [0], 0.05, 0)
+    print_table("Percent found by the means / the screen", both)
 
 
-def expression(rng, n_cells, n_features):
+def expression(rng, n_cells, n_features, kind):
     """Return float32 CSR of which 5% is non-zero, in some features far more than in others."""
     rates = rng.lognormal(0, 1, n_features)
     filled = rng.random((2000, n_features)) < 0.05 * rates / rates.mean()
     matrix = sparse.csr_array(filled)[rng.integers(2000, size=n_cells)]
     values = rng.standard_exponential(matrix.nnz, np.float32)
     values += 0.5
+    if kind != "measurements":
+        np.ceil(values, out=values)
+    if kind == "log-normalised":
+        totals = np.add.reduceat(values, matrix.indptr[:-1])
+        values = np.log1p(values * (1e4 / totals).repeat(np.diff(matrix.indptr)))
     return sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
 
 
@@ -171,42 +187,35 @@ def fastest(task):
     return min(times)
 
 
-def timings(n_cells, n_features, outcomes):
-    """Yield the time in seconds and in products that sum the bags, and the extra memory."""
+def timing(n_cells, n_features, kind, outcome):
+    """Return the time in seconds and in products that sum the bags, and the extra memory."""
     rng = np.random.default_rng(0)
-    bags, matrix = patients(rng, 200, 1, 0), expression(rng, n_cells, n_features)
+    bags, matrix = patients(rng, 200, 1, 0), expression(rng, n_cells, n_features, kind)
     cells = bags.loc[bags.index.repeat(n_cells // 200)].reset_index(drop=True)
-    # The quickest such product: nothing in it has to be converted.
-    index = np.arange(n_cells + 1, dtype=matrix.indices.dtype)
-    adder = sparse.csr_array((np.ones(n_cells, np.float32), index[:-1], index[:: n_cells // 200]))
-    least = fastest(lambda: adder @ matrix)
     # As it is usually written, with sums in double precision as the screen has them.
-    usual = sparse.csr_array((np.ones(n_cells), (cells["bag"], np.arange(n_cells))))
-    once = fastest(lambda: usual @ matrix)
-    for outcome in outcomes:
-        task = partial(screen, model_of(outcome, cells, rng, "age"), matrix, progress=False)
-        seconds = fastest(task)
-        tracemalloc.start()
-        task()
-        extra = tracemalloc.get_traced_memory()[1] / (matrix.data.nbytes + matrix.indices.nbytes)
-        tracemalloc.stop()
-        yield n_cells, n_features, outcome, seconds, seconds / once, seconds / least, extra
+    adder = sparse.csr_array((np.ones(n_cells), (cells["bag"], np.arange(n_cells))))
+    once = fastest(lambda: adder @ matrix)
+    task = partial(screen, model_of(outcome, cells, rng, "age"), matrix, progress=False)
+    seconds = fastest(task)
+    tracemalloc.start()
+    task()
+    extra = tracemalloc.get_traced_memory()[1] / (matrix.data.nbytes + matrix.indices.nbytes)
+    tracemalloc.stop()
+    return f"{seconds:.2f}", f"{seconds / once:.1f}", f"{extra:.2f}"
 
 
 def speed(options):
-    rows = list(timings(200_000, 5_000, options.outcomes))
-    for shape in ((20_000, 5_000), (200_000, 500), (2_000_000, 5_000), (200_000, 50_000)):
-        rows += timings(*shape, ["binary"])
-    columns = [
-        "cells",
-        "features",
-        "outcome",
-        "seconds",
-        "products",
-        "float32 products",
-        "memory / data",
+    cases = [
+        (200_000, 5_000, "counts", "binary"),
+        (200_000, 5_000, "counts", "Cox"),
+        (200_000, 5_000, "log-normalised", "binary"),
+        (200_000, 5_000, "measurements", "binary"),
+        (800_000, 5_000, "counts", "binary"),
+        (200_000, 20_000, "counts", "binary"),
     ]
-    print(pd.DataFrame(rows, columns=columns).round(2).to_string(index=False))
+    rows = {"{:,} × {:,} {}, {}".format(*case): timing(*case) for case in cases}
+    columns = ["Seconds", "Products", "Extra memory / data"]
+    print_table("Cells × features, outcome", pd.DataFrame(rows, columns).T)
 
 
 def findings(options):
@@ -220,7 +229,10 @@ def findings(options):
             MILogit.from_formula("low ~ age + sex", kidney, bags="patient"),
             kidney.columns[6:],
         ),
-        "breast": (MIOrderedModel.from_formula("grade ~ age", breast, bags="patient"), "cell_type"),
+        "breast": (
+            MIOrderedModel.from_formula("grade ~ age", breast, bags="patient", missing="drop"),
+            "cell_type",
+        ),
     }
     for name in ("musk1", "musk2", "elephant", "fox", "tiger"):
         data = pd.read_csv(folder / "benchmarks" / f"{name}.csv.gz")
@@ -237,7 +249,8 @@ def findings(options):
             (ours & ~means).sum(),
             (means & ~ours).sum(),
         )
-    print(pd.DataFrame(rows, ["tested", "means", "screen", "gained", "lost"]).T)
+    columns = ["Tested", "Means", "Screen", "Gained", "Lost"]
+    print_table("Findings", pd.DataFrame(rows, columns).T.astype(str))
 
 
 def main():

@@ -1,33 +1,41 @@
-"""Cells of patients: from an AnnData to the genes that matter, and to the cells that carry them."""
+"""Paired donors: from raw counts to a volcano plot, and to the cells that carry a finding."""
 
 import anndata
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from milr_stats import MILogit, plots, screen
+from milr_stats import Aggregate, MILogit, plots, screen
 
-# A stand-in for anndata.read_h5ad("cells.h5ad", backed="r"): 80 patients, 300 cells each.
+# A stand-in for anndata.read_h5ad("cells.h5ad"): 30 donors, each with a control sample and a
+# stimulated one that was sequenced less deeply.
 rng = np.random.default_rng(0)
-patients = pd.DataFrame({"ill": np.arange(80) % 2, "age": rng.normal(60, 10, 80)})
-obs = patients.rename_axis("patient").reset_index().loc[np.arange(80).repeat(300)]
-obs["cell_type"] = pd.Categorical(rng.choice(["B", "T"], len(obs)))
-obs.index = [f"cell{number}" for number in range(len(obs))]
-rates = 0.4 * rng.lognormal(0, 0.4, (80, 200))[obs["patient"]]
-ill = obs["ill"].to_numpy() == 1
-rates[ill, :3] *= 1.6  # three genes are up in all of an ill patient's cells
-rates[ill & (obs["cell_type"] == "T") & (rng.random(len(obs)) < 0.02), 3:7] += 8  # four in a few
-adata = anndata.AnnData(sparse.csr_matrix(rng.poisson(rates), dtype=np.float32), obs)
+sample = np.arange(60).repeat(rng.integers(250, 350, 60))
+donor, stim = sample // 2, sample % 2
+rates = rng.lognormal(0, 0.3, (30, 200))[donor] * rng.lognormal(0, 0.3, (60, 200))[sample]
+rates[:, :3] *= 2.0 ** np.outer(stim, [1, 1, -1])  # three genes change in all stimulated cells
+responds = (stim == 1) & (donor >= 1) & (rng.random(len(sample)) < 0.012)
+rates[responds, 3] += 16  # and one in about 1% of them, in all donors but one
+depth = rng.lognormal(0, 0.3, 60)[sample] * rng.lognormal(-0.2 * stim, 0.3)
+obs = pd.DataFrame({"sample": sample, "donor": donor, "stim": stim}).rename(index="cell{}".format)
+adata = anndata.AnnData(sparse.csr_matrix(rng.poisson(rates * depth[:, None])), obs)
 adata.var_names = [f"gene{number}" for number in range(200)]
 
-# The model holds the outcome and what to adjust for. The screen adds bag size.
-model = MILogit.from_formula("ill ~ age", adata.obs, bags="patient")
-found = screen(model, adata, by="cell_type")
-print(found[found["qvalue"] < 0.05].sort_values("pvalue").to_string(float_format="{:.2g}".format))
-plots.screen(found).savefig("screen.png")
+# A sample is a bag, and C(donor) pairs the samples. The screen allows for depth.
+model = MILogit.from_formula("stim ~ C(donor)", adata.obs, bags="sample")
+found = screen(model, adata)
+findings = found[found["qvalue"] < 0.05].sort_values("pvalue")
+print(findings.to_string(float_format="{:.2g}".format))
+plots.volcano(found).savefig("volcano.png")
 
-# A finding in the upper tail calls for a rule under which the highest cells decide.
-cells = adata.obs.assign(gene3=adata.obs_vector("gene3")).query("cell_type == 'T'")
-res = MILogit.from_formula("ill ~ gene3 + age", cells, bags="patient").fit()
+# A finding in the upper tail calls for a rule under which the highest cells decide. Divide by
+# each cell's total, or the highest would be merely the most deeply sequenced.
+gene = findings.index[findings["best_p"] > 0][0]
+counts, totals = adata[:, gene].X.toarray().ravel(), np.ravel(adata.X.sum(axis=1))
+cells = adata.obs.assign(level=100 * counts / totals)
+res = MILogit.from_formula("stim ~ level", cells, bags="sample", pooling=Aggregate(p=5)).fit()
 print(res.summary())
 plots.instances(res).savefig("key_cells.png")
+
+keys = res.instances()["key"].to_numpy() & (stim == 1) & (counts > 0)
+print(f"{gene} is high in rare cells. Of {keys.sum()} key cells, {responds[keys].sum()} respond.")

@@ -1,22 +1,19 @@
-"""The caller's features, matched to the model's rows and read a slab at a time."""
+"""The caller's features, read a slab at a time."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from milr_stats._support import Array, counted, listing
-from milr_stats.frames.bags.rows import Rows, take_rows
-from milr_stats.frames.bags.sample import Sample
+from milr_stats._support import Array, listing
+from milr_stats.frames.bags.rows import Rows
 from milr_stats.frames.values import (
     column,
-    comes_from,
     distinct_values,
     is_dask,
     numeric,
@@ -26,47 +23,94 @@ from milr_stats.frames.values import (
     to_pandas,
     warn_of_lookalikes,
 )
+from milr_stats.inference.screening.matching import Matcher, is_anndata
 
 # Values that are brought into memory, or turned from columns into rows, at one time.
 _SLAB = 2_000_000
+# Each block of rows costs a pass over a matrix that is stored by columns.
+_MOST_ROW_BLOCKS = 16
 _KINDS = "column names, a frame, a dense or sparse matrix, or an AnnData"
+
+
+class Slab(NamedTuple):
+    """An array or CSR of the rows from `first` on. The features' `columns` lie `within` it."""
+
+    first: int
+    matrix: Any
+    within: slice
+    columns: slice
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """The `codes` of the sample's rows, with −1 for missing. `positions` order the table."""
+
+    names: pd.Index
+    positions: Array
+    codes: Array
 
 
 @dataclass(frozen=True, eq=False)
 class Features:
     """A `matrix` of `n_values` stored numbers, in which `places` are the sample's rows."""
 
-    matrix: Any
     names: pd.Index
+    positions: Array
+    matrix: Any
     places: Array
     n_values: int
 
     @property
-    def by_columns(self) -> bool:
-        return isinstance(self.matrix, pd.DataFrame) or getattr(self.matrix, "format", "") == "csc"
+    def _is_csc(self) -> bool:
+        return (
+            not isinstance(self.matrix, pd.DataFrame)
+            and getattr(self.matrix, "format", "") == "csc"
+        )
 
-    @property
-    def widest(self) -> int:
-        """How many columns may be asked for at one time."""
-        width = len(self.names)
-        return max(width * _SLAB // max(self.n_values, 1), 1) if self.by_columns else width
+    def _runs(self, whole: slice, count: int, n_values: int = 0) -> Iterator[slice]:
+        """Split some of `count` rows or columns into runs that fit a slab."""
+        step = max(count * max(n_values, _SLAB) // max(self.n_values, 1), 1)
+        for start in range(whole.start, whole.stop, step):
+            yield slice(start, min(start + step, whole.stop))
 
-    def slabs(self, columns: slice) -> Iterator[tuple[int, Any, slice]]:
-        """Yield the first row of each slab, the slab as an array or CSR, and its `columns`."""
-        matrix, n_rows = self.matrix, self.matrix.shape[0]
-        if isinstance(matrix, pd.DataFrame):
-            yield 0, matrix.iloc[:, columns].to_numpy(float, na_value=np.nan), slice(None)
-        elif self.by_columns:
-            part = matrix[:, columns] if sparse.issparse(matrix) else _read(matrix, columns)
-            yield 0, part.tocsr(), slice(None)
-        elif isinstance(matrix, np.ndarray) or sparse.issparse(matrix):
-            yield 0, matrix, columns
+    def _by_columns(self, columns: slice) -> Iterator[tuple[slice, Any]]:
+        for run in self._runs(columns, len(self.names)):
+            yield (
+                run,
+                self.matrix[:, run] if sparse.issparse(self.matrix) else _read(self.matrix, run),
+            )
+
+    def slabs(self, columns: slice) -> Iterator[Slab]:
+        if isinstance(self.matrix, pd.DataFrame):
+            for run in self._runs(columns, len(self.names)):
+                values = self.matrix.iloc[:, run].to_numpy(float, na_value=np.nan)
+                yield Slab(0, values, slice(None), run)
+        elif self._is_csc:
+            for run, part in self._by_columns(columns):
+                yield Slab(0, part.tocsr(), slice(None), run)
         else:
-            step = max(n_rows * _SLAB // max(self.n_values, 1), 1)
-            for first in range(0, n_rows, step):
-                rows = slice(first, min(first + step, n_rows))
-                slab = _read(matrix, rows) if hasattr(matrix, "group") else np.asarray(matrix[rows])
-                yield first, slab, columns
+            first = 0
+            for block in self.row_blocks():
+                yield Slab(first, block, columns, columns)
+                first += block.shape[0]
+
+    def row_blocks(self) -> Iterator[Any]:
+        """Yield all the columns of successive rows, as arrays or CSR."""
+        matrix, (n_rows, width) = self.matrix, self.matrix.shape
+        if isinstance(matrix, np.ndarray) or (sparse.issparse(matrix) and not self._is_csc):
+            yield matrix
+            return
+        least = self.n_values // _MOST_ROW_BLOCKS if self._is_csc else 0
+        for rows in self._runs(slice(0, n_rows), n_rows, least):
+            if isinstance(matrix, pd.DataFrame):
+                yield matrix.iloc[rows].to_numpy(float, na_value=np.nan)
+            elif sparse.issparse(matrix):
+                yield matrix[rows].tocsr()
+            elif self._is_csc:
+                parts = [part[rows] for _, part in self._by_columns(slice(0, width))]
+                yield sparse.hstack(parts).tocsr()
+            else:
+                yield _read(matrix, rows) if hasattr(matrix, "group") else np.asarray(matrix[rows])
 
 
 def _read(matrix: Any, run: slice) -> Any:
@@ -82,44 +126,46 @@ def _read(matrix: Any, run: slice) -> Any:
     return sparse.csr_array(parts, (count, matrix.shape[1]))
 
 
-def rows_of(sample: Sample) -> tuple[Rows, Array]:
-    """Return the rows that the model was given, and a mask of those that it kept."""
-    if sample.source is not None and sample.kept is not None:
-        return sample.source, sample.kept
-    grouping, count = sample.grouping, len(sample.index)
-    rows = Rows(count, sample.index, sample.frame, grouping.codes, grouping.ids)
-    return rows, np.ones(count, dtype=bool)
-
-
-def read_features(sample: Sample, features: Any) -> list[Features]:
-    """Return the features in order, in as many parts as there are ways of storing them."""
-    rows, kept = rows_of(sample)
-    if comes_from(features, "anndata") and hasattr(features, "var_names"):
-        if (matrix := features.X) is None:
-            raise ValueError("The AnnData has no X. Pass one of its layers instead.")
-        return [_of_matrix(matrix, _cells(rows, kept, features.obs_names), features.var_names)]
+def read_features(
+    matcher: Matcher, features: Any, layer: str | None, by: Any
+) -> tuple[Features | None, list[Factor]]:
+    """Return the numeric features, if there are any, and the factors."""
+    if is_anndata(features):
+        matrix = _checked(_layer(features, layer))
+        return _of_matrix(matrix, matcher.cells(features.obs, by), features.var_names), []
+    if layer is not None:
+        raise TypeError("layer= names a layer of an AnnData. Pass one as the features.")
     indexed, features = own_index(features) is not None, to_pandas(features)
     if isinstance(features, str | list | tuple | pd.Index) or _is_text(features):
-        features, indexed = _named(rows, features), False
+        features, indexed = _named(matcher.rows, features), False
     features = features.to_frame() if isinstance(features, pd.Series) else features
     if is_dask(features) or len(getattr(features, "shape", ())) != 2:
         raise TypeError(f"features must be {_KINDS}, with a column for each feature.")
-    if indexed:
-        places = rows.match(pd.Series(np.arange(len(features)), features.index), "features")
-        if (lacking := places.isna().to_numpy() & kept).any():
-            bags = rows.ids[pd.unique(rows.codes[lacking])]
-            raise ValueError(f"features has no row for the bags {listing(bags, 3)}. Add them.")
-    elif features.shape[0] == rows.n_rows:
-        places = np.arange(rows.n_rows)
-    else:
-        raise ValueError(
-            f"features has {counted(features.shape[0], 'row')}, but the model was given "
-            f"{rows.n_rows:,}. Give a row for each of those, any that it dropped included."
-        )
-    places = take_rows(np.asarray(places), kept).astype(np.intp)
+    places = matcher.places(features, indexed)
     if isinstance(features, pd.DataFrame):
-        return list(_of_frame(features, places))
-    return [_of_matrix(features, places, pd.RangeIndex(features.shape[1]))]
+        return _of_frame(features, places)
+    return _of_matrix(_checked(features), places, pd.RangeIndex(features.shape[1])), []
+
+
+def _layer(adata: Any, layer: str | None) -> Any:
+    layers = [name for name in adata.layers if name is not None]
+    choices = f"Its layers are {listing(layers)}." if layers else "It has no layers."
+    if layer is not None:
+        if layer not in layers:
+            raise ValueError(f"The AnnData has no layer {layer!r}. {choices}")
+        return adata.layers[layer]
+    try:
+        matrix = adata.X
+    except (AttributeError, IndexError, TypeError, ValueError) as error:
+        if not (adata.isbacked and adata.is_view):
+            raise
+        raise ValueError(
+            "anndata cannot read this view of a file. Pass the whole AnnData, with the model made "
+            "from the view's obs: the cells are matched by name."
+        ) from error
+    if matrix is None:
+        raise ValueError(f"The AnnData has no X. Name the counts with layer=. {choices}")
+    return matrix
 
 
 def _is_text(value: Any) -> bool:
@@ -137,67 +183,57 @@ def _named(rows: Rows, names: Any) -> pd.DataFrame:
     return rows.frame[names]
 
 
-def _cells(rows: Rows, kept: Array, names: pd.Index) -> Array:
-    """Find the rows among an AnnData's cells. Those always have names, which are text."""
-    labels, in_turn = rows.labels.astype(str), np.flatnonzero(kept)
-    if labels.equals(names):
-        return in_turn
-    named = names.get_indexer(labels[kept]) if names.is_unique and labels.is_unique else None
-    named = None if named is None or (named < 0).any() else named
-    unlabelled = rows.labels.equals(pd.RangeIndex(len(names)))
-    if named is not None and not unlabelled:
-        return named
-    if unlabelled and (named is None or rows.index is None):
-        return in_turn
-    raise ValueError(
-        f"The AnnData's cells ({listing(names[:3])}, …) cannot be matched for certain to the "
-        f"model's rows ({listing(rows.labels[:3])}, …). Make the model from its obs, or pass its "
-        "X to match by position."
-    )
-
-
-def _of_matrix(matrix: Any, places: Array, names: pd.Index) -> Features:
-    if is_dask(matrix) or np.dtype(matrix.dtype).kind not in "biuf":
+def _checked(matrix: Any) -> Any:
+    if is_dask(matrix):
         raise TypeError(
-            f"A matrix of features must hold real numbers, in memory or in a file, but this is a "
-            f"{type(matrix).__name__} of {matrix.dtype}. Convert it, or pass a frame."
+            "screen() cannot read a lazy matrix. Load it, with adata.to_memory() or .compute(), or "
+            "open the file with read_h5ad(..., backed='r')."
         )
+    if np.dtype(matrix.dtype).kind not in "biuf":
+        raise TypeError(
+            f"A matrix of features must hold real numbers, but this is a {type(matrix).__name__} "
+            f"of {matrix.dtype}. Convert it, or pass a frame."
+        )
+    return matrix
+
+
+def _of_matrix(matrix: Any, places: Array, names: pd.Index) -> Features | None:
+    n_values = matrix.shape[0] * matrix.shape[1]
     if sparse.issparse(matrix):
-        matrix = matrix if matrix.format == "csc" else matrix.tocsr()
-        return Features(matrix, names, places, matrix.nnz)
-    if hasattr(matrix, "group"):  # a sparse matrix in an AnnData's file
-        return Features(matrix, names, places, matrix.group["data"].shape[0])
-    if np.ma.is_masked(matrix):
+        matrix, n_values = matrix if matrix.format == "csc" else matrix.tocsr(), matrix.nnz
+    elif hasattr(matrix, "group"):  # a sparse matrix in an AnnData's file
+        n_values = matrix.group["data"].shape[0]
+    elif np.ma.is_masked(matrix):
         matrix = matrix.astype(float).filled(np.nan)
-    matrix = np.asarray(matrix) if isinstance(matrix, np.ndarray) else matrix
-    return Features(matrix, names, places, matrix.shape[0] * matrix.shape[1])
+    elif isinstance(matrix, np.ndarray):
+        matrix = np.asarray(matrix)
+    return Features(names, np.arange(len(names)), matrix, places, n_values) if len(names) else None
 
 
-def _of_frame(frame: pd.DataFrame, places: Array) -> Iterator[Features]:
-    is_number = [dtype.kind in "biuf" for dtype in frame.dtypes]
-    for numbers, run in groupby(range(frame.shape[1]), is_number.__getitem__):
-        positions = list(run)
-        if numbers:
-            part = frame.iloc[:, positions[0] : positions[-1] + 1]
-            yield Features(part, part.columns, places, part.size)
+def _of_frame(frame: pd.DataFrame, places: Array) -> tuple[Features | None, list[Factor]]:
+    factors, is_number = [], np.ones(frame.shape[1], dtype=bool)
+    frame = frame.copy(deep=False)
+    for at in [at for at, dtype in enumerate(frame.dtypes) if dtype.kind not in "biuf"]:
+        name, values = frame.columns[at], plain(frame.iloc[places, at])
+        values = values.astype(float) if values.isna().all() else values
+        is_text = pd.api.types.infer_dtype(values) in ("string", "mixed", "mixed-integer")
+        if values.dtype == "category" or is_text:
+            factors.append(_factor(values, name, at))
+            is_number[at] = False
         else:
-            yield from (_of_column(frame.iloc[:, at], places) for at in positions)
+            numbers = np.full(len(frame), np.nan)
+            numbers[places] = numeric(values, name)
+            frame.isetitem(at, numbers)
+    if not is_number.any():
+        return None, factors
+    frame = frame if is_number.all() else frame.iloc[:, is_number]
+    return Features(frame.columns, np.flatnonzero(is_number), frame, places, frame.size), factors
 
 
-def _of_column(values: pd.Series, places: Array) -> Features:
-    """Return a factor as a column for each level. A missing value is missing in all of them."""
-    name, values = values.name, plain(values.iloc[places])
-    in_turn = np.arange(len(places))
-    values = values.astype(float) if values.isna().all() else values
+def _factor(values: pd.Series, name: Any, position: int) -> Factor:
     if values.dtype != "category":
-        if pd.api.types.infer_dtype(values) not in ("string", "mixed", "mixed-integer"):
-            return _of_matrix(numeric(values, name)[:, None], in_turn, pd.Index([name]))
         refuse_numbers_as_text(values.dropna(), name, " A factor needs .astype('category').")
     levels = distinct_values(values)
     warn_of_lookalikes(levels, f"levels of {name!r}")
-    codes, width = pd.Index(levels).get_indexer(values), len(levels)
-    matrix = sparse.csr_array((np.where(codes < 0, 0.0, 1), (in_turn, np.maximum(codes, 0))))
-    if (codes < 0).any():
-        gaps = sparse.csr_array(np.where(codes < 0, np.nan, 0)[:, None])
-        matrix = matrix + gaps @ sparse.csr_array(np.ones((1, width)))
-    return _of_matrix(matrix, in_turn, pd.Index([f"{name}[{level}]" for level in levels]))
+    names = pd.Index([f"{name}[{level}]" for level in levels])
+    return Factor(names, np.full(len(levels), position), pd.Index(levels).get_indexer(values))

@@ -5,36 +5,41 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
-from statsmodels.tools.sm_exceptions import MissingDataError, ValueWarning
+from scipy import sparse, stats
+from statsmodels.tools.sm_exceptions import ValueWarning
 
-from milr_stats._compatibility import Unsupported
-from milr_stats._support import Array, check_choice, counted, listing, warn, with_progress
-from milr_stats.fitting.covariance import Sandwich, check_one_way
-from milr_stats.fitting.setup import Setup, setup_of
-from milr_stats.fitting.survey import SurveyDesign
+from milr_stats._support import (
+    Array,
+    check_choice,
+    check_count,
+    counted,
+    listing,
+    warn,
+    with_progress,
+)
+from milr_stats.fitting.setup import setup_of
 from milr_stats.frames.bags.rows import take_rows
-from milr_stats.frames.bags.sample import Sample
-from milr_stats.frames.values import comes_from, distinct_values
-from milr_stats.inference.screening.features import Features, read_features, rows_of
-from milr_stats.inference.screening.null import Errors
-from milr_stats.inference.screening.pooled import Members, Pools
-from milr_stats.inference.screening.ranks import LEAST_BAGS
+from milr_stats.frames.values import numeric
+from milr_stats.inference.screening.counts import FEWEST_GENES
+from milr_stats.inference.screening.depth import Sequenced, detected, sequenced
+from milr_stats.inference.screening.design import Study
+from milr_stats.inference.screening.features import Features, read_features
+from milr_stats.inference.screening.groups import groups_of
+from milr_stats.inference.screening.matching import Matcher, is_anndata
+from milr_stats.inference.screening.passes import Passes
+from milr_stats.inference.screening.regression import Regression
 from milr_stats.inference.screening.tester import COLUMNS, Tester
-from milr_stats.likelihood.engine.blocks import Block
-from milr_stats.likelihood.engine.products import dense
 from milr_stats.likelihood.engine.threads import serial_blas
-from milr_stats.likelihood.pooling import Geometric
 
 _LARGEST_P, _MOST_P = 20, 50
-# The bags' sums may take this many bytes, or so many for each of the features' stored values.
-_MEMORY, _BYTES_A_VALUE = 2**26, 1.5
-_TOO_FEW = f"constant, present in fewer than {LEAST_BAGS} bags, or among the formula's terms"
+# Where scanpy keeps each cell's total count.
+_TOTALS = ("total_counts", "n_counts")
+# Depth differs with the outcome if its test is below this level, and its logarithm by this much.
+_DEPTH_LEVEL = _DEPTH_GAP = 0.05
 
 
 def screen(
@@ -45,30 +50,43 @@ def screen(
     cov_type: str | None = None,
     cov_kwds: dict[str, Any] | None = None,
     *,
+    layer: str | None = None,
+    depth: Any = "auto",
+    min_cells: int = 1,
     missing: str | None = None,
     progress: bool | None = None,
 ) -> pd.DataFrame:
     """Test each of many features against the bags' outcome, in its mean and in both tails.
 
-    Each standardised feature is pooled by the normalised aggregate function at each `p`. The ranks
-    of those values over the bags get a score test, and the tests are joined into one. All of them
-    allow for log bag size, since larger bags reach further into the tails.
+    Each bag's mean is regressed on the formula's terms and the outcome; for counts that is a
+    pseudobulk analysis. So are the ranks of the normalised aggregate function at each `p`, which
+    also allow for bag size. The tests are joined into one.
 
     Parameters
     ----------
     model : model
         Unfitted. It gives the outcome, weights and counts, and the terms to adjust for, which must
-        not vary within bags: ``"y ~ age + batch"``, or ``"y ~ 1"``. Its rule plays no part.
+        not vary within bags: ``"y ~ age + batch"``, or ``"stim ~ C(donor)"`` for pairs. Its rule
+        plays no part.
     features : list of str, DataFrame, array, sparse matrix or AnnData
         Columns of the model's data, or a row for each row that the model was given. A matrix may
         be memory-mapped, and an AnnData on disk. A factor is tested level by level.
     by : str or array_like, optional
-        Screen within each level of this, such as a cell type. A bag's size is then its number of
-        such instances, and a bag with none is left out.
+        Screen within each level of this, such as a cell type. A bag is then its instances of that
+        level, and the terms may differ between levels.
     p : sequence of float, default (-3, -1, 0, 1, 3)
         0 is the mean. Higher values look at a bag's highest instances, and lower at its lowest.
     cov_type, cov_kwds : optional
-        Robust, clustered or survey errors, as in ``fit``.
+        Clusters or a survey's design, as in ``fit``. Unequal variances are allowed for, unless
+        ``cov_type="nonrobust"``.
+    layer : str, optional
+        The layer of an AnnData to read in place of its ``X``.
+    depth : "auto", str, array_like or None, default "auto"
+        Each cell's sequencing depth, as a column of the data or of ``obs``, or as values. "auto"
+        takes it from the features if they are at least 30 columns of counts, raw or
+        log-normalised. None takes the features as they are.
+    min_cells : int, default 1
+        Leave out a bag with fewer instances; with `by`, from that level only.
     missing : {"drop", "drop_bags", "raise"}, optional
         What a missing value costs, for its own feature only. The default is the model's.
     progress : bool, optional
@@ -76,56 +94,68 @@ def screen(
 
     Returns
     -------
-    DataFrame, shape (n_features, 6) or (n_groups × n_features, 6)
+    DataFrame, shape (n_features, 9) or (n_groups × n_features, 9)
         ``best_p``, where the evidence is strongest, and ``z`` there, positive if higher values go
-        with a higher predictor; ``pvalue``, which allows for having tried every `p`; ``qvalue``,
-        Benjamini and Hochberg's over the whole table; ``pvalue_mean``, the plain score test of
-        the bags' means; and ``n_bags``. ``attrs["adjusted_for"]`` lists the terms. What cannot be
-        tested gets NaN, with one warning.
+        with a higher outcome or hazard; ``pvalue``, which allows for having tried every `p`;
+        ``qvalue``, Benjamini and Hochberg's over the whole table; ``pvalue_mean``, of the means
+        alone; ``n_bags``; and ``effect`` with its 95% interval, ``ci_lower`` to ``ci_upper``.
+        ``attrs["effect"]`` says if that is a log2 fold change or a difference in means, and
+        ``attrs["adjusted_for"]`` lists the terms. What cannot be tested gets NaN, with one warning.
     """
     setup = setup_of(model)
     setup.check("screen()")
     sample, grid = setup.sample("screen()"), _grid(p)
-    missing = setup.spec.missing if missing is None else missing
+    check_count("min_cells", min_cells)
     if missing is not None:
         check_choice("missing", missing, ("drop", "drop_bags", "raise"))
-    family, errors = setup.family.under(Geometric()), _errors(setup, cov_type, cov_kwds)
-    tester = Tester(_bag_rows(setup, sample), family, errors, grid)
-    parts = [part for part in read_features(sample, features) if len(part.names)]
+    missing = missing or setup.spec.missing
+    study, matcher = Study.of(setup, cov_type, cov_kwds), Matcher(setup.spec, sample)
+    numbers, factors = read_features(matcher, features, layer, by)
+    parts = [*([numbers] if numbers else []), *factors]
     if not parts:
         raise ValueError("There are no features to screen.")
-    groups = _groups(sample, _in_obs(by, sample, features, parts[0]), missing)
+    obs, places = features.obs if is_anndata(features) else None, getattr(numbers, "places", None)
+
+    levels = None
+    if by is not None:
+        levels = matcher.rows.categorical(matcher.values(by, "by", obs, places), "by")
+        levels = take_rows(levels, matcher.kept)
+    groups = groups_of(setup.spec, sample, levels, missing, min_cells)
+    testers = [Tester(study, members) for members in groups.values()]
     if by is None:
-        tester.against(groups[None].bags, groups[None].sizes)
+        Regression(testers[0].design())
 
-    names = parts[0].names.append([part.names for part in parts[1:]]).to_flat_index()
-    found, incomplete = np.empty((len(groups), len(names), len(COLUMNS))), set()
-    starts = np.cumsum([0, *(len(part.names) for part in parts)])
-    members = list(groups.values())
-    # One pass for the means, one for the tails, and about as long for the tests.
-    work = (2 + bool(grid.any())) * len(names) * sum(len(group.places) for group in members)
-    with serial_blas(), _progress(work, progress) as advance:
-        pool = partial(Pools, p=grid, whole_bags=missing == "drop_bags", advance=advance)
-        check = partial(_check_values, sample.grouping.ids, missing)
-        for part, start in zip(parts, starts, strict=False):
-            for at, columns, pools in _pooled(part, members, len(grid), pool, check):
-                own = slice(start + columns.start, start + columns.stop)
-                found[at, own] = tester.run(pools)
-                if pools.missing is not None:
-                    incomplete |= set(own.start + np.flatnonzero(pools.missing.any(axis=0)))
-                advance(len(pools.members.places) * (own.stop - own.start))
+    with serial_blas(), _progress(sum(len(part.names) for part in parts), progress) as advance:
+        passes = Passes(testers, sample.grouping.ids, grid, missing, advance)
+        cells, depths, found = None, None, []
+        if numbers:
+            cells, depths = _depths(matcher, numbers, depth, obs, testers)
+            found.append(passes.over_numbers(numbers, cells, depths))
+        found += map(passes.over_factor, factors)
 
+    order = np.argsort(np.concatenate([part.positions for part in parts]), kind="stable")
+    names = parts[0].names.append([part.names for part in parts[1:]]).to_flat_index()[order]
     index = names.rename("feature")
     if by is not None:
-        levels = pd.Index(list(groups), tupleize_cols=False)
         name = by if isinstance(by, str) else getattr(by, "name", None) or "group"
-        index = pd.MultiIndex.from_product([levels, names], names=[name, "feature"])
-    table = pd.DataFrame(found.reshape(len(index), -1), index, COLUMNS).astype({"n_bags": int})
+        keys = pd.Index(list(groups), tupleize_cols=False)
+        index = pd.MultiIndex.from_product([keys, names], names=[name, "feature"])
+    values = np.concatenate(found, axis=1)[:, order].reshape(len(index), -1)
+    table = pd.DataFrame(values, index, COLUMNS).astype({"n_bags": int})
     table.insert(3, "qvalue", qvalues(table["pvalue"].to_numpy()))
-    _warn(table, names[sorted(incomplete)], missing, tester.obstacles)
+    _warn(table, list(passes.incomplete), missing, set().union(*(t.obstacles for t in testers)))
+
     terms = [str(term) for term in setup.spec.term_columns if term not in ("Intercept", "const")]
-    table.attrs["adjusted_for"] = [*terms, "log bag size"]
-    table.columns.name = "given bag size"
+    further = {
+        "sequencing depth": depths is not None,
+        "the typical change in shares": bool(factors),
+        "log bag size": passes.tested_tails,
+    }
+    table.attrs["adjusted_for"] = terms + [name for name, used in further.items() if used]
+    kinds = ["log2 fold change"] * bool(cells or factors)
+    table.attrs["effect"] = " or ".join(
+        kinds + ["difference in means"] * bool(numbers and not cells)
+    )
     return table
 
 
@@ -147,164 +177,71 @@ def _grid(p: Any) -> Array:
     return np.array(sorted(set(grid.tolist()), key=lambda one: (abs(one), -one)), dtype=float)
 
 
-def _errors(setup: Setup, cov_type: str | None, cov_kwds: Any) -> Errors | None:
-    sandwich = Sandwich.of(setup, cov_type, cov_kwds)
-    if sandwich.kind == "nonrobust":
-        return None
-    check_one_way(sandwich, "screen()", "Give one column as the groups.")
-    design = sandwich.design or SurveyDesign.of(setup, sandwich.groups, None)
-    return Errors(design, sandwich.design is not None or sandwich.groups is not None)
-
-
-def _bag_rows(setup: Setup, sample: Sample) -> Block:
-    """Return a row of the design for each bag, which must be that of all its instances."""
-    if not setup.has_null_model:
-        raise Unsupported("screen() needs a model with an intercept. Add one.")
-    whole, spec = Block.of(sample), setup.spec
-    layout, rows = whole.layout, whole.rows
-    firsts = np.asarray(dense(rows[layout.bounds[:-1]]), dtype=float)
-
-    def varies(at: int) -> bool:
-        gaps = dense(rows[:, [at]])[:, 0] - layout.expand(firsts[:, at])
-        return bool(np.abs(gaps).max() > 1e-10 * np.abs(firsts[:, at]).max())
-
-    if varying := [term for term, own in spec.term_columns.items() if any(map(varies, own))]:
-        raise Unsupported(
-            f"screen() adjusts for terms that are the same throughout a bag, but these vary within "
-            f"bags: {listing(varying)}. Use their means over each bag, or screen within a factor's "
-            "levels with by=."
-        )
-    means = replace(whole, rows=np.zeros((layout.n_rows, 1))).mean_rows()
-    return replace(means, rows=firsts)
-
-
-def _in_obs(by: Any, sample: Sample, features: Any, part: Features) -> Any:
-    """Look among an AnnData's own columns for a name that the model's data lack."""
-    rows, kept = rows_of(sample)
-    elsewhere = isinstance(by, str) and by not in rows.columns and comes_from(features, "anndata")
-    if not (elsewhere and by in getattr(features, "obs", ())):
-        return by
-    places = np.full(rows.n_rows, -1)
-    places[kept] = part.places
-    return features.obs[by].array.take(places, allow_fill=True)
-
-
-def _groups(sample: Sample, by: Any, missing: str | None) -> dict[Any, Members]:
-    """Return the instances of each level. Their `places` are still among the sample's rows."""
-    grouping, (rows, kept) = sample.grouping, rows_of(sample)
-    bags = grouping.layout.expand(np.arange(grouping.layout.n_bags))
-    places, counts = grouping.grouped(np.arange(len(bags))), sample.columns.get("counts")
-    copies, used = (
-        sample.columns.get("freq_weights", np.ones(len(sample.labels))),
-        sample.weights > 0,
+def _depths(
+    matcher: Matcher, features: Features, depth: Any, obs: Any, testers: list[Tester]
+) -> tuple[Sequenced | None, Array | None]:
+    """Return the counts behind the features, and the depth of each of the sample's rows."""
+    if depth is None:
+        return None, None
+    is_auto, is_wide = (
+        isinstance(depth, str) and depth == "auto",
+        len(features.names) >= FEWEST_GENES,
     )
-    codes, levels = np.zeros(len(bags), dtype=np.intp), {None: 0}
-    if by is not None:
-        values = take_rows(rows.categorical(by, "by"), kept)
-        codes, known = values.cat.codes.to_numpy()[places], values.cat.categories
-        order = distinct_values(pd.Series(known, dtype=object))
-        levels = dict(
-            zip(order, known.get_indexer(pd.Index(order, tupleize_cols=False)), strict=True)
+    recorded = [name for name in _TOTALS if obs is not None and name in obs.columns]
+    if is_auto and not (is_wide or recorded):
+        return None, None
+    cells = sequenced(features)
+    if is_auto and cells is None:
+        if is_wide and (obs is not None or sparse.issparse(features.matrix)):
+            _refuse_unequal_depth(detected(features)[features.places], testers)
+        return None, None
+    if is_auto and is_wide and cells is not None:
+        return cells, cells.depths[features.places]
+    given = matcher.values(recorded[0] if is_auto else depth, "depth", obs, features.places)
+    depths = take_rows(numeric(matcher.rows.match(given, "depth"), "depth"), matcher.kept)
+    if (wrong := ~(np.isfinite(depths) & (depths >= 0))).any():
+        label = listing(matcher.rows.labels[matcher.kept][wrong][:1])
+        raise ValueError(
+            f"depth is {depths[wrong][0]:g} at index {label}. Give each cell's total count, which "
+            "is finite and not negative."
         )
-        if (lacking := codes < 0).any():
-            message = f"by is missing on {counted(lacking.sum(), 'row')}"
-            if missing in (None, "raise") or lacking.all():
-                raise MissingDataError(f"{message}. Fill it in, or pass missing='drop'.")
-            warn(
-                f"{message}, which are left out{' with their bags' * (missing != 'drop')}.",
-                ValueWarning,
-            )
-            used = used & ~(grouping.layout.max(lacking) & (missing == "drop_bags"))
-    groups: dict[Any, Members] = {}
-    for level, code in levels.items():
-        if len(own := np.flatnonzero((codes == code) & used[bags])):
-            is_first = np.diff(bags[own], prepend=-1) > 0
-            present, weights = bags[own][is_first], None if counts is None else 1.0 * counts[own]
-            groups[level] = Members(
-                present, copies[present], places[own], is_first.cumsum() - 1, weights
-            )
-    if not groups:
-        raise MissingDataError("by is missing somewhere in every bag. Pass missing='drop'.")
-    return groups
+    return cells and replace(cells, given=True), depths
+
+
+def _refuse_unequal_depth(n_detected: Array, testers: list[Tester]) -> None:
+    """No adjustment of values that are not counts holds the level where depth differs."""
+    for tester in testers:
+        members = tester.members
+        means = members.totals(n_detected[members.places]) / members.sizes
+        for *_, design in tester.cases(members.sizes[:, None], np.arange(1)):
+            pvalue, effect, *_ = Regression(design).fit(np.log1p(means)[None]).table(design)[:, 0]
+            gap = abs(effect) * np.ptp(design.outcome, axis=0).max()
+            if pvalue < _DEPTH_LEVEL / len(testers) and gap > _DEPTH_GAP:
+                raise ValueError(
+                    "The number of features above zero in a cell differs with the outcome "
+                    f"(p = {pvalue:.1g}), as it does with sequencing depth, and counts cannot be "
+                    "recovered from these values. Name the raw counts with layer=, or pass "
+                    "depth=None if the values do not come from sequencing."
+                )
 
 
 @contextmanager
-def _progress(total: int, progress: bool | None) -> Iterator[Callable[[int], None]]:
+def _progress(total: int, progress: bool | None) -> Iterator[Callable[[float], None]]:
     """Yield a function to tell of work done. The bar counts percent."""
-    done = 0
+    done = 0.0
 
-    def advance(work: int) -> None:
+    def advance(work: float) -> None:
         nonlocal done
         done += work
-        bar.update(int(100 * done // total) - bar.n)
+        bar.update(round(100 * done / total) - bar.n)
 
     with with_progress(range(100), "Screening", 100, progress) as bar:
         yield advance
 
 
-def _pooled(
-    features: Features,
-    groups: list[Members],
-    n_p: int,
-    pool: Callable[[Members, int], Pools],
-    check: Callable[[Pools, pd.Index], None],
-) -> Iterator[tuple[int, slice, Pools]]:
-    """Pool as many groups and columns at one time as the memory allows."""
-    groups = [replace(members, places=features.places[members.places]) for members in groups]
-    column_bytes = 8 * (n_p + 3) * max(len(members.bags) for members in groups)
-    room = max(max(_MEMORY, int(_BYTES_A_VALUE * features.n_values)) // column_bytes, 1)
-    count = len(features.names)
-    width = -(-count // -(-count // min(room, features.widest)))
-    for start in range(0, count, width):
-        columns = slice(start, min(start + width, count))
-        slabs: Any = partial(features.slabs, columns)
-        if features.by_columns:
-            slabs = list(slabs()).copy
-        for first in range(0, len(groups), room // width):
-            batch = [
-                pool(members, columns.stop - start)
-                for members in groups[first : first + room // width]
-            ]
-            for slab in slabs():
-                for pools in batch:
-                    pools.measure(*slab)
-            for pools in batch:
-                check(pools, features.names[columns])
-                pools.settle()
-            for slab in slabs():
-                for pools in batch:
-                    pools.tilt(*slab)
-            for at in range(first, first + len(batch)):
-                yield at, columns, batch.pop(0)
-
-
-def _check_values(ids: pd.Index, missing: str | None, pools: Pools, names: pd.Index) -> None:
-    def first(wrong: Array) -> tuple[str, str]:
-        bag, feature = np.argwhere(wrong)[0]
-        return listing([names[feature]]), listing([ids[pools.members.bags[bag]]])
-
-    if (infinite := pools.infinite).any():
-        raise ValueError(
-            "The feature {} is infinite in bag {}. Give finite numbers, or NaN.".format(
-                *first(infinite)
-            )
-        )
-    if pools.missing is None or missing not in (None, "raise"):
-        return
-    # Without a policy, a bag may go whole but not shrink.
-    refused = (pools.missing > 0) & (bool(missing) | (pools.missing < pools.members.sizes[:, None]))
-    if refused.any():
-        raise MissingDataError(
-            "The feature {} has missing values, as in bag {}. Fill them in, or pass "
-            "missing='drop' or missing='drop_bags'.".format(*first(refused))
-        )
-
-
-def _warn(
-    table: pd.DataFrame, incomplete: pd.Index, missing: str | None, obstacles: set[str]
-) -> None:
+def _warn(table: pd.DataFrame, incomplete: list[Any], missing: str, obstacles: set[str]) -> None:
     notes = []
-    if len(incomplete):
+    if incomplete:
         notes.append(
             f"Missing values in {counted(len(incomplete), 'feature')} ({listing(incomplete, 3)}): "
             f"each was tested without those {'rows' if missing == 'drop' else 'bags'}."
@@ -313,7 +250,7 @@ def _warn(
         others = "".join(f"; or {obstacle}" for obstacle in sorted(obstacles))
         notes.append(
             f"{len(untested):,} of {len(table):,} features have NaN ({listing(untested, 3)}), as "
-            f"they are {_TOO_FEW}{others}."
+            f"they are constant, too rare, or among the formula's terms{others}."
         )
     if notes:
         warn(" ".join(notes), ValueWarning)
