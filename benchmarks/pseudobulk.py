@@ -207,7 +207,7 @@ def scores(findings, planted):
 
 def print_table(title, values, digits):
     pairs = values.groupby(level=[0, 1], sort=False).mean().dropna()
-    cells = pairs.apply(lambda pair: " / ".join(f"{one:.{digits}f}" for one in pair), axis=1)
+    cells = pairs.apply(lambda pair: "/".join(f"{one:.{digits}f}" for one in pair), axis=1)
     table = cells.unstack(sort=False)
     print(f"\n| {title} | " + " | ".join(f"`{name}`" for name in table) + " |")
     print("|---" * (table.shape[1] + 1) + "|")

@@ -94,7 +94,7 @@ def rejected(found, rows, alpha, digits):
 
 
 def print_levels(title, found):
-    both = rejected(found, [0], 0.05, 1) + " / " + rejected(found, [0], 0.001, 2)
+    both = rejected(found, [0], 0.05, 1) + "/" + rejected(found, [0], 0.001, 2)
     print_table(title, both)
 
 
@@ -111,7 +111,7 @@ def level(options):
                 table = screen(model_of(outcome, cells, rng, terms), features, progress=False)
                 key = f"{n_bags} bags", outcome, kind, design, seed
                 found[key], of_means[key] = table["pvalue"], table["pvalue_mean"]
-    print_levels("Percent rejected at 5% / 0.1%", found)
+    print_levels("Percent rejected at 5%/0.1%", found)
     print_levels("The means alone", of_means)
     print_table("At 5%, unpooled", rejected(found, [0, 2, 3], 0.05, 1))
 
@@ -135,7 +135,7 @@ def clusters(options):
                     model, features, cov_type="cluster", cov_kwds=keywords, progress=False
                 )
                 found[f"{count} patients", outcome, kind, design, seed] = table["pvalue"]
-    print_levels("Clustered, at 5% / 0.1%", found)
+    print_levels("Clustered, at 5%/0.1%", found)
 
 
 def power(options):
@@ -159,8 +159,8 @@ def power(options):
                 table = screen(model, features, progress=False)
                 key = signal, outcome, seed
                 found[key], of_means[key] = table["pvalue"], table["pvalue_mean"]
-    both = rejected(of_means, [0], 0.05, 0) + " / " + rejected(found, [0], 0.05, 0)
-    print_table("Percent found by the means / the screen", both)
+    both = rejected(of_means, [0], 0.05, 0) + "/" + rejected(found, [0], 0.05, 0)
+    print_table("Percent found by the means/the screen", both)
 
 
 def expression(rng, n_cells, n_features, kind):

@@ -33,7 +33,8 @@ plots.volcano(found).savefig("volcano.png")
 gene = findings.index[findings["best_p"] > 0][0]
 counts, totals = adata[:, gene].X.toarray().ravel(), np.ravel(adata.X.sum(axis=1))
 cells = adata.obs.assign(level=100 * counts / totals)
-res = MILogit.from_formula("stim ~ level", cells, bags="sample", pooling=Aggregate(p=5)).fit()
+model = MILogit.from_formula("stim ~ level", cells, bags="sample", pooling=Aggregate(p=5))
+res = model.fit(firth=True)  # a strong finding may separate the samples
 print(res.summary())
 plots.instances(res).savefig("key_cells.png")
 

@@ -146,8 +146,8 @@ TRAITS = {
             (*_REDRAWN, "get_influence()", "deviance"): "it takes bags as independent, but a "
             "cluster joins several. Use lr_test(), bootstrap(), model.score_obs() or llf.",
             ("fit_reference()",): "statsmodels has no such model. Fit pooling=Geometric().",
-            ("screen()",): "its null model has none. Leave them out, and pass cov_type='cluster' "
-            "and cov_kwds={'groups': ...}.",
+            ("screen()",): "its regressions have none. For pairs write 'stim ~ C(donor)'. If the "
+            "outcome is the donor's own, pass cov_type='cluster' and cov_kwds={'groups': ...}.",
             ("model.predict()",): "it lacks the effects. Use res.predict().",
         },
     ),

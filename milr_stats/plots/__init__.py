@@ -10,7 +10,7 @@ from milr_stats.plots.clusters import random_effects
 from milr_stats.plots.effects import effect
 from milr_stats.plots.forest import coefficients
 from milr_stats.plots.penalty import cv_curve, path, profile_p
-from milr_stats.plots.screen import screen
+from milr_stats.plots.screen import screen, volcano
 from milr_stats.plots.surveillance import prevalence, vector_index
 
 __all__ = [
@@ -28,4 +28,5 @@ __all__ = [
     "roc",
     "screen",
     "vector_index",
+    "volcano",
 ]

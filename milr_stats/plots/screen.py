@@ -73,7 +73,7 @@ def volcano(found: pd.DataFrame, *, alpha: float = 0.05, n_names: int = 8, ax: A
     Returns
     -------
     Figure
-        Beside a name are the direction, and where in a bag the evidence lies.
+        The names are captioned as in `screen`.
     """
     tested = _tested(found, [*_NEEDED, "effect"], alpha, n_names)
     ours, theirs = _findings(tested, alpha)

@@ -93,6 +93,10 @@ def test_depth_that_cannot_be_undone_is_refused_and_a_layer_serves(shallow):
     adata.var_names = [f"gene{number}" for number in range(600)]
     with pytest.raises(ValueError, match="layer="):
         screen(model_of(obs), adata)
+    few = anndata.AnnData(adata.X[:, :5], obs.assign(total_counts=counts.sum(axis=1)))
+    for features in (few, np.arcsinh(normalised(counts) / 50)):
+        with pytest.raises(ValueError, match="layer="):
+            screen(model_of(obs), features)
     found = screen(model_of(obs), adata, layer="raw")
     assert found.index.tolist() == adata.var_names.tolist()
     assert_allclose(found, wanted)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -21,8 +22,9 @@ _LEAST_TOTAL, _AMPLE_TOTAL, _RARE_SHARE = 10, 200, 1e-4
 _AMPLE_COUNT = 5
 # The squared coefficient of variation between bags, until it is estimated, and its range.
 _FIRST_DISPERSION, _DISPERSIONS = 0.1, (1e-3, 5.0)
-# A feature gets weights of its own where one would be less than this share of the common one.
-_LIGHTER = 0.25
+# A feature gets weights of its own if they are below a quarter of the common ones in bags that
+# carry a tenth of those. That costs a regression for each, and otherwise changes little.
+_LIGHTER, _LIGHTER_SHARE = 0.25, 0.1
 # The slope of E log(Y + ½) in log2 E Y is held above the error of its integral.
 _LEAST_SLOPE = 1e-3
 # A trend is drawn through at most so many groups of features.
@@ -98,8 +100,9 @@ def log_rates(design: BagDesign, sums: Array, depths: Array) -> tuple[Contrasts,
         fitted = expected * np.exp2(
             np.clip(regression.fitted_by_terms(logs) + steps[:, None], -40, 40)
         )
-        lighter = _precision(fitted, dispersion) < _LIGHTER * _precision(expected, dispersion)
-        uneven = (lighter & (expected > _AMPLE_COUNT)).any(axis=1)
+        common = copies * _precision(expected, dispersion)
+        lighter = copies * _precision(fitted, dispersion) < _LIGHTER * common
+        uneven = (lighter & (expected > _AMPLE_COUNT)) @ common > _LIGHTER_SHARE * common.sum()
         for feature, own in zip(features[uneven, None], fitted[uneven], strict=True):
             logs = _log_changes(sums.T[feature], own, np.zeros(1), dispersion)
             with suppress(Untestable):
@@ -158,7 +161,7 @@ def _mean_log(means: Array, dispersion: float) -> Array:
     return np.log(means + 0.5) + _STEP * (np.exp(-_NODES) - generating).sum(axis=1)
 
 
-def _trend(x: Array, y: Array, at: Array | float, least: int = FEWEST_GENES) -> Array:
+def _trend(x: Array, y: Array, at: Array | float, least: int = FEWEST_GENES) -> Any:
     """Join the means of groups of at `least` so many neighbours by straight lines."""
     count = int(np.clip(len(x) // least, 1, _TREND_GROUPS))
     # Equal values stay together, so that the features' order does not matter.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -35,6 +35,13 @@ _LARGEST_LEAST = 12
 _MOST = 0.8
 
 
+class _Nonzero(NamedTuple):
+    """The values of some rows, as floats and without zeros or NaN, laid out as in CSR."""
+
+    data: Array
+    indptr: Array
+
+
 @dataclass(frozen=True, eq=False)
 class Sequenced:
     """Counts, with a depth for each of the features' rows. One that was `given` is not refined.
@@ -53,7 +60,7 @@ class Sequenced:
 
 def sequenced(features: Features) -> Sequenced | None:
     """Return the counts behind the features, or None if they are other measurements."""
-    rows = _csr(next(features.row_blocks()), _SAMPLE)
+    rows = _nonzero(next(features.row_blocks()), _SAMPLE)
     if (rows.data < 0).any():
         return None
     if _whole(rows.data):
@@ -70,32 +77,45 @@ def sequenced(features: Features) -> Sequenced | None:
     return None
 
 
+def mostly_zero(features: Features) -> bool:
+    """Whether the first rows look like single cells' expression: mostly zero, never negative."""
+    rows = _nonzero(next(features.row_blocks()), _SAMPLE)
+    size = (len(rows.indptr) - 1) * len(features.names)
+    return len(rows.data) < size / 2 and rows.data.min(initial=0) >= 0
+
+
 def detected(features: Features) -> Array:
     """Count each row's values above zero, which follow its depth through most transformations."""
-    return _over_rows(lambda rows: [_by_row(np.add, rows, 1.0 * (rows.data > 0))], features)[0]
+    return _over_rows(
+        lambda rows: [_by_row(np.add, rows, (rows.data > 0).astype(np.float32))], features
+    )[0]
 
 
-def _csr(block: Any, n_values: int, start: int = 0) -> Any:
-    """Return rows from `start` on that hold about so many values, with none that is 0 or NaN."""
-    rows = sparse.csr_array(block[start : start + _n_rows(block, n_values)])
-    if not (rows.has_canonical_format and (rows.data > 0).all()):
-        rows = rows.astype(float)
-        rows.sum_duplicates()
-        rows.data[np.isnan(rows.data)] = 0
-        rows.eliminate_zeros()
-    return rows
+def _nonzero(block: Any, n_values: int, start: int = 0) -> _Nonzero:
+    """Return the rows from `start` on that hold about so many values."""
+    stop = min(start + _n_rows(block, n_values), block.shape[0])
+    if sparse.issparse(block) and block.has_canonical_format:
+        ends = block.indptr[start : stop + 1]
+        if (values := block.data[ends[0] : ends[-1]]).min(initial=1) > 0:
+            kind = np.promote_types(values.dtype, np.float32)
+            return _Nonzero(values.astype(kind, copy=False), ends - ends[0])
+    rows = sparse.csr_array(block[start:stop].astype(np.promote_types(block.dtype, np.float32)))
+    rows.sum_duplicates()
+    rows.data[np.isnan(rows.data)] = 0
+    rows.eliminate_zeros()
+    return _Nonzero(rows.data, rows.indptr)
 
 
 def _n_rows(block: Any, n_values: int) -> int:
     return max(n_values * block.shape[0] // max(block.size, 1), 1)
 
 
-def _over_rows(task: Callable[[Any], Any], features: Features) -> Array:
+def _over_rows(task: Callable[[_Nonzero], Any], features: Features) -> Array:
     """Join the task's results for each chunk of rows, which have a column for each row."""
 
     def run(block: Any, start: int) -> Array:
         with np.errstate(all="ignore"):
-            return np.array(task(_csr(block, _CHUNK, start)), dtype=float)
+            return np.array(task(_nonzero(block, _CHUNK, start)), dtype=float)
 
     found: list[Array] = []
     for block in features.row_blocks():
@@ -104,26 +124,26 @@ def _over_rows(task: Callable[[Any], Any], features: Features) -> Array:
     return np.hstack(found)
 
 
-def _by_row(reduction: np.ufunc, rows: Any, values: Array, empty: float = 0) -> Array:
-    found, filled = np.full(rows.shape[0], empty, dtype=float), np.diff(rows.indptr) > 0
+def _by_row(reduction: np.ufunc, rows: _Nonzero, values: Array, empty: float = 0) -> Array:
+    found, filled = np.full(len(rows.indptr) - 1, empty, dtype=float), np.diff(rows.indptr) > 0
     found[filled] = reduction.reduceat(values, rows.indptr[:-1][filled])
     return found
 
 
 def _whole(values: Array) -> bool:
-    return values.dtype.kind != "f" or bool((values == np.rint(values)).all())
+    return bool((values == np.rint(values)).all())
 
 
-def _total(rows: Any) -> tuple[Array, Array]:
+def _total(rows: _Nonzero) -> tuple[Array, Array]:
     """Return each row's total, or NaN if these are not counts, and whether any count exceeds 1."""
-    totals = _by_row(np.add, rows, rows.data.astype(np.promote_types(rows.dtype, "f4"), copy=False))
+    totals = _by_row(np.add, rows, rows.data)
     valid = _whole(rows.data) and rows.data.min(initial=0) >= 0
     return totals if valid else totals * np.nan, totals > np.diff(rows.indptr)
 
 
-def _multiples(rows: Any, inverse: Callable[[Array], Array]) -> tuple[Array, Array]:
+def _multiples(rows: _Nonzero, inverse: Callable[[Array], Array]) -> tuple[Array, Array]:
     """Return the values as multiples of the least in their row, and that least."""
-    values = inverse(rows.data.astype(np.promote_types(rows.dtype, "f4"), copy=False))
+    values = inverse(rows.data)
     least = _by_row(np.minimum, rows, values, empty=1).astype(values.dtype)
     return values / least.repeat(np.diff(rows.indptr)), least
 
@@ -132,7 +152,7 @@ def _is_fraction(multiples: Array) -> Array:
     return (np.abs(multiples - np.rint(multiples)) > _TOLERANCE) & (multiples < _LARGEST_CHECKED)
 
 
-def _are_multiples(rows: Any, inverse: Callable[[Array], Array]) -> bool:
+def _are_multiples(rows: _Nonzero, inverse: Callable[[Array], Array]) -> bool:
     with np.errstate(all="ignore"):
         multiples, least = _multiples(rows, inverse)
     telling = multiples[(multiples > 1 + _TOLERANCE) & (multiples < _LARGEST_CHECKED)]
@@ -142,7 +162,7 @@ def _are_multiples(rows: Any, inverse: Callable[[Array], Array]) -> bool:
     return enough and _is_fraction(telling).mean() <= 1 - _MOST
 
 
-def _unscaled(inverse: Callable[[Array], Array], rows: Any) -> tuple[Array, Array, Array]:
+def _unscaled(inverse: Callable[[Array], Array], rows: _Nonzero) -> tuple[Array, Array, Array]:
     """Return each row's total count, the value of one count, and whether all came out whole."""
     multiples, least = _multiples(rows, inverse)
     counts = 1.0 - _by_row(np.logical_or, rows, _is_fraction(multiples))

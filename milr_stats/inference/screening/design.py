@@ -47,9 +47,9 @@ class Study:
     def of(cls, setup: Setup, cov_type: str | None, cov_kwds: dict[str, Any] | None) -> Study:
         if not setup.has_null_model:
             raise Unsupported("screen() needs a model with an intercept. Add one.")
-        groups = (cov_kwds or {}).get("groups")
+        groups: Any = (cov_kwds or {}).get("groups")
         listed = isinstance(groups, list | tuple) and 1 < len(groups) < setup.moments.n_bags
-        if listed or isinstance(groups, pd.MultiIndex) or np.shape(groups)[1:] > (1,):
+        if listed or isinstance(groups, pd.MultiIndex) or getattr(groups, "shape", ())[1:] > (1,):
             raise Unsupported(
                 "screen() clusters by one column. Give the coarser one as groups, and put the "
                 "other in the formula with C(), or join the two into one id."

@@ -92,7 +92,7 @@ class Matcher:
                 )
         return places
 
-    def values(self, value: Any, role: str, obs: pd.DataFrame | None, cells: Array) -> Any:
+    def values(self, value: Any, role: str, obs: pd.DataFrame | None, cells: Array | None) -> Any:
         """Check a value for each row, or take a column that only `obs` has, at these `cells`."""
         if obs is None or not isinstance(value, str) or value in self.rows.columns:
             self.check_index(value, role)

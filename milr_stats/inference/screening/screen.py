@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, stats
+from scipy import stats
 from statsmodels.tools.sm_exceptions import ValueWarning
 
 from milr_stats._support import (
@@ -25,9 +25,9 @@ from milr_stats.fitting.setup import setup_of
 from milr_stats.frames.bags.rows import take_rows
 from milr_stats.frames.values import numeric
 from milr_stats.inference.screening.counts import FEWEST_GENES
-from milr_stats.inference.screening.depth import Sequenced, detected, sequenced
+from milr_stats.inference.screening.depth import Sequenced, detected, mostly_zero, sequenced
 from milr_stats.inference.screening.design import Study
-from milr_stats.inference.screening.features import Features, read_features
+from milr_stats.inference.screening.features import Factor, Features, read_features
 from milr_stats.inference.screening.groups import groups_of
 from milr_stats.inference.screening.matching import Matcher, is_anndata
 from milr_stats.inference.screening.passes import Passes
@@ -111,7 +111,7 @@ def screen(
     missing = missing or setup.spec.missing
     study, matcher = Study.of(setup, cov_type, cov_kwds), Matcher(setup.spec, sample)
     numbers, factors = read_features(matcher, features, layer, by)
-    parts = [*([numbers] if numbers else []), *factors]
+    parts: list[Features | Factor] = [*([numbers] if numbers else []), *factors]
     if not parts:
         raise ValueError("There are no features to screen.")
     obs, places = features.obs if is_anndata(features) else None, getattr(numbers, "places", None)
@@ -183,44 +183,45 @@ def _depths(
     """Return the counts behind the features, and the depth of each of the sample's rows."""
     if depth is None:
         return None, None
-    is_auto, is_wide = (
-        isinstance(depth, str) and depth == "auto",
-        len(features.names) >= FEWEST_GENES,
-    )
-    recorded = [name for name in _TOTALS if obs is not None and name in obs.columns]
-    if is_auto and not (is_wide or recorded):
-        return None, None
-    cells = sequenced(features)
-    if is_auto and cells is None:
-        if is_wide and (obs is not None or sparse.issparse(features.matrix)):
+    is_auto = isinstance(depth, str) and depth == "auto"
+    if is_auto and len(features.names) >= FEWEST_GENES:
+        if cells := sequenced(features):
+            return cells, cells.depths[features.places]
+        if obs is not None or mostly_zero(features):
             _refuse_unequal_depth(detected(features)[features.places], testers)
         return None, None
-    if is_auto and is_wide and cells is not None:
-        return cells, cells.depths[features.places]
-    given = matcher.values(recorded[0] if is_auto else depth, "depth", obs, features.places)
-    depths = take_rows(numeric(matcher.rows.match(given, "depth"), "depth"), matcher.kept)
+    if is_auto:
+        depth = next((name for name in _TOTALS if obs is not None and name in obs.columns), None)
+        if depth is None:
+            return None, None
+    given = matcher.rows.match(matcher.values(depth, "depth", obs, features.places), "depth")
+    depths = take_rows(numeric(given, "depth"), matcher.kept)
     if (wrong := ~(np.isfinite(depths) & (depths >= 0))).any():
         label = listing(matcher.rows.labels[matcher.kept][wrong][:1])
         raise ValueError(
             f"depth is {depths[wrong][0]:g} at index {label}. Give each cell's total count, which "
-            "is finite and not negative."
+            "is finite and not negative, or pass depth=None."
         )
-    return cells and replace(cells, given=True), depths
+    if cells := sequenced(features):
+        return replace(cells, given=True), depths
+    if is_auto:
+        _refuse_unequal_depth(depths, testers)
+    return None, None if is_auto else depths
 
 
-def _refuse_unequal_depth(n_detected: Array, testers: list[Tester]) -> None:
+def _refuse_unequal_depth(depths: Array, testers: list[Tester]) -> None:
     """No adjustment of values that are not counts holds the level where depth differs."""
     for tester in testers:
         members = tester.members
-        means = members.totals(n_detected[members.places]) / members.sizes
+        means = members.totals(depths[members.places]) / members.sizes
         for *_, design in tester.cases(members.sizes[:, None], np.arange(1)):
             pvalue, effect, *_ = Regression(design).fit(np.log1p(means)[None]).table(design)[:, 0]
             gap = abs(effect) * np.ptp(design.outcome, axis=0).max()
             if pvalue < _DEPTH_LEVEL / len(testers) and gap > _DEPTH_GAP:
                 raise ValueError(
-                    "The number of features above zero in a cell differs with the outcome "
-                    f"(p = {pvalue:.1g}), as it does with sequencing depth, and counts cannot be "
-                    "recovered from these values. Name the raw counts with layer=, or pass "
+                    "The cells' depth, by their totals or their values above zero, differs with "
+                    f"the outcome (p = {pvalue:.1g}), and counts cannot be recovered from these "
+                    "features. Pass raw counts, which an AnnData's layer= can name, or pass "
                     "depth=None if the values do not come from sequencing."
                 )
 

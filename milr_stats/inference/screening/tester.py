@@ -61,7 +61,7 @@ class Tester:
         for _, bags, _, design in self.cases(sizes[:, None], np.arange(sums.shape[1])):
             counts = sums[bags]
             means = log_rates(design, counts, steady_total(design, counts))[0].table(design)
-        return _rows(means, np.count_nonzero(sizes), np.zeros(1), np.empty((0, sums.shape[1])))
+        return _rows(means, int(np.count_nonzero(sizes)), np.zeros(1), np.empty((0, sums.shape[1])))
 
 
 class Panel:
@@ -70,12 +70,14 @@ class Panel:
     def __init__(self, tester: Tester, sums: Sums, p: Array, depths: Array | None) -> None:
         self._tester, self._sums, self._p = tester, sums, p
         members, width = sums.members, len(sums.scale)
-        self._sizes, self._depths, self._factors = sums.sizes, None, None
+        self._sizes = sums.sizes
+        self._depths: Array | None = None
+        self._factors: Array | None = None
         if depths is not None:
             self._allow_for(depths)
         #: The signed p-values of the ranks at each p, for each feature.
         self._ranks = np.full((len(p) * p.any(), width), np.nan)
-        # The size term may cost no degree of freedom, so this can only rule the tails out.
+        #: Whether the bags are enough for a pass over the tails to be of any use.
         self.has_tails = bool(p.any()) and members.copies.sum() >= _LEAST_DF + 2
 
     def _allow_for(self, depths: Array) -> None:
