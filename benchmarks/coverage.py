@@ -1,10 +1,12 @@
 """The level, coverage and power of the default inference, on a grid of seeded simulations.
 
-Usage: python benchmarks/coverage.py [--sets 400] [--jobs -1] [--only REGEX] [--list]
+Usage: python benchmarks/coverage.py [--sets 400] [--seconds S] [--jobs -1] [--only REGEX] [--list]
 
-Cheap cells run first. Each is kept in benchmarks/results/, so a run can resume, or add data sets. A
-fit that separates or does not converge stays in, and an interval that it lacks counts as covering.
-Cells of public data need MILR_STATS_DATA. To add a cell, add a line to CELLS.
+Cheap cells run first. Each is kept in benchmarks/results/, so a run can resume, or add data sets;
+`--seconds` caps the CPU time of a cell. A whole run writes each cell's rates to docs/coverage.csv,
+and prints them by kind of fit. A fit that separates or does not converge stays in, and an interval
+that it lacks counts as covering. Cells of public data need MILR_STATS_DATA. To add a cell, add a
+line to CELLS.
 """
 
 import argparse
@@ -18,6 +20,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import chosen_rule
+import dispersion_and_clusters
 import numpy as np
 import outcomes
 import pandas as pd
@@ -29,6 +33,7 @@ from statsmodels.genmod.families import NegativeBinomial, Poisson
 from milr_stats import (
     MIGLM,
     Aggregate,
+    Attention,
     Geometric,
     Mean,
     MILogit,
@@ -40,11 +45,13 @@ from milr_stats import (
 )
 from milr_stats.frames.bags.layout import Layout
 
+TABLE = Path(__file__).parents[1] / "docs" / "coverage.csv"
 RESULTS = Path(__file__).parent / "results" / "coverage"
 DEFAULT_RULE = Aggregate(5)
 STANDARD = (1.5, -1.0, 0.5)
 #: That of the negative binomial counts.
 ALPHA = 0.5
+SLOPES = "x|attention"
 
 
 @dataclass(frozen=True)
@@ -211,6 +218,34 @@ def _centred(rule: Any, logits: np.ndarray, layout: Layout) -> np.ndarray:
 
 
 @dataclass(frozen=True)
+class Attended:
+    """200 bags of 8, whose weights follow a dummy that marks 30% of the instances.
+
+    A second slope and a second coefficient of attention are zero.
+    """
+
+    slope: float
+    attention: float
+    k = 2
+    rows = 1600
+    developed = False
+
+    def __str__(self) -> str:
+        signal = f"slopes {self.slope:g}; attention {self.attention:g}"
+        return f"200 × 8 × 2; {signal if self.slope else 'noise; attention'}"
+
+    def fit(self, rng: np.random.Generator) -> tuple[Any, np.ndarray]:
+        data = pd.DataFrame(rng.standard_normal((self.rows, 3)), columns=["x1", "x2", "z2"])
+        data = data.assign(bag=data.index // 8, z1=1.0 * (rng.random(self.rows) < 0.3))
+        weights = special.softmax(self.attention * data["z1"].to_numpy().reshape(-1, 8), axis=1)
+        s = self.slope * (weights * data["x1"].to_numpy().reshape(-1, 8)).sum(axis=1)
+        data["y"] = (rng.logistic(size=len(s)) < s).repeat(8)
+        rule = Attention("~ z1 + z2")
+        model = MILogit.from_formula("y ~ x1 + x2", data, bags="bag", pooling=rule)
+        return model.fit(), np.array([self.slope, 0, self.attention, 0])
+
+
+@dataclass(frozen=True)
 class Permuted:
     """A public data set whose bags' labels are shuffled, so that every slope is zero."""
 
@@ -282,6 +317,10 @@ CELLS = [
     Simulated(1500, (2, 12), STANDARD),
     Simulated(100, 200),
     Simulated(100, 200, (2,)),
+    Simulated(60, 1000, k=2),
+    Simulated(300, 7, (0.6,), k=20),
+    Simulated(80, 7, (8,), k=2),
+    Simulated(80, 7, (22,), k=2),
     *(
         Simulated(300, 7, slopes, covariates=kind, developed=(kind == "skewed") != bool(slopes))
         for kind in ("skewed", "correlated")
@@ -296,7 +335,9 @@ CELLS = [
     Simulated(200, 7, (0.5,), rule=NoisyOr(), assay=(0.9, 0.95)),
     *(Simulated(300, 7, slopes, outcome="three classes") for slopes in ((), (0.6,))),
     *(Simulated(300, 2, (1,), k=2, rule=Geometric(), clusters=n, spread=1) for n in (10, 30, 100)),
-    Simulated(200, 3, (1.5,), k=2, clusters=10, spread=1),
+    *(Simulated(200, 3, (w,), k=2, clusters=10, spread=1) for w in (0.4, 1.5)),
+    Simulated(200, 3, k=2, clusters=20, spread=1),
+    *(Attended(*signal) for signal in ((0, 0), (2, 0), (0.8, 1), (2, 2), (2, 30))),
     *(Simulated(300, 7, slopes, clusters=60, cov_type="cluster") for slopes in ((), (1,))),
     *(
         Simulated(
@@ -333,6 +374,8 @@ CELLS = [
         )
         for slopes in ((), (slope,))
     ),
+    *dispersion_and_clusters.CELLS,
+    *chosen_rule.CELLS,
     Retested(dorfman, 500),
     Retested(dorfman, 2000, (0.5,)),
     Retested(dorfman, 3000, (1.0, -0.5), estimate_assay=True),
@@ -356,7 +399,26 @@ MEASURES = [
     "Power",
     "All slopes rejected",
     "Widened",
+    "Rule changed",
 ]
+#: A cell is of the first kind whose pattern its name matches.
+KINDS = {
+    "real data, labels permuted": "permuted",
+    "no rule named": "no rule named",
+    "retests": "retests",
+    "random intercepts": "random intercepts",
+    "clusters and surveys": "clusters",
+    "overdispersed": "overdispersed|too small",
+    "attention": "attention",
+    "p estimated": "p estimated",
+    "Cox": "Cox|entry",
+    "other outcomes": "Gaussian|Poisson|ordered|classes|alpha est|trials|weights",
+    "noisy-or": "NoisyOr",
+    "other rules": r"\(",
+    "bags of 30 to 1,000": "× (30|200|1000) ×",
+    "binary": "",
+}
+FEWEST_SETS, BATCH = 30, 10
 
 
 def one_set(cell: Any, seed: int) -> dict[str, float]:
@@ -366,11 +428,11 @@ def one_set(cell: Any, seed: int) -> dict[str, float]:
         fit, truth = cell.fit(np.random.default_rng([zlib.crc32(str(cell).encode()), seed]))
         tables = {"": fit.tidy(), ", Wald": fit.tidy(method="wald")}
         found = {"All slopes rejected": fit.llr_pvalue < 0.05}
-        rows = np.eye(len(tables[""]))[tables[""]["term"].str.startswith("x")]
+        rows = np.eye(len(tables[""]))[tables[""]["term"].str.match(SLOPES)]
         if (truth == 0).any():
             found["False, t_test"] = np.mean(fit.t_test(rows[truth == 0]).pvalue < 0.05)
     for suffix, table in tables.items():
-        slopes = table[table["term"].str.startswith("x")]
+        slopes = table[table["term"].str.match(SLOPES)]
         missed = ((truth < slopes["ci_lower"]) | (slopes["ci_upper"] < truth)).to_numpy()
         if (truth == 0).any():
             found["False, Wald" if suffix else "False slopes"] = missed[truth == 0].mean()
@@ -381,7 +443,9 @@ def one_set(cell: Any, seed: int) -> dict[str, float]:
         found["Power"] = table.loc["x1", "pvalue"] < 0.05
     if getattr(cell, "clusters", None):
         found["False, cluster-level"] = table.loc[f"x{cell.k}", "pvalue"] < 0.05
-    if "p" in table.index and truth.any():
+    if isinstance(cell, chosen_rule.Unnamed | Permuted):
+        found["Rule changed"] = fit.model.pooling != DEFAULT_RULE
+    if getattr(cell, "estimate_p", False) and truth.any():
         low, high = table.loc["p", ["ci_lower", "ci_upper"]]
         found["p covered"] = not (cell.rule.p < low or high < cell.rule.p)
     if "alpha" in table.index:
@@ -391,21 +455,39 @@ def one_set(cell: Any, seed: int) -> dict[str, float]:
     return found | {"Seconds": time.process_time() - start}
 
 
-def run(cell: Any, sets: int, jobs: int) -> dict[str, str]:
-    """Return the cell's row of the table, after running what it lacks of this many data sets."""
+def run(cell: Any, sets: int, seconds: float, jobs: int) -> dict[str, Any]:
+    """Return the cell's rates, after running what it lacks of so many data sets or seconds."""
     path = RESULTS / (re.sub(r"[^\w.-]+", "_", str(cell)) + ".csv")
-    found = pd.read_csv(path) if path.exists() else pd.DataFrame()
-    if seeds := range(len(found), sets):
-        more = Parallel(jobs, "multiprocessing")(delayed(one_set)(cell, seed) for seed in seeds)
-        found = pd.concat([found, pd.DataFrame(more, dtype=float)])
-        found.to_csv(path, index=False)
+    found = pd.read_csv(path) if path.exists() else pd.DataFrame({"Seconds": []})
+    with Parallel(jobs, "multiprocessing") as parallel:
+        while len(found) < sets and (len(found) < FEWEST_SETS or found["Seconds"].sum() < seconds):
+            seeds = range(len(found), min(len(found) + BATCH, sets))
+            more = parallel(delayed(one_set)(cell, seed) for seed in seeds)
+            found = pd.concat([found, pd.DataFrame(more, dtype=float)])
+            found.to_csv(path, index=False)
     return {
-        "Cell": f"{cell}{' †' if cell.developed else ''}",
-        "Sets": f"{len(found)}",
-        **{name: f"{100 * found[name].mean():.1f}" if name in found else "" for name in MEASURES},
-        "Failed fits": f"{found['Failed'].sum():.0f}",
-        "Seconds a set": f"{found['Seconds'].mean():.2f}",
+        "Cell": str(cell),
+        "Kind": next(kind for kind, pattern in KINDS.items() if re.search(pattern, str(cell))),
+        "Developed on": cell.developed,
+        "Sets": len(found),
+        **{name: 100 * found[name].mean() if name in found else np.nan for name in MEASURES},
+        "Failed fits": int(found["Failed"].sum()),
     }
+
+
+def by_kind(rates: pd.DataFrame) -> None:
+    """Print each kind's mean rates over its cells, with the worst cell's in brackets."""
+    noise = rates["Covered"].isna()
+    rates = rates.assign(**{"False, all slopes": rates["All slopes rejected"].where(noise)})
+    worst = {"False slopes": "max", "False, t_test": "max", "False, all slopes": "max"}
+    worst |= {"Covered": "min", "False, Wald": "max", "Covered, Wald": "min"}
+    print("", line(["Kind of fit", "Cells", *worst]), "|---" * (2 + len(worst)) + "|", sep="\n")
+    for kind, own in [*rates.groupby("Kind", sort=False), ("all", rates)]:
+        cells = (
+            f"{own[name].mean():.1f} ({own[name].agg(how):.0f})" if own[name].count() else ""
+            for name, how in worst.items()
+        )
+        print(line([kind, str(len(own)), *cells]))
 
 
 def line(cells: Any) -> str:
@@ -415,6 +497,7 @@ def line(cells: Any) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sets", type=int, default=400)
+    parser.add_argument("--seconds", type=float, default=np.inf)
     parser.add_argument("--jobs", type=int, default=-1)
     parser.add_argument("--only", default="", help="run the cells whose names match this pattern")
     parser.add_argument("--list", action="store_true", help="print the cells' names and stop")
@@ -428,12 +511,13 @@ def main() -> None:
     RESULTS.mkdir(parents=True, exist_ok=True)
     rows = {}
     for cell in sorted(cells, key=lambda cell: cell.rows * cell.k):
-        rows[cell] = run(cell, options.sets, options.jobs)
-        print(line(rows[cell].values()), flush=True)
-    header = list(rows[cells[0]])
-    print("", line(header), line(["---"] * len(header)), sep="\n")
-    print(*(line(rows[cell].values()) for cell in cells), sep="\n")
-    print("\n† The method was developed on this cell.")
+        rows[cell] = row = run(cell, options.sets, options.seconds, options.jobs)
+        shown = (f"{name} {row[name]:.1f}" for name in MEASURES if np.isfinite(row[name]))
+        print(f"{cell}, {row['Sets']} sets:", "; ".join(shown), flush=True)
+    rates = pd.DataFrame([rows[cell] for cell in cells])
+    if len(cells) == len(CELLS):
+        rates.round(1).to_csv(TABLE, index=False)
+    by_kind(rates)
 
 
 if __name__ == "__main__":

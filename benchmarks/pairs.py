@@ -74,7 +74,7 @@ OPTIONS = {
         {"family": families.NegativeBinomial(alpha=1), "dispersion": "estimate"}, only=("Poisson",)
     ),
     "entry": Option({"entry": "enrolled"}, only=("Cox",)),
-    "Efron": Option({"ties": "efron"}, only=("Cox",)),
+    "Breslow": Option({"ties": "breslow"}, only=("Cox",)),
     "strata": Option({"strata": "stratum"}, only=("Cox",)),
     "random intercepts": Option(term=" + (1 | site)"),
     "HC1": Option(fit={"cov_type": "HC1"}),

@@ -12,7 +12,7 @@ import pytest
 from statsmodels.genmod import families
 
 import milr_stats as mi
-from milr_stats._compatibility import REFUSALS, TRAITS, Unsupported, refusal
+from milr_stats._compatibility import REFUSALS, TRAITS, Unsupported, check_task, refusal
 from milr_stats.fitting.fit import fit_of
 
 ROOT = Path(__file__).parents[1]
@@ -237,8 +237,14 @@ def test_a_pair_of_options_holds(case):
         assert not PAIRS["faults"](case)
 
 
-def test_a_table_that_meets_a_higher_maximum_says_so():
+def test_a_refusal_that_the_table_does_not_list_is_a_fault(monkeypatch):
+    case = PAIRS["Case"]("logit", ("offset", "use_t"), False)
+    monkeypatch.setattr(mi.MILogit, "fit", lambda *_, **__: check_task("firth=True", {"ordered"}))
+    assert "an unlisted refusal" in PAIRS["faults"](case)[0]
+
+
+def test_the_search_finds_the_maximum_that_a_restricted_fit_would_meet():
     case = PAIRS["Case"]("ordered", ("Attention", "cluster"), False)
     res = PAIRS["fitted"](case, PAIRS["simulate"](case))
-    assert "is a local optimum" in " ".join(str(res.summary()).split())
-    assert "local" not in str(example("attention").summary(method="widened"))
+    assert (res.anova()["statistic"] > 0).all()
+    assert res.llf > res.model.fit(n_starts=60).llf - 1e-4

@@ -35,6 +35,19 @@ def several_classes(ours, theirs, res, model, **_):
     assert res.llf > model.fit_reference().llf + 10
 
 
+def single_cells(findings, gene, keys, responds, counts, totals, **_):
+    assert sorted(findings.index) == ["gene0", "gene1", "gene2", "gene3"] and gene == "gene3"
+    assert responds[keys].mean() > 0.85 and (counts[keys] > 0).all()
+    assert np.median(totals[keys]) < np.quantile(totals, 0.6)
+
+
+def weekly_surveillance(res, report, change, **_):
+    assert len(report) == 24 and (change.loc[2025, "difference"] > 0).all()
+    assert res.converged and res.conf_int().loc["species[T.tarsalis]", 1] < 0
+    lower, upper = res.conf_int().loc["sd(trap)"]
+    assert 0 < lower < 0.8 < upper
+
+
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.stem)
 def test_an_example_makes_its_finding(path):
     globals()[path.stem](**run(path))

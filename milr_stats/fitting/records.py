@@ -66,6 +66,8 @@ class Inference(Record):
     seed: int = 0
     #: The caller's, so that a resampling test can search as hard as the fit did.
     n_starts: int | None = None
+    #: Whether the search was left to the solver, so that the fit may move to a higher maximum.
+    searched_freely: bool = False
     #: The columns that make one id of the clusters, if there are several.
     joined: tuple[str, ...] = ()
     #: Else, of several columns, those that are not nested in another, each with its count.

@@ -22,6 +22,7 @@ from milr_stats.inference.intervals.coefficients import (
 )
 from milr_stats.inference.intervals.widened import in_force
 from milr_stats.inference.tests.refit import unit_rows
+from milr_stats.models.higher_maximum import at_the_highest_maximum
 from milr_stats.models.penalty import problem_of
 from milr_stats.models.random_effects import few_clusters
 from milr_stats.models.results import BagResults
@@ -162,15 +163,17 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
     def bse(self) -> Any:
         return self._labelled(standard_errors(self._fit))
 
+    @at_the_highest_maximum
+    def _tests(self) -> pd.DataFrame:
+        return parameter_table(self._fit, 0.05, tests_only=True)
+
     @property
     def tvalues(self) -> Any:
-        return self._labelled(parameter_table(self._fit, 0.05, tests_only=True)["z"].to_numpy())
+        return self._labelled(self._tests()["z"].to_numpy())
 
     @property
     def pvalues(self) -> Any:
-        return self._labelled(
-            parameter_table(self._fit, 0.05, tests_only=True)["pvalue"].to_numpy()
-        )
+        return self._labelled(self._tests()["pvalue"].to_numpy())
 
     def cov_params(self, *args: Any, **kwargs: Any) -> Any:
         """Return the covariance, shape (n_params, n_params). The arguments are statsmodels'."""

@@ -45,6 +45,7 @@ from milr_stats.likelihood.engine.derivatives import Level
 from milr_stats.likelihood.engine.identification import constant_direction, invert_information
 from milr_stats.models.checks import FitChecks
 from milr_stats.models.coefficients import CoefficientResults
+from milr_stats.models.higher_maximum import at_the_highest_maximum
 from milr_stats.models.penalty import OfPenalty
 from milr_stats.models.random_effects import OfRandomEffects
 from milr_stats.report import summary
@@ -162,6 +163,7 @@ class LikelihoodResults(
         names = pd.Index(self._fit.setup.param_names)[table.index]
         return self._intervals(table[["ci_lower", "ci_upper"]].to_numpy(), names)
 
+    @at_the_highest_maximum
     def _table(
         self,
         alpha: float = 0.05,
@@ -194,6 +196,7 @@ class LikelihoodResults(
             pvalues = inverted_pvalues(fit, method, positions) if tested else pvalues
         return table.assign(pvalue=pvalues, ci_lower=ends[:, 0], ci_upper=ends[:, 1])
 
+    @at_the_highest_maximum
     def lr_test(
         self,
         restricted: Any,
@@ -247,6 +250,7 @@ class LikelihoodResults(
             )
         return bootstrap_ratio(fit, constraint, Repeats(nrep, n_jobs, progress, rng))
 
+    @at_the_highest_maximum
     def score_test(self, r_matrix: Any) -> ChiSquareTest:
         """Test linear hypotheses by the score at the restricted fit, with expected information.
 
@@ -263,6 +267,7 @@ class LikelihoodResults(
         constraint = constraint_on(self._fit.parameters, *self._constraints(r_matrix))
         return ratio.score_test(self._fit, constraint)
 
+    @at_the_highest_maximum
     def anova(self) -> pd.DataFrame:
         """Test, by the likelihood ratio, dropping each term's columns while the others stay.
 

@@ -247,6 +247,8 @@ class LinearModel(BagModel, GenericLikelihoodModel):
             return mixed.with_random_effects(fit) if is_mixed else fit
 
         fit = fit_under_chosen_rule(estimate, self._setup, search, sandwich)
+        limited = any(one is not None for one in (start_params, maxiter, n_starts))
+        fit = fit.with_details(searched_freely=method == "newton" and not (limited or firth))
         fit = fit if use_t is None else fit.with_details(use_t=bool(use_t))
         results = self._results(self._RESULTS, under_inference(fit, inference, seed))
         if disp:

@@ -9,7 +9,7 @@ import numpy as np
 from milr_stats._support import Array, check_choice, check_count, check_level, listing
 from milr_stats.fitting.fit import Fit, fit_of
 from milr_stats.frames.bags.columns import ASSAY
-from milr_stats.inference.effects.curves import Curves, effect_curves
+from milr_stats.inference.effects.curves import EffectCurves, effect_curves
 from milr_stats.inference.effects.prevalence import warn_of_the_rule
 from milr_stats.likelihood.pooling import NoisyOr
 from milr_stats.plots import canvas
@@ -151,7 +151,7 @@ def _text(value: Any) -> str:
     )
 
 
-def _draw(ax: Any, curves: Curves, values: Array, name: str | None, dodge: float) -> None:
+def _draw(ax: Any, curves: EffectCurves, values: Array, name: str | None, dodge: float) -> None:
     style, (centre, lower, upper) = canvas.next_style(ax), values.T
     if curves.is_factor:
         places = np.arange(len(centre)) + dodge

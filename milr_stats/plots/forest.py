@@ -15,7 +15,7 @@ from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.outline import Outline
 from milr_stats.plots import canvas
 from milr_stats.report import terms
-from milr_stats.report.terms import Estimate, Estimates, Labels, Row
+from milr_stats.report.terms import Coefficient, Coefficients, Labels, Row
 
 # A penalised fit may keep hundreds of coefficients; this many fill a page.
 _MOST_PENALISED = 40
@@ -34,7 +34,9 @@ class _Forest:
 
     scale: str
     resizable: bool
-    fits: list[tuple[Any, str, Callable[[Labels], list[Estimates]]]] = field(default_factory=list)
+    fits: list[tuple[Any, str, Callable[[Labels], list[Coefficients]]]] = field(
+        default_factory=list
+    )
     labels: dict[str, str] = field(default_factory=dict)
     artists: list[Any] = field(default_factory=list)
 
@@ -42,7 +44,7 @@ class _Forest:
     def of_ratios(self) -> bool:
         return self.scale != _LINEAR
 
-    def series(self) -> list[tuple[str, Estimates]]:
+    def series(self) -> list[tuple[str, Coefficients]]:
         """Return each class of each fit, with its entry in the legend."""
         differ, found = len({method for _, method, _ in self.fits}) > 1, []
         for at, (name, method, parts) in enumerate(self.fits, 1):
@@ -107,7 +109,7 @@ def coefficients(
     own = table[fit.parameters.is_attention[table.index]]
     attention = own.set_axis([fit.setup.param_names[at] for at in own.index])
 
-    def parts(labels: Labels) -> list[Estimates]:
+    def parts(labels: Labels) -> list[Coefficients]:
         found = terms.estimates(outline, table, intercept, labels)
         return _with_attention(found, _attention_rows(attention, heading, labels))
 
@@ -130,25 +132,25 @@ def coefficients(
     return ax.figure
 
 
-def _attention_rows(table: pd.DataFrame, heading: str, labels: Labels) -> dict[Row, Estimate]:
+def _attention_rows(table: pd.DataFrame, heading: str, labels: Labels) -> dict[Row, Coefficient]:
     """`table` is indexed by the parameters' names: attention[kind[T.b]] is shown as "kind (b)"."""
     label = terms.labeller(labels)
-    rows: dict[Row, Estimate] = {}
+    rows: dict[Row, Coefficient] = {}
     for name, *values in table.itertuples():
         column = name.removeprefix("attention[").removesuffix("]")
         shown = label(re.sub(r"\[T\.(.*?)\]", r" (\1)", column), column)
         row: Row = heading, shown if label(name) == name else label(name)
         if row in rows:
             raise ValueError(f"labels gives two rows the name {row[1]!r}; keep them apart.")
-        rows[row] = Estimate(*values)
+        rows[row] = Coefficient(*values)
     return rows
 
 
-def _with_attention(parts: list[Estimates], rows: dict[Row, Estimate]) -> list[Estimates]:
+def _with_attention(parts: list[Coefficients], rows: dict[Row, Coefficient]) -> list[Coefficients]:
     """One set of weights serves all the classes, so among several it is a series of its own."""
     if len(parts) == 1:
-        return [Estimates(parts[0].contrast, parts[0].rows | rows)]
-    return [*parts, Estimates("all classes", rows)] if rows else parts
+        return [Coefficients(parts[0].contrast, parts[0].rows | rows)]
+    return [*parts, Coefficients("all classes", rows)] if rows else parts
 
 
 def _largest(fit: Fit, table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
@@ -208,7 +210,7 @@ def _draw(ax: Any, forest: _Forest) -> None:
 
 
 def _layout(
-    parts: list[Estimates],
+    parts: list[Coefficients],
 ) -> tuple[dict[Any, float], list[tuple[float, str, bool]], float]:
     """Return the height of each series' rows, the ticks (height, text, is a level), and the end.
 
@@ -248,7 +250,7 @@ def _lines(text: str) -> float:
     return 1 + 0.8 * text.count("\n")
 
 
-def _limits(parts: list[Estimates], of_ratios: bool) -> Array:
+def _limits(parts: list[Coefficients], of_ratios: bool) -> Array:
     """Return limits on the linear scale that hold zero and all that is finite."""
     values = np.array([0.0, *(v for part in parts for e in part.rows.values() for v in e[:3])])
     values = values[np.abs(values) < (_FARTHEST if of_ratios else np.inf)]
@@ -256,7 +258,12 @@ def _limits(parts: list[Estimates], of_ratios: bool) -> Array:
 
 
 def _draw_series(
-    ax: Any, forest: _Forest, part: Estimates, places: Array, limits: Array, style: dict[str, Any]
+    ax: Any,
+    forest: _Forest,
+    part: Coefficients,
+    places: Array,
+    limits: Array,
+    style: dict[str, Any],
 ) -> Any:
     """Draw one class of one fit, and return the points."""
     values = np.array(list(part.rows.values()), dtype=float).reshape(-1, 5)

@@ -14,7 +14,7 @@ from milr_stats.plots import canvas
 from milr_stats.report.terms import column_labels, level_in_words
 
 # An end of a path is flat while it stays within this share of the whole movement.
-_FLAT = 0.02
+_LEVEL_SHARE = 0.02
 # So many alphas on each side of the chosen one are shown in any case.
 _AROUND = 2
 
@@ -105,8 +105,8 @@ def _view(table: pd.DataFrame, curves: Array, chosen: int) -> slice:
     hopeless = ~(loss <= loss[0] + gain) & (rows > chosen + _AROUND)
     curves = curves[: hopeless.argmax() if hopeless.any() else None]
     early, late = (np.abs(curves - curves[end]).max(axis=1, initial=0) for end in (0, -1))
-    first = int(np.argmax(early > _FLAT * early.max())) - 1
-    last = len(curves) - int(np.argmax(late[::-1] > _FLAT * late.max()))
+    first = int(np.argmax(early > _LEVEL_SHARE * early.max())) - 1
+    last = len(curves) - int(np.argmax(late[::-1] > _LEVEL_SHARE * late.max()))
     return slice(max(min(first, chosen - _AROUND), 0), max(last, chosen + _AROUND) + 1)
 
 

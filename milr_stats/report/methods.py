@@ -161,8 +161,8 @@ def _estimator(fit: Fit) -> list[str]:
     if not fit.is_mle:
         penalty = fit.penalty
         return [
-            f"The likelihood was maximised under a penalty ({penalty.name}) of strength {penalty.alpha:.3g}, "
-            f"{_TUNED[penalty.chosen_by]}, so no standard errors or tests are reported"
+            f"The likelihood was maximised under a penalty ({penalty.name}) of strength "
+            f"{penalty.alpha:.3g}, {_TUNED[penalty.chosen_by]}, so there are no standard errors"
         ]
     kind = "partial likelihood" if isinstance(fit.setup.family, Cox) else "likelihood"
     found = f"Parameters were estimated by maximum {kind}"

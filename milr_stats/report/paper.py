@@ -15,7 +15,7 @@ from milr_stats.fitting.outline import Outline
 from milr_stats.report import terms
 from milr_stats.report.inference_notes import inference_notes, profile_notes
 from milr_stats.report.tables import Summary, Table
-from milr_stats.report.terms import Estimate, Estimates, Labels, Row
+from milr_stats.report.terms import Coefficient, Coefficients, Labels, Row
 
 _NUMBERS = ["coef", "ci_lower", "ci_upper", "pvalue"]
 
@@ -25,7 +25,7 @@ class _Entry(NamedTuple):
 
     outline: Outline
     numbers: pd.DataFrame
-    extras: dict[str, Estimate]
+    extras: dict[str, Coefficient]
     note: str
     has_intervals: bool
 
@@ -84,17 +84,17 @@ def table(
         count = counted(len(results), "name")
         raise ValueError(f"names must be a list of {count}, one for each fit.")
 
-    blocks: list[tuple[str, _Entry, Estimates]] = []
+    blocks: list[tuple[str, _Entry, Coefficients]] = []
     extras, notes, label = [], [], terms.labeller(labels)
     for one, name in zip(results, map(str, names), strict=True):
         is_reference = hasattr(one, "_fingerprint")
         entry = _of_reference(one, alpha) if is_reference else _of_fit(one, alpha, method)
         found = terms.estimates(entry.outline, entry.numbers, intercept, labels)
         blocks += [(f"{name} {part.contrast}".strip(), entry, part) for part in found]
-        own: dict[Row, Estimate] = {
+        own: dict[Row, Coefficient] = {
             (label(_extra_name(extra), extra), None): value for extra, value in entry.extras.items()
         }
-        extras += [Estimates("", own), *[Estimates("", {})] * (len(found) - 1)]
+        extras += [Coefficients("", own), *[Coefficients("", {})] * (len(found) - 1)]
         notes.append(f"{name}{': ' if name else ''}{entry.note}")
 
     rows, extra_rows = (terms.merged_rows(part) for part in ([b[2] for b in blocks], extras))
@@ -127,7 +127,7 @@ def _of_fit(results: Any, alpha: float, method: str | None) -> _Entry:
     numbers = results.tidy(alpha, None if penalised else method)[_NUMBERS]
     skipped = len(parameters.of_family) if classes and classes.ordered else 0
     shown = list(enumerate(parameters.extras, parameters.n_coefficients))[skipped:]
-    extras = {extra.name: Estimate(*numbers.loc[at]) for at, extra in shown}
+    extras = {extra.name: Coefficient(*numbers.loc[at]) for at, extra in shown}
     numbers = numbers[numbers["coef"] != 0] if penalised else numbers
     return _Entry(outline, numbers, extras, _describe(results, fit, outline, method), not penalised)
 
@@ -153,7 +153,7 @@ def _extra_name(name: str) -> str:
     return "p of the rule" if name == "p" else name
 
 
-def _cells(estimate: Estimate | None, as_ratio: bool) -> tuple[str, str, str]:
+def _cells(estimate: Coefficient | None, as_ratio: bool) -> tuple[str, str, str]:
     if estimate is None:
         return "", "", ""
     p = estimate.pvalue

@@ -111,14 +111,15 @@ def of_regression(results: Any, alpha: float, inference: str | None) -> Content:
 
 
 def _of_likelihood(results: Any, alpha: float, inference: str | None) -> Content:
-    fit = fit_of(results)
+    # The table comes first, since its profiles may move the fit to a higher maximum.
+    table, fit = results.tidy(alpha, inference), fit_of(results)
     details, method = fit.mle, fit.ending.method
     estimator = "Firth" if details.firth else "MLE"
     left, right, notes = _describe(
         results, estimator if method == "newton" else f"{estimator} ({method})"
     )
     marks, notes = profiled_marks(fit, inference), profile_notes(fit, inference) + notes
-    table, inference = results.tidy(alpha, inference), inference or fit.inference
+    inference = inference or fit.inference
     left |= {"Covariance Type": details.cov_type, "Information": details.information}
     if len(details.ways) > 1:
         left["Covariance Type"] += ", two-way"

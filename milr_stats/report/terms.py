@@ -20,7 +20,7 @@ Labels = Mapping[str, str] | None
 _METHODS = {"wald": "Wald", "profile": "profile likelihood", "bootstrap": "percentile bootstrap"}
 
 
-class Estimate(NamedTuple):
+class Coefficient(NamedTuple):
     """A coefficient on the linear scale. That of a `reference` level is zero by definition."""
 
     coef: float
@@ -49,11 +49,11 @@ class Estimate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Estimates:
+class Coefficients:
     """The coefficients of one linear predictor. With several, `contrast` says which."""
 
     contrast: str
-    rows: dict[Row, Estimate]
+    rows: dict[Row, Coefficient]
 
 
 def fit_with_coefficients(results: Any) -> Fit:
@@ -84,27 +84,27 @@ def scale_in_words(outline: Outline, ratios: bool = True) -> str:
 
 def estimates(
     outline: Outline, table: pd.DataFrame, intercept: bool, labels: Labels = None
-) -> list[Estimates]:
-    """Arrange the columns of `Estimate`, which are indexed by position among the parameters.
+) -> list[Coefficients]:
+    """Arrange the columns of `Coefficient`, which are indexed by position among the parameters.
 
     What `table` lacks is left out.
     """
-    known = {at: Estimate(*values) for at, *values in table.itertuples()}
+    known = {at: Coefficient(*values) for at, *values in table.itertuples()}
     layout, found = _rows(outline.lines, outline.names, labels), []
     hidden = None if intercept else outline.intercept
     for logit, contrast in enumerate(outline.contrasts):
         start = logit * len(outline.names)
         rows = {
-            row: Estimate(0.0, reference=True) if at is None else known[start + at]
+            row: Coefficient(0.0, reference=True) if at is None else known[start + at]
             for row, at in layout.items()
             if at is None or (at != hidden and start + at in known)
         }
         estimated = {term for (term, _), one in rows.items() if not one.reference}
-        found.append(Estimates(contrast, {r: e for r, e in rows.items() if r[0] in estimated}))
+        found.append(Coefficients(contrast, {r: e for r, e in rows.items() if r[0] in estimated}))
     return found
 
 
-def merged_rows(several: Iterable[Estimates]) -> list[Row]:
+def merged_rows(several: Iterable[Coefficients]) -> list[Row]:
     """Return every row once, in order of appearance, with each factor's levels together."""
     terms: dict[str, dict[Row, None]] = {}
     for one in several:

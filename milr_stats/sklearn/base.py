@@ -39,7 +39,7 @@ from milr_stats.sklearn.per_bag import (
     group_codes,
     unpaired,
 )
-from milr_stats.sklearn.search import Grid, broken_promise, fit_members
+from milr_stats.sklearn.search import Candidates, broken_promise, fit_members
 from milr_stats.sklearn.thinning import Thinned
 from milr_stats.sklearn.views import View, learn_views
 
@@ -156,7 +156,13 @@ class BagEstimator(Estimator, BaseEstimator):
         return bags, covariates, y, bag_weights(sample_weight, y, len(bags.matrices))
 
     def _learn(
-        self, bags: BagList, outcome: Outcome, grid: Grid, link: Any, covariates: Any, groups: Any
+        self,
+        bags: BagList,
+        outcome: Outcome,
+        grid: Candidates,
+        link: Any,
+        covariates: Any,
+        groups: Any,
     ) -> tuple[list[Member], Array]:
         """Tune and keep a blend. Return its members, and the bags' predictors (K, n_bags)."""
         reader = None if covariates is None else Covariates.of(covariates, outcome.weights)

@@ -16,7 +16,7 @@ from milr_stats.likelihood.pooling import Rule
 from milr_stats.sklearn.base import BagEstimator
 from milr_stats.sklearn.classes import check_labels_reach_workers, positive_place, weighted_by_class
 from milr_stats.sklearn.per_bag import check_same_order
-from milr_stats.sklearn.search import Grid
+from milr_stats.sklearn.search import Candidates
 
 
 class MILClassifier(ClassifierMixin, BagEstimator, stored_as="MILClassifier"):
@@ -111,7 +111,7 @@ class MILClassifier(ClassifierMixin, BagEstimator, stored_as="MILClassifier"):
         labels = codes + 1 if positive_at is None else 1 * (codes == positive_at)
         outcome = Outcome(labels, weights / weights.mean())
         family = Multinomial(len(classes) + 1) if positive_at is None else Binomial()
-        self._learn(bags, outcome, Grid(family), positive_at, covariates, groups)
+        self._learn(bags, outcome, Candidates(family), positive_at, covariates, groups)
         self.classes_ = classes
         return self
 

@@ -14,11 +14,13 @@ from milr_stats.likelihood.families import Outcome
 from milr_stats.likelihood.families.glm import Exponential
 from milr_stats.sklearn.base import BagEstimator
 from milr_stats.sklearn.per_bag import check_same_order
-from milr_stats.sklearn.search import MIRRORED_RULES, Grid
+from milr_stats.sklearn.search import MIRRORED_RULES, Candidates
 
 # Squared error curves more sharply than log loss, so it takes a larger alpha to reach no slope.
 _ALPHAS = 10.0 ** np.arange(1, -6.1, -0.5)
-_GRID = Grid(Exponential(("Gaussian",), ("Identity",)), MIRRORED_RULES, _ALPHAS, _ALPHAS[[7, 9]])
+_GRID = Candidates(
+    Exponential(("Gaussian",), ("Identity",)), MIRRORED_RULES, _ALPHAS, _ALPHAS[[7, 9]]
+)
 
 
 class MILRegressor(RegressorMixin, BagEstimator, stored_as="MILRegressor"):

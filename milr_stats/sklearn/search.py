@@ -49,7 +49,7 @@ _EXCESS_LOSS = 0.1
 _LARGE_TOL = 10 * TUNING_TOL
 
 
-class Grid(NamedTuple):
+class Candidates(NamedTuple):
     """The family, and the rules and alphas to try with it.
 
     `large_alphas` are for a sharp rule on many wide rows. There a path from a heavy penalty is
@@ -86,7 +86,7 @@ class _Path(NamedTuple):
 def fit_members(
     blocks: Mapping[View, Block],
     means: Mapping[View, Block],
-    grid: Grid,
+    grid: Candidates,
     folds: Folds,
     progress: bool,
 ) -> list[Member]:
@@ -160,7 +160,7 @@ def _likelihood(block: Block, rule: Rule, family: Family) -> Likelihood:
     return Likelihood.in_memory(block, rule, family)
 
 
-def _ridge_path(view: View, likelihood: Likelihood, folds: Folds, grid: Grid) -> _Path:
+def _ridge_path(view: View, likelihood: Likelihood, folds: Folds, grid: Candidates) -> _Path:
     rule, width = likelihood.rule, len(likelihood.basis.scale)
     if rule.has_design:
         likelihood = with_attention(likelihood, list(map(str, range(width))))

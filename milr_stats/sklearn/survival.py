@@ -18,13 +18,13 @@ from milr_stats.likelihood.families import Cox, Outcome
 from milr_stats.prediction.survival import Baseline
 from milr_stats.sklearn.base import BagEstimator
 from milr_stats.sklearn.per_bag import bag_weights, check_same_order, group_codes
-from milr_stats.sklearn.search import MIRRORED_RULES, RULES, Grid
+from milr_stats.sklearn.search import MIRRORED_RULES, RULES, Candidates
 
 _COX = Cox(ties="efron")
 # The partial likelihood curves about three times as sharply as log loss.
 _ALPHAS = 10.0 ** np.arange(0, -6.1, -0.5)
 # In sampled bags the minimum is left to the fits for rare instances, which saves time.
-_GRID = Grid(_COX, MIRRORED_RULES, _ALPHAS, _ALPHAS[[4, 6]], sampled_rules=RULES)
+_GRID = Candidates(_COX, MIRRORED_RULES, _ALPHAS, _ALPHAS[[4, 6]], sampled_rules=RULES)
 
 
 class MILSurvival(BagEstimator, stored_as="MILSurvival"):

@@ -32,7 +32,7 @@ class Catch(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Clusters:
+class ClusteredStrata:
     """Strata whose pools fall into clusters.
 
     Attributes

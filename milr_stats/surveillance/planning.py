@@ -14,7 +14,7 @@ from statsmodels.tools.sm_exceptions import ValueWarning
 
 from milr_stats._support import Array, check_level, generator, listing, warn
 from milr_stats.frames.bags.layout import Layout
-from milr_stats.surveillance.clustered import Clusters
+from milr_stats.surveillance.clustered import ClusteredStrata
 from milr_stats.surveillance.estimates import estimate
 from milr_stats.surveillance.tallies import Tallies
 
@@ -226,7 +226,7 @@ class _ClusteredSurvey(_Survey):
         is_first = np.diff(codes, axis=1, prepend=-1) > 0
         repeats = np.diff(np.flatnonzero(is_first), append=codes.size)
         rows = self._tallies(codes[is_first] // 2, each + codes[is_first] % 2)
-        clusters = Clusters(Layout(is_first.sum(axis=1), repeats), rows)
+        clusters = ClusteredStrata(Layout(is_first.sum(axis=1), repeats), rows)
         totals, survey = np.unique(positives.sum(axis=1), return_inverse=True)
         plain = self._plain(totals, pools)[survey]
         found = clusters.estimate(plain, _ESTIMATOR, self.alpha).estimates

@@ -21,7 +21,7 @@ from milr_stats.frames.values import (
     to_pandas,
     warn_of_lookalikes,
 )
-from milr_stats.surveillance.clustered import Clusters
+from milr_stats.surveillance.clustered import ClusteredStrata
 from milr_stats.surveillance.dates import in_date_order
 from milr_stats.surveillance.estimates import estimate
 from milr_stats.surveillance.tallies import Tallies
@@ -157,7 +157,7 @@ def _cluster_ids(frame: pd.DataFrame, cluster: Any, rows: pd.Index) -> Array:
     return columns[0].groupby(columns, observed=True).ngroup().to_numpy()
 
 
-def _clusters(pools: pd.DataFrame, stratum: Array, ids: Array) -> Clusters:
+def _clusters(pools: pd.DataFrame, stratum: Array, ids: Array) -> ClusteredStrata:
     n_clusters = ids.max() + 1
     pairs, part = np.unique(stratum * n_clusters + ids, return_inverse=True)
     strata = Layout(np.bincount(pairs // n_clusters))
@@ -166,7 +166,7 @@ def _clusters(pools: pd.DataFrame, stratum: Array, ids: Array) -> Clusters:
             "No stratum has pools from more than one cluster, so nothing shows how clusters "
             "differ. Leave the cluster out of by=, or for each one's own prevalence, cluster=."
         )
-    return Clusters(strata, _tallies(pools, part))
+    return ClusteredStrata(strata, _tallies(pools, part))
 
 
 def _values(frame: pd.DataFrame, given: Any, role: str) -> pd.Series:

@@ -185,7 +185,8 @@ def test_without_an_intercept_every_parameter_counts(binary):
     assert_allclose(found.aic, 4 - 2 * found.llf)
     assert np.isnan(found.llr_pvalue)
     dummies, usual = (
-        MILogit.from_formula(f, binary, bags="bag").fit() for f in ("y ~ 0 + g", "y ~ g")
+        MILogit.from_formula(f, binary, bags="bag").fit(inference="wald")
+        for f in ("y ~ 0 + g", "y ~ g")
     )
     assert_allclose(dummies.llr_pvalue, usual.llr_pvalue)
 

@@ -217,7 +217,6 @@ def test_later_edits_do_not_reach_a_model(d):
     assert local.loglike(before.params) == llf
 
 
-@pytest.mark.filterwarnings("ignore:groups joins")
 def test_ids_of_several_columns(s):
     pair = ["site", "pool"]
     wanted, found = fit_of(s, fit=clustered("site")), fit_of(s, bags=pair, fit=clustered("site"))
@@ -229,9 +228,7 @@ def test_ids_of_several_columns(s):
         pd.testing.assert_series_equal(again, predicted)
     lazy = dd.from_pandas(s, npartitions=3)
     assert_allclose(found.predict(lazy).compute().loc[predicted.index], predicted)
-    assert_allclose(
-        fit_of(lazy, bags=pair, fit=clustered(pair)).bse, fit_of(s, fit=clustered("bag")).bse
-    )
+    assert_allclose(fit_of(lazy, bags=pair, fit=clustered(pair)).bse, wanted.bse)
     assert list(found.instances()["bag"]) == list(zip(s["site"], s["pool"], strict=True))
     by_pair = s.groupby(pair)["w"].first()
     assert_same_likelihood(
@@ -352,7 +349,6 @@ def test_a_response_is_evaluated_on_the_rows_that_stay(d):
     assert_same_likelihood(found, model_of(clean, formula))
 
 
-@pytest.mark.filterwarnings("ignore:groups joins")
 def test_a_loaded_fit_knows_its_clusters(d):
     found = fit_of(d, pooling=Geometric(), fit=clustered("site"))
     loaded = reloaded(found)

@@ -67,16 +67,17 @@ def test_the_search_finds_the_best_of_many_starts_and_beats_the_means(kind):
 
 
 @pytest.mark.parametrize("kind", [MIGLM, MIPHReg])
-def test_the_interval_is_that_of_the_profile_likelihood(kind):
-    data = bags(0.7, 2)
+def test_a_vague_p_has_the_interval_of_the_profile_likelihood(kind):
+    data = bags(2, 0.8)
     res = model(data, kind).fit(**QUICK)
-    for p in res.conf_int(0.1).loc["p"]:
+    assert res.tidy().attrs["profiled"] == ["p"]
+    for p in filter(np.isfinite, res.conf_int().loc["p"]):
         held = model(data, kind, Aggregate(p, normalize=True)).fit(**QUICK)
-        assert_allclose(2 * (res.llf - held.llf), stats.chi2.isf(0.1, 1), 0.02)
+        assert_allclose(2 * (res.llf - held.llf), stats.chi2.isf(0.05, 1), 0.02)
 
 
 @pytest.mark.parametrize("side", [1, -1])
-def test_at_the_bound_the_interval_is_open_and_the_others_allow_for_p(side):
+def test_at_the_bound_the_interval_is_open_and_the_others_hold_p_there(side):
     # Twice the largest less the mean is more extreme than any p.
     data = bags(50, 2)
     data["y"] -= (data["x0"] - data["x1"] / 2).groupby(data["bag"]).transform("mean")
@@ -89,7 +90,7 @@ def test_at_the_bound_the_interval_is_open_and_the_others_allow_for_p(side):
     assert res.pvalues["p"] < 1e-3
     assert f"the {'highest' if side > 0 else 'lowest'} alone may decide" in words(res)
     held = model(data, rule=Aggregate(100, normalize=True)).fit(**QUICK)
-    assert res.bse["Intercept"] > 1.2 * held.bse["Intercept"]
+    assert_allclose(res.bse["Intercept"], held.bse["Intercept"], rtol=0.1)
     res.save(file := io.BytesIO(), remove_data=True)
     bare = milr_stats.load(io.BytesIO(file.getvalue()))
     assert_allclose(bare.conf_int(0.2), res.conf_int(0.2))

@@ -11,7 +11,6 @@ from scipy import stats
 from statsmodels.tools.numdiff import approx_fprime
 from statsmodels.tools.sm_exceptions import (
     ConvergenceWarning,
-    InvalidTestWarning,
     PerfectSeparationWarning,
 )
 
@@ -57,7 +56,9 @@ def test_t_and_f_have_the_degrees_of_freedom_of_logit(clustered, use_t):
     options = options if clustered else {}
     text, joint = "label ~ x1 + x2", "x1 = 1, x2 = 0"
     expected = sm.Logit.from_formula(text, data).fit(disp=False, use_t=use_t, **options)
-    fitted = model_of(data, text).fit(use_t=use_t, **options)
+    fitted = model_of(data, text).fit(
+        use_t=use_t, **options | ({"cov_type": "CR1"} if options else {})
+    )
     for found in (fitted, pickle.loads(pickle.dumps(fitted))):
         assert_allclose(found.pvalues, expected.pvalues, rtol=1e-6)
         assert_allclose(found.conf_int(), expected.conf_int(), rtol=1e-6)
@@ -118,9 +119,12 @@ def test_score_test_follows_its_definition(binary, fit):
     assert_allclose(fit.score_test("x1 = 0").statistic, wanted)
 
 
-def test_likelihood_tests_warn_under_a_robust_covariance(fit):
-    with pytest.warns(InvalidTestWarning, match="HC0"):
-        fit.model.fit(cov_type="HC0").score_test("x1 = 0")
+def test_a_robust_score_test_follows_its_definition(binary, fit):
+    params = model_of(binary, "y ~ C(g) + x2").fit().params.reindex(fit.params.index, fill_value=0)
+    own = np.linalg.inv(fit.model.information(params))[params.index.get_loc("x1")]
+    efficient = fit.model.score_obs(params) @ own
+    wanted = stats.f.sf(efficient.sum() ** 2 / (efficient**2).sum(), 1, fit.df_resid)
+    assert_allclose(fit.model.fit(cov_type="HC0").score_test("x1 = 0").pvalue, wanted, 1e-4)
 
 
 @pytest.mark.parametrize(("method", "test"), [("profile", "lr_test"), ("score", "score_test")])

@@ -8,7 +8,11 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 from statsmodels.genmod import families
-from statsmodels.tools.sm_exceptions import PerfectSeparationWarning, ValueWarning
+from statsmodels.tools.sm_exceptions import (
+    ConvergenceWarning,
+    PerfectSeparationWarning,
+    ValueWarning,
+)
 
 from milr_stats import (
     MIGLM,
@@ -224,3 +228,21 @@ def test_a_separated_fit_with_random_intercepts_has_one_sided_rows():
         res = MILogit.from_formula("label ~ x1 + (1 | s)", data, bags="bag").fit()
     lower, upper = res.conf_int().loc["x1"]
     assert res.pvalues["x1"] < 1e-4 and 0 < lower < 20 < upper == np.inf
+
+
+def test_results_move_to_a_higher_maximum_that_a_test_meets():
+    data = make_bags(150, [-1, 0, 0], bag_size=10, rng=1)
+    model = MILogit.from_formula("label ~ x1 + x2", data, bags="bag", pooling=Aggregate())
+    best = model.fit()
+    lower = model.fit(best.maxima.iloc[1, 1:])
+    hypothesis = f"x1 = {best.params['x1']:.2f}"
+    with pytest.warns(ConvergenceWarning, match="local optimum"):
+        lower.lr_test(hypothesis)
+    assert lower.llf < best.llf - 0.5
+    # As if the solver's own search had ended there.
+    lower._fit, stale = lower._fit.with_details(searched_freely=True), lower.llr
+    with pytest.warns(ConvergenceWarning, match="now hold that maximum"):
+        assert lower.lr_test(hypothesis).statistic < 0.01
+    assert_allclose([*lower.params, lower.llr], [*best.params, best.llr], 1e-6)
+    assert_allclose(lower.bse, best.bse, rtol=0.1)
+    assert lower.llr > stale

@@ -448,6 +448,15 @@ def test_missing_values_cost_their_own_feature_only(cells, store):
         assert_same(found, pd.concat(wanted), ["z", "pvalue", "pvalue_mean", "n_bags"])
     with pytest.raises(MissingDataError, match="feature 0 has missing values"):
         screen(model_of(cells, missing="raise"), x)
+    with pytest.raises(MissingDataError, match="feature 0 has missing values"):
+        screen(model_of(cells), x)
+
+
+def test_a_feature_that_a_whole_bag_lacks_needs_no_policy(cells):
+    bags = model_of(cells).bag_ids
+    unmeasured = cells["g0"].mask(cells[bags.name] == bags[0])
+    with pytest.warns(ValueWarning, match="without those bags"):
+        assert screen(model_of(cells), unmeasured)["n_bags"].item() == len(bags) - 1
 
 
 def test_refusals_name_the_cause(cells):

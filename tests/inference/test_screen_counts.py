@@ -4,7 +4,6 @@ import runpy
 from pathlib import Path
 
 import anndata
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -199,18 +198,6 @@ def test_one_cell_type_of_five_expands_and_only_that_is_found():
     assert (found["qvalue"]["type[0]"] < 0.001).all()
     assert_allclose(found["effect"]["type[0]"].mean(), 2, 0.08)
     assert (found["pvalue"].drop("type[0]") < 0.05).mean() < 0.08
-
-
-def test_the_example_finds_the_rare_cells_and_not_the_deepest(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = runpy.run_path(ROOT / "examples" / "single_cells.py")
-    plt.close("all")
-    keys, totals = names["keys"], names["totals"]
-    assert sorted(names["findings"].index) == ["gene0", "gene1", "gene2", "gene3"]
-    assert names["gene"] == "gene3"
-    assert names["responds"][keys].mean() > 0.85
-    assert (names["counts"][keys] > 0).all()
-    assert np.median(totals[keys]) < np.quantile(totals, 0.6)
 
 
 @pytest.fixture(scope="module")

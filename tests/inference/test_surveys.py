@@ -46,7 +46,7 @@ def test_nhanes_matches_svyglm(public_data):
 
 @pytest.mark.parametrize("keywords", [{}, DESIGN, {"groups": "unit"}, {"strata": "stratum"}])
 def test_the_covariance_is_the_sandwich_of_unit_totals(survey, keywords):
-    res = model(survey).fit(cov_kwds=keywords)
+    res = model(survey).fit(cov_kwds=keywords, inference="wald")
     bags = survey.groupby("bag").first().assign(alone=range(300), everyone=0)
     keys = [bags[keywords.get("strata", "everyone")], bags[keywords.get("groups", "alone")]]
     totals = pd.DataFrame(res.model.score_obs(res.params)).groupby(keys).sum()
@@ -168,7 +168,7 @@ def test_a_sandwich_of_few_units_is_not_trusted_to_show_a_clear_signal():
     data["unit"], data["stratum"] = np.divmod(data["bag"] % 10, 5)
     many, few = (model(data).fit(cov_kwds=design) for design in ({"groups": "pair"}, DESIGN))
     # These errors are no larger than the others, only less sure.
-    assert (few.bse < 1.1 * many.bse).all()
+    assert (few.tidy(method="wald")["std_err"] < 1.1 * many.bse.to_numpy()).all()
     assert (many.inference, few.inference) == ("wald", "widened")
     assert "With 10 sampling units" in str(few.summary())
     assert "sampling units" not in str(many.summary())

@@ -190,7 +190,9 @@ def test_a_sparse_design_gives_the_dense_fit(name):
     dense, thin = (
         kind(data[response], m, data["bag"], pooling=rule) for m in (exog, sparse.csr_array(exog))
     )
-    same_fits(dense.fit(n_starts=1), thin.fit(n_starts=1))
+    same_fits(*(one.fit(n_starts=1, inference="wald") for one in (dense, thin)))
+    # Their draws differ, since a sparse design is not centred.
+    assert_allclose(*(one.fit(n_starts=1, inference="widened").bse for one in (dense, thin)), 0.1)
     assert_allclose(
         dense.fit_regularized(0.01).params, thin.fit_regularized(0.01).params, atol=1e-5
     )

@@ -97,12 +97,12 @@ def test_single_instance_bags_are_logit(rule):
 @every_case
 def test_dense_sparse_and_blocked_input_agree(rule, n_classes, monkeypatch):
     labels, exog, bags, _ = sample(n_classes)
-    whole = model(rule, labels, exog, bags).fit(cov_type="HC0", n_starts=1)
+    whole = model(rule, labels, exog, bags).fit(cov_type="HC0", n_starts=1, inference="wald")
     others = [model(rule, labels, sparse.csc_matrix(exog), bags)]
     monkeypatch.setattr(blocks, "_DENSE_ROWS", 60)
     others.append(model(rule, labels, exog, bags))
     for other in others:
-        fit = other.fit(cov_type="HC0", n_starts=1)
+        fit = other.fit(cov_type="HC0", n_starts=1, inference="wald")
         assert_allclose(fit.params, whole.params, atol=1e-8)
         assert_allclose(fit.bse, whole.bse, atol=1e-8)
         assert_allclose(fit.predict(), whole.predict(), atol=1e-8)

@@ -70,7 +70,10 @@ def test_the_default_baseline_is_the_first(multinomial, multi_fit):
 
 @pytest.mark.parametrize("rule", [Mean(), Geometric()], ids=repr)
 def test_a_contrast_equals_a_change_of_baseline(multinomial, rule):
-    one, other = (model_of(multinomial, pooling=rule, baseline=b).fit() for b in ("none", "dent"))
+    one, other = (
+        model_of(multinomial, pooling=rule, baseline=b).fit(inference="wald")
+        for b in ("none", "dent")
+    )
     for label in ("crack", "none"):
         assert_allclose(one.contrast(label, "dent")["coef"], other.params[label], atol=1e-8)
         assert_allclose(one.contrast(label, "dent")["std_err"], other.bse[label], atol=1e-8)

@@ -21,7 +21,7 @@ MODELS = {
     "gaussian": (MIGLM, "y", {}),
     "poisson": (MIGLM, "n", {"family": sm.families.Poisson(), "exposure": "t"}),
     "ordered": (MIOrderedModel, "grade", {}),
-    "cox": (MIPHReg, "days", {"status": "died", "strata": "arm"}),
+    "cox": (MIPHReg, "days", {"status": "died", "strata": "arm", "ties": "breslow"}),
 }
 BAGS = SEVERAL.groupby("bag").first()
 

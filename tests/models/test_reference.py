@@ -49,12 +49,15 @@ def test_expected_values(kind, name):
     close(fit.params, wanted["params"], 1e-6)
     close([fit.llf, fit.llnull], [wanted["llf"], wanted["llnull"]], 1e-8)
     for key in wanted.keys() & ERRORS.keys():
-        close(model.fit(**ERRORS[key]).bse, wanted[key], 1e-6)
+        close(model.fit(inference="wald", **ERRORS[key]).bse, wanted[key], 1e-6)
 
 
 @pytest.mark.parametrize(("kind", "name"), [(k, n) for k in EXPECTED for n in PEERS[k]])
 def test_r_packages(kind, name):
-    fit, wanted = model_for(kind, name).fit(information="observed"), PEERS[kind][name]
+    fit, wanted = (
+        model_for(kind, name).fit(information="observed", inference="wald"),
+        PEERS[kind][name],
+    )
     close(fit.params, wanted["params"], wanted["atol"])
     close(fit.llf, wanted["llf"], wanted["atol"])
     if "bse_observed" in wanted:
@@ -68,9 +71,10 @@ def test_pooled_hiv_survey(public_data, wanted):
     model = MILogit.from_formula(
         PEERS["hivsurv"]["formula"], data, bags="gnum", pooling=NoisyOr(), **assay
     )
-    fit = model.fit(information="observed")
+    fit = model.fit(information="observed", inference="wald")
     close(fit.params, wanted["gtreg"]["params"], 2e-3)
     close(fit.params, exact["params"], 1e-6)
     close(fit.bse, exact["bse_observed"], 1e-6)
     close([fit.llf, fit.llnull], [exact["llf"], exact["llnull"]], 1e-8)
-    assert fit.prevalence()["ci_lower"] < data["HIV"].mean() < fit.prevalence()["ci_upper"]
+    for found in (fit.prevalence(), model.fit().prevalence()):
+        assert found["ci_lower"] < data["HIV"].mean() < found["ci_upper"] < 0.2

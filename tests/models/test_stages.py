@@ -60,7 +60,9 @@ def test_stages_match_r(entry):
 def test_links_match_r(entry, public_data):
     data, (se, sp) = pd.read_csv(public_data / entry["data"]), entry["assay"]["groupres"]
     options = {"bags": "gnum", "sensitivity": se, "specificity": sp}
-    res = model_of(entry["formula"], data, entry["link"], **options).fit(information="observed")
+    res = model_of(entry["formula"], data, entry["link"], **options).fit(
+        information="observed", inference="wald"
+    )
     assert_matches(res, entry)
 
 
@@ -177,8 +179,8 @@ def test_perfect_retests_are_a_logit_of_the_people(dorfman):
 
 
 def test_an_empty_stage_changes_nothing(dorfman):
-    res = retested(dorfman.assign(retest=np.nan)).fit()
-    plain = retested(dorfman, stages=None).fit(information="observed")
+    res = retested(dorfman.assign(retest=np.nan)).fit(inference="wald")
+    plain = retested(dorfman, stages=None).fit(information="observed", inference="wald")
     assert_allclose([*res.params, *res.bse, res.bic], [*plain.params, *plain.bse, plain.bic], 1e-6)
     assert_allclose(res.instances()["posterior"], plain.instances()["posterior"], rtol=1e-6)
 

@@ -7,7 +7,16 @@ import pytest
 from numpy.testing import assert_allclose
 from statsmodels.tools.sm_exceptions import ValueWarning
 
-from milr_stats import MILogit, MIPHReg, NoisyOr, datasets, plots, pooled_prevalence, vector_index
+from milr_stats import (
+    Aggregate,
+    MILogit,
+    MIPHReg,
+    NoisyOr,
+    datasets,
+    plots,
+    pooled_prevalence,
+    vector_index,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -141,7 +150,9 @@ def test_the_infection_rate_over_a_season():
     )
     assert_allclose(ax.lines[0].get_ydata(), expected)
     assert ax.get_ylabel() == "Prevalence per 1,000" and max(expected) < ax.get_ylim()[1] < 60
-    other = MILogit.from_formula("pcr ~ week", data, bags=None, counts="size").fit()
+    other = MILogit.from_formula(
+        "pcr ~ week", data, bags=None, counts="size", pooling=Aggregate()
+    ).fit()
     with pytest.warns(UserWarning, match="NoisyOr"):
         plots.effect(other, "week", which="instance")
 

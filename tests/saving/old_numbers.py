@@ -14,6 +14,13 @@ def assert_alike_intervals(found, stored, width, ends, most=1.6):
         assert 0.4 < np.median(new[finite] / old[finite]) < most
 
 
+def assert_same_but_for_ties(found, stored, key):
+    """Format 1 marked only the first of the instances that tie as their bag's key."""
+    found, stored = np.atleast_1d(found, stored)
+    tied = (key == "instances") & (found == 1) & (stored == 0)
+    assert_allclose(found[~tied], stored[~tied], 1e-9, 1e-12, err_msg=key)
+
+
 def assert_kept(results, found, stored, n_predicted):
     """Compare the `numbers` of a loaded fit with those that were stored with it."""
     anew = hasattr(results, "llr") and (results.inference == "widened" or "p" in results.params)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from saved.make_0_1_0 import CLASSIFIERS, FITS, OBJECTS, numbers, scores
+from saving.old_numbers import assert_same_but_for_ties
 
 from milr_stats import load
 
@@ -29,7 +30,7 @@ def test_fits_keep_their_numbers(name, part):
     ]
     for key, expected in EXPECTED[name].items():
         if key not in skipped:
-            np.testing.assert_allclose(found[key], expected, rtol=1e-9, atol=1e-12, err_msg=key)
+            assert_same_but_for_ties(found[key], expected, key)
 
 
 @pytest.mark.parametrize("name", CLASSIFIERS)

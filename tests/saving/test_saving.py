@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from saved.make import KINDS, behaviour
+from saving.old_numbers import assert_same_but_for_ties
 from scipy.special import expit
 
 import milr_stats
@@ -51,7 +52,7 @@ def test_version_1_files_open(name, part):
     expected = json.loads((SAVED / "v1" / "expected.json").read_text())[name]
     found = behaviour(fit)
     for key in ("predictions", "instances", "errors", "llf"):
-        np.testing.assert_allclose(found[key], expected[key], rtol=1e-9, atol=1e-12)
+        assert_same_but_for_ties(found[key], expected[key], key)
     if part == "whole":
         assert np.sum(fit.pred_table().to_numpy()) == fit.nobs
 
@@ -108,7 +109,9 @@ def test_without_data_a_file_does_not_grow_and_still_tests(tmp_path):
         data = datasets.make_bags(n_bags).assign(site=lambda d: d["bag"] // 3)
         model = MILogit.from_formula("label ~ bs(x1, df=4) + x2", data, bags="bag")
         # A file also lists the other maxima that restarts happen to meet.
-        fit = model.fit(cov_type="cluster", cov_kwds={"groups": "site"}, n_starts=1)
+        fit = model.fit(
+            cov_type="cluster", cov_kwds={"groups": "site"}, n_starts=1, inference="widened"
+        )
         fit.save(path, remove_data=True)
         sizes.append(path.stat().st_size)
     assert abs(sizes[1] - sizes[0]) < 50

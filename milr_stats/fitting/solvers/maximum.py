@@ -11,7 +11,13 @@ from milr_stats._support import Array, check_choice, check_count
 from milr_stats.fitting.solvers.newton import MAXITER, Estimate, newton
 from milr_stats.fitting.solvers.objective import Constraint, Objective
 from milr_stats.fitting.solvers.other_solvers import METHOD_OPTIONS, run_method
-from milr_stats.fitting.solvers.search import find_maximum, restart, rivals, warm_start
+from milr_stats.fitting.solvers.search import (
+    find_maximum,
+    further_restarts,
+    restart,
+    rivals,
+    warm_start,
+)
 from milr_stats.likelihood.engine.derivatives import Level
 from milr_stats.likelihood.engine.identification import invert_information, undetermined
 from milr_stats.likelihood.engine.threads import serial_blas
@@ -65,6 +71,7 @@ def maximize(objective: Objective, search: Search) -> tuple[Estimate, Array]:
         if start is None:
             found = find_maximum(objective, rng, n_starts=search.n_starts, maxiter=maxiter)
             found = _no_lower_than_the_means(objective, found, maxiter)
+            found = found if search.n_starts else further_restarts(objective, found, rng, maxiter)
         else:
             found = newton(objective, start, maxiter)
             found = restart(

@@ -10,7 +10,7 @@ import numpy as np
 from milr_stats._support import Array
 from milr_stats.likelihood.engine.derivatives import Level
 from milr_stats.likelihood.engine.likelihood import Likelihood, Point
-from milr_stats.likelihood.penalties.term import Term
+from milr_stats.likelihood.penalties.term import PenaltyTerm
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ class Objective:
     """The log-likelihood plus its `terms`, perhaps under a `constraint`."""
 
     likelihood: Likelihood
-    terms: Sequence[Term] = ()
+    terms: Sequence[PenaltyTerm] = ()
     constraint: Constraint | None = None
 
     @property

@@ -25,7 +25,7 @@ _ROUGH = 0.1
 _RESTARTS = 16
 _SCOUTING_RESTARTS = 2
 # Attention often has a further maximum far out, past a dip. Its largest entry restarts from these.
-_SHARP = (12.0, 4.0, 36.0)
+_SHARP_STARTS = (12.0, 4.0, 36.0)
 # Restarts that set out together, whatever the threads, so that their number changes no result.
 _ABREAST = 4
 _LARGE_ROWS = 30_000
@@ -35,6 +35,8 @@ _BAGS_PER_PARAM = 40
 _STEADYING = 0.1
 # Maxima whose log-likelihoods on a subsample are this close might swap places on more data.
 _CONTENDER_MARGIN = 25.0
+# With a maximum only this much lower, there may be others that are higher.
+_NEAR_RIVAL = 2.0
 # Climbs that end this close, in height and in squared standard errors, met the same maximum.
 _SAME = 100 * LOOSE
 # The tolerance for a maximum that is only listed: about 1e-5 of a standard error.
@@ -137,6 +139,17 @@ def restart(
     return replace(best, others=tuple(other for other in met if other is not best))
 
 
+def further_restarts(
+    objective: Objective, best: Estimate, rng: np.random.Generator, maxiter: int
+) -> Estimate:
+    """Where another maximum is nearly as high, look for more in all directions from the null."""
+    heights = objective.likelihood.profiled(np.array([one.value for one in (best, *best.others)]))
+    shortfalls = heights[0] - heights[1:]
+    if not (best.converged and ((shortfalls > _SAME) & (shortfalls < _NEAR_RIVAL)).any()):
+        return best
+    return restart(objective, best, _default_restarts(objective), rng, maxiter, draw=_on_sphere)
+
+
 def rivals(objective: Objective, best: Estimate) -> tuple[Estimate, ...]:
     """Return the distinct maxima among the `others` of a search, the highest first.
 
@@ -169,13 +182,26 @@ def _perturbed(
     parameters = objective.likelihood.parameters
     if attempt % 4 == 3 and (marks := parameters.is_attention).any():
         near = theta + noise
-        stretch = _SHARP[attempt // 4 % len(_SHARP)] / np.abs(near[marks]).max()
+        stretch = _SHARP_STARTS[attempt // 4 % len(_SHARP_STARTS)] / np.abs(near[marks]).max()
         return parameters.inside(np.where(marks, stretch * near, theta))
     if attempt % 4:
         return theta + (2 if attempt % 2 else 4) * noise
     # A covariate that matters at both extremes has a maximum on each side of zero.
     flipped = objective.likelihood.is_slope & (rng.random(len(theta)) < (0.5 if attempt else 1))
     return np.where(flipped, -theta, theta) + noise
+
+
+def _on_sphere(
+    objective: Objective, theta: Array, information: Array, attempt: int, rng: np.random.Generator
+) -> Array:
+    """Draw slopes of about this size in any direction, and a rule's parameters over their range."""
+    parameters = objective.likelihood.parameters
+    direction = parameters.is_slope * rng.standard_normal(len(theta))
+    size = rng.uniform(0.8, 1.5) * np.linalg.norm(theta[parameters.is_slope])
+    slopes = size * direction / max(np.linalg.norm(direction), 1e-300)
+    of_rule = rng.uniform(0, 0.7) * rng.standard_normal(len(theta)) * parameters.bounds
+    drawn = np.select([parameters.is_slope, parameters.is_of_rule], [slopes, of_rule], theta)
+    return parameters.inside(drawn)
 
 
 def _across_scales(
@@ -190,7 +216,7 @@ def _across_scales(
     tails = likelihood.parameters.tails
     heavy = tails > 1
     # Most are of the size that suits the bulk, and the rest lie between that and the tail's.
-    sizes = _SHARP[0] * (_SHARP[0] * tails) ** -(rng.random(len(theta)) ** 2)
+    sizes = _SHARP_STARTS[0] * (_SHARP_STARTS[0] * tails) ** -(rng.random(len(theta)) ** 2)
     alone = heavy.sum() == 1
     signs = np.where(alone, (-1) ** attempt, rng.choice([-1, 1], len(theta)))
     # Of several such columns, the later draws leave about half as they are.

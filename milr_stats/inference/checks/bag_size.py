@@ -10,16 +10,13 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse, stats
 
-from milr_stats._support import Array, generator
+from milr_stats._support import Array
 from milr_stats.fitting.covariance import Sandwich
 from milr_stats.fitting.fit import Fit
-from milr_stats.fitting.mixed import with_random_effects
-from milr_stats.fitting.setup import Setup
-from milr_stats.fitting.solvers.maximum import Search
 from milr_stats.fitting.solvers.newton import LOOSE, newton
 from milr_stats.fitting.solvers.objective import Constraint, Objective
-from milr_stats.fitting.unpenalized import fit_likelihood
 from milr_stats.frames.bags.sample import Sample
+from milr_stats.inference.tests.refit_like import refitted
 from milr_stats.inference.widening.roughness import within_covariance
 from milr_stats.likelihood.engine.blocks import Block, Blocks
 from milr_stats.likelihood.engine.derivatives import Level
@@ -127,15 +124,6 @@ def _obstacle(fit: Fit) -> str | None:
 
 def sandwich_of(fit: Fit) -> Sandwich:
     return Sandwich.of_fit(fit.setup, fit.mle)
-
-
-def refitted(fit: Fit, setup: Setup) -> Fit:
-    """Fit the same bags under another rule, with the options of this fit."""
-    details, sandwich = fit.mle, replace(sandwich_of(fit), setup=setup)
-    search = Search(generator(None), n_starts=details.n_starts)
-    found = fit_likelihood(setup, search, sandwich, details.information, details.firth)
-    found = with_random_effects(found) if "mixed" in fit.traits else found
-    return found.with_details(use_t=details.use_t)
 
 
 def _with_log_size(fit: Fit) -> Likelihood:

@@ -37,7 +37,7 @@ class Scorer(ABC):
         """Score the values of all the bags."""
 
 
-class Classes(Scorer):
+class ClassScorer(Scorer):
     """The log probability of each class."""
 
     def predict(self, predictor: Predictor, train: Sample, test: Sample, held_out: Array) -> Array:
@@ -60,7 +60,7 @@ class Classes(Scorer):
         return found, columns | {f"prob[{label}]": np.exp(values[code]) for label, code in shown}
 
 
-class Successes(Classes):
+class Successes(ClassScorer):
     """The same for one trial. The scores are those of the single trials."""
 
     def report(self, values: Array, folds: Array) -> Report:
@@ -122,6 +122,6 @@ class Times(Scorer):
 
 
 def scorer_of(setup: Setup) -> Scorer:
-    of_classes = Classes if setup.spec.has_codes else Successes
+    of_classes = ClassScorer if setup.spec.has_codes else Successes
     kind = of_classes if setup.spec.classes else Times if isinstance(setup.family, Cox) else Numbers
     return kind(setup, setup.outcome("cross_validate()"))

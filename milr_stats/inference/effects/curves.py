@@ -26,7 +26,7 @@ _MOST_VALUES_SHOWN = 6
 _MOST_LEVELS = 40
 
 
-class Curves(NamedTuple):
+class EffectCurves(NamedTuple):
     """`values` (n_groups, n_points, n_means, 3) holds each estimate and the ends of its interval.
 
     Hazards are relative to the first group's, at the `reference` point.
@@ -41,7 +41,7 @@ class Curves(NamedTuple):
 
 def effect_curves(
     fit: Fit, name: Any, by: Any, n_points: int, alpha: float, singly: bool = False
-) -> Curves:
+) -> EffectCurves:
     """Average over the fitted bags or, `singly`, instances, with `name` and `by` held on all."""
     spec, family = fit.setup.spec, fit.predictor.family
     sample = fit.setup.sample("A plot of an effect")
@@ -71,7 +71,7 @@ def effect_curves(
         fit, of_any_cluster(fit, replace(sample, columns=columns)), settings, alpha, singly
     )
     shape = len(groups), len(points), -1, 3
-    return Curves(points, is_factor, groups, values.reshape(shape), reference)
+    return EffectCurves(points, is_factor, groups, values.reshape(shape), reference)
 
 
 def _variable(sample: Sample, spec: Spec, name: Any) -> tuple[pd.Series, list[Any], bool]:

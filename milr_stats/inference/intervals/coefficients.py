@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from operator import attrgetter
+
 import numpy as np
 import pandas as pd
 from scipy import optimize
@@ -20,7 +22,7 @@ from milr_stats.inference.intervals.widened import in_force
 from milr_stats.inference.tests import ratio
 from milr_stats.inference.tests.maxima import near_rivals
 from milr_stats.inference.tests.reference_distribution import upper_tail
-from milr_stats.inference.tests.refit import BEATEN, constraint_on, unit_rows, warn_of_local_optimum
+from milr_stats.inference.tests.refit import BEATEN, HIGHER, constraint_on, met_higher, unit_rows
 from milr_stats.inference.widening.integrated import is_quick
 from milr_stats.likelihood.engine.identification import invert_information
 from milr_stats.likelihood.engine.threads import serial_blas
@@ -116,6 +118,8 @@ def keep_usual_tables(fit: Fit, with_rows: bool) -> None:
         fit.design_effects(np.eye(len(fit.theta)))
     if not with_rows and isinstance(fit.setup.rows, Sample) and is_quick(fit.likelihood):
         parameter_table(fit, 0.05, "widened")
+    # Saving changes no estimate.
+    fit.memo.pop(HIGHER, None)
 
 
 @serial_blas()
@@ -125,7 +129,7 @@ def inverted_intervals(fit: Fit, method: str, alpha: float, positions: Array) ->
     objective = Objective(fit.likelihood) if by_score else fit.objective
     centre = newton(objective, fit.theta)
     cov = invert_information(centre.point.expected) if centre.converged else None
-    ends, highest = np.zeros((len(fit.theta), 2)), -np.inf
+    ends, highest = np.zeros((len(fit.theta), 2)), centre
     unknown = without_clustered_error(fit)
     ends[unknown] = np.nan
     for at in positions[~unknown[positions]]:
@@ -136,9 +140,15 @@ def inverted_intervals(fit: Fit, method: str, alpha: float, positions: Array) ->
         profile = Profile.along(objective, centre.theta, centre.value, direction, cov)
         profile.by_score = by_score
         profile.visit(rivals @ direction, rivals)
-        ends[at], highest = length * profile.ends(critical), max(highest, profile.highest)
-    if highest > centre.value + BEATEN:
-        warn_of_local_optimum(highest - centre.value, "These intervals surround the lower maximum.")
+        ends[at] = length * profile.ends(critical)
+        highest = max(highest, profile.highest or centre, key=attrgetter("value"))
+    if highest.value > centre.value + BEATEN:
+        met_higher(
+            fit,
+            highest.theta,
+            highest.value - centre.value,
+            "These intervals surround the lower maximum.",
+        )
     ends = fit.parameters.reported_ends(ends)[positions]
     if (unbounded := np.isinf(ends).any(axis=1)).any():
         names = np.array(fit.setup.param_names, dtype=object)[positions[unbounded]]

@@ -15,7 +15,7 @@ from milr_stats.fitting.solvers.objective import Constraint, Objective
 from milr_stats.fitting.solvers.search import find_maximum
 from milr_stats.inference.tests.refit import BEATEN, HURRIED_MAXITER, score_statistic
 from milr_stats.likelihood.engine.likelihood import Likelihood, Point
-from milr_stats.likelihood.penalties.term import Term
+from milr_stats.likelihood.penalties.term import PenaltyTerm
 
 #: Takes `theta` to a smooth quantity and its gradient.
 Quantity: TypeAlias = Callable[[Array], tuple[float, Array]]
@@ -56,7 +56,7 @@ COSTLY = Effort(6, 2e-5, 3e-3, growth=3)
 
 
 @dataclass(frozen=True, eq=False)
-class _Pull(Term):
+class _Pull(PenaltyTerm):
     """−½ `_PULL` (quantity − place)², with Gauss and Newton's curvature."""
 
     quantity: Quantity
@@ -92,7 +92,8 @@ class Profile:
     by_score: bool = False
     #: If `held` only pulls a quantity towards a place, that quantity.
     pulled: Quantity | None = None
-    highest: float = field(default=-np.inf, init=False)
+    #: The highest of the fits so far.
+    highest: Estimate | None = field(default=None, init=False)
 
     @classmethod
     def along(
@@ -148,7 +149,10 @@ class Profile:
             fits.append(newton(objective, start, self.effort.maxiter, self.effort.tol))
             if np.isfinite(fits[-1].value):
                 branch[place] = fits[-1].theta
-        return max(fits, key=lambda found: np.nan_to_num(found.value, nan=-np.inf))
+        best = max(fits, key=lambda found: np.nan_to_num(found.value, nan=-np.inf))
+        if self.highest is None or best.value > self.highest.value:
+            self.highest = best
+        return best
 
     def _start(self, objective: Objective, branch: dict[float, Array], place: float) -> Array:
         """Extend a branch from the side of its first place, where it has not been lost.
@@ -180,7 +184,6 @@ class Profile:
             return float(np.sqrt(score_statistic(found))), 0.0
         gap = 0.0 if self.pulled is None else self.pulled(found.theta)[0] - place
         value = found.value + _PULL * gap**2 / 2
-        self.highest = max(self.highest, value)
         top, here = self.held(place).likelihood.profiled(np.array([self.top, value]))
         return float(np.sqrt(np.clip(np.nan_to_num(2 * (top - here), nan=1e12), 0, 1e12))), gap
 

@@ -13,10 +13,10 @@ from milr_stats._support import Array
 from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.solvers.objective import Constraint
 from milr_stats.inference.intervals.estimand import critical_value, two_sided
-from milr_stats.inference.intervals.profile import HURRIED, Profile
+from milr_stats.inference.intervals.profile import COSTLY, HURRIED, Profile
 from milr_stats.inference.tests.maxima import for_ratio_tests
 from milr_stats.inference.tests.reference_distribution import upper_tail
-from milr_stats.inference.tests.refit import refit, unit_rows
+from milr_stats.inference.tests.refit import met_higher, refit, unit_rows
 from milr_stats.inference.widening.roughness import searched_df
 from milr_stats.likelihood.engine.threads import map_in_order, serial_blas
 
@@ -25,7 +25,9 @@ _STEP, _OVERSHOOT = 0.6, 2.4
 # Further places, in standard errors from the estimate, where those are shorter than a step.
 _NEARBY = np.array([-3.0, -2.0, -1.0, 1.0, 2.0, 3.0])
 # Normal scores. A profile is followed until any test would reject, or from zero until none would.
-_REJECTED, _ACCEPTED = 4.5, 0.5
+_REJECTED, _ACCEPTED = 4.5, 1.0
+# Along a plateau the likelihood may still creep up by less than this.
+_VISIBLE_GAIN = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +74,8 @@ def trace(fit: Fit, at: int, widened: bool) -> SignedRoot:
     to_place, to_theta = (np.positive, np.positive) if is_p else (np.arcsinh, np.sinh)
     origin = to_place(direction @ estimate)
     places = _grid(fit, at, origin, to_place)
+    # Where a fit has separated, quadrature would take minutes near its estimate.
+    distant = fit.ending.separated and "mixed" in fit.traits
 
     def scores(values: Array | float, top: float = fit.mle.value) -> Array:
         pvalues = tail(2 * np.maximum(profiled(top) - profiled(values), 0))
@@ -79,7 +83,7 @@ def trace(fit: Fit, at: int, widened: bool) -> SignedRoot:
 
     def followed(start: Array) -> tuple[Profile, dict[float, float]]:
         profile = Profile.along(fit.objective, start, fit.mle.value, direction, None)
-        profile, values = replace(profile, effort=HURRIED), {}
+        profile, values = replace(profile, effort=COSTLY if distant else HURRIED), {}
         first = int(np.abs(places - to_place(profile.origin)).argmin())
         for side, ahead in ((1, places[first + 1 :]), (-1, places[:first][::-1])):
             for place in ahead:
@@ -94,8 +98,6 @@ def trace(fit: Fit, at: int, widened: bool) -> SignedRoot:
         best = best[np.isfinite(best)]
         return SignedRoot(best.index.to_numpy(), scores(best.to_numpy(), best.max()), float(unit))
 
-    # Where a fit has separated, quadrature would take minutes near its estimate.
-    distant = fit.ending.separated and "mixed" in fit.traits
     starts = [at_zero.theta] if distant else [at_zero.theta, estimate]
     branches = list(map_in_order(followed, starts, fit.likelihood.is_one_long_block))
     found = [{origin: fit.mle.value}, {0.0: at_zero.value}, *(one for _, one in branches if one)]
@@ -103,6 +105,10 @@ def trace(fit: Fit, at: int, widened: bool) -> SignedRoot:
     for place in np.arcsinh(curve().ends(0.05) / unit):
         if np.isfinite(place):
             found += [{place: profile.fit(to_theta(place)).value} for profile, _ in branches]
+    met = [at_zero, *(profile.highest for profile, _ in branches if profile.highest)]
+    highest = max(met, key=lambda one: one.value)
+    if (excess := highest.value - fit.mle.value) > _VISIBLE_GAIN:
+        met_higher(fit, highest.theta, excess, "")
     return curve()
 
 

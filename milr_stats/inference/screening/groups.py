@@ -48,7 +48,7 @@ class Members:
 
 
 def groups_of(
-    spec: Spec, sample: Sample, by: pd.Series | None, missing: str, min_cells: int
+    spec: Spec, sample: Sample, by: pd.Series | None, missing: str | None, min_cells: int
 ) -> dict[Any, Members]:
     """Return the instances of each level of `by`, a categorical with a value for each row."""
     grouping, whole = sample.grouping, Block.of(sample)
@@ -84,7 +84,7 @@ def groups_of(
     return groups
 
 
-def _lost(incomplete: Array, lacking: Array, missing: str) -> Array:
+def _lost(incomplete: Array, lacking: Array, missing: str | None) -> Array:
     """Mark the bags that rows without a level cost, or refuse those rows."""
     message = f"by is missing on {counted(lacking.sum(), 'row')}"
     whole_bags = missing == "drop_bags"

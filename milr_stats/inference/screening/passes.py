@@ -28,7 +28,7 @@ class Passes:
     testers: list[Tester]
     ids: pd.Index
     p: Array
-    missing: str
+    missing: str | None
     advance: Callable[[float], None]
     #: The names of the features that lack values, in order.
     incomplete: dict[Any, None] = field(default_factory=dict)
@@ -39,10 +39,9 @@ class Passes:
         for tester in self.testers:
             members = tester.members
             codes = factor.codes[members.places]
-            lacking = members.totals(1.0 * (codes < 0)) > 0
-            self._note_missing(
-                np.broadcast_to(lacking[:, None], (len(lacking), width)), members, factor.names
-            )
+            absent = members.totals(1.0 * (codes < 0))
+            self._note_missing(np.tile(absent[:, None], width), members, factor.names)
+            lacking = absent > 0
             known = (codes >= 0) & ~(lacking & (self.missing == "drop_bags"))[members.codes]
             weights = known * (1.0 if members.counts is None else members.counts)
             sums = np.bincount(members.codes * width + codes * known, weights, len(lacking) * width)
@@ -96,7 +95,7 @@ class Passes:
                     f"The feature {name} is infinite in bag {bag}. Give finite numbers, or NaN."
                 )
             if sums.missing is not None:
-                self._note_missing(sums.missing > 0, sums.members, names)
+                self._note_missing(sums.missing, sums.members, names)
             sums.settle(whole_bags=self.missing == "drop_bags")
             own = None if depths is None else depths[tester.members.places]
             panels.append(Panel(tester, sums, self.p, own))
@@ -111,9 +110,12 @@ class Passes:
             panel.test_tails(tails)
             self.tested_tails |= panel.tested_tails
 
-    def _note_missing(self, lacking: Array, members: Members, names: pd.Index) -> None:
-        if lacking.any() and self.missing not in ("drop", "drop_bags"):
-            name, bag = self._first(lacking, members, names)
+    def _note_missing(self, absent: Array, members: Members, names: pd.Index) -> None:
+        """`absent` counts each bag's missing values. With no policy, a bag may only go whole."""
+        lacking = absent > 0
+        refused = lacking & (bool(self.missing) | (absent < members.sizes[:, None]))
+        if refused.any() and self.missing not in ("drop", "drop_bags"):
+            name, bag = self._first(refused, members, names)
             raise MissingDataError(
                 f"The feature {name} has missing values, as in bag {bag}. Fill them in, or pass "
                 "missing='drop' or missing='drop_bags'."

@@ -240,7 +240,9 @@ def _progress(total: int, progress: bool | None) -> Iterator[Callable[[float], N
         yield advance
 
 
-def _warn(table: pd.DataFrame, incomplete: list[Any], missing: str, obstacles: set[str]) -> None:
+def _warn(
+    table: pd.DataFrame, incomplete: list[Any], missing: str | None, obstacles: set[str]
+) -> None:
     notes = []
     if incomplete:
         notes.append(

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.solvers.objective import Constraint
-from milr_stats.inference.checks.bag_size import refitted, sandwich_of
+from milr_stats.inference.checks.bag_size import sandwich_of
 from milr_stats.inference.checks.default_rule import Evidence
-from milr_stats.inference.intervals.widened import under_inference
 from milr_stats.inference.tests.nesting import embedding, nesting_constraint
+from milr_stats.inference.tests.refit_like import refitted_with_inference
 
 
 def chose_differently(one: Fit, other: Fit) -> bool:
@@ -39,6 +39,4 @@ def _generalised(fit: Fit, like: Fit) -> Fit:
         fit.setup.sample("A test between fits that chose different rules")
     if (rule := Evidence(fit, sandwich_of(fit)).general_rule()) is None:
         return fit
-    general, details = refitted(fit, fit.setup.with_rule(rule, like.setup.choice)), fit.mle
-    was_automatic = (details.method == "widened") == details.rough
-    return under_inference(general, "auto" if was_automatic else details.method, details.seed)
+    return refitted_with_inference(fit, fit.setup.with_rule(rule, like.setup.choice))

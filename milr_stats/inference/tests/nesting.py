@@ -16,7 +16,7 @@ from milr_stats.frames.bags.sample import Sample
 from milr_stats.inference.tests import ratio
 from milr_stats.inference.tests.maxima import for_ratio_tests
 from milr_stats.inference.tests.ratio import ChiSquareTest, calibrated
-from milr_stats.inference.tests.refit import BEATEN, constraint_on, warn_of_local_optimum
+from milr_stats.inference.tests.refit import BEATEN, constraint_on, met_higher
 from milr_stats.likelihood.engine.blocks import Block
 from milr_stats.likelihood.engine.derivatives import Level
 from milr_stats.likelihood.engine.products import dense
@@ -62,7 +62,7 @@ def _ratio(full: Fit, restricted: Fit, matrix: Array, origin: Array) -> ChiSquar
     value = restricted.ending.llf
     if big.rows is None and big.family.dispersion is None:
         if value > full.ending.llf + BEATEN:
-            warn_of_local_optimum(value - full.ending.llf, "The test reports zero.")
+            met_higher(full, None, value - full.ending.llf, "The test reports zero.")
         return ChiSquareTest("Likelihood-ratio test", max(2 * (full.ending.llf - value), 0.0), df)
     theta = big.parameters.to_theta(
         matrix @ restricted.parameters.to_params(restricted.theta) + origin

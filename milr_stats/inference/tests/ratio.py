@@ -16,7 +16,7 @@ from milr_stats.frames.bags.sample import Sample
 from milr_stats.inference.intervals.irregular import runaways, signed_root
 from milr_stats.inference.intervals.widened import in_force
 from milr_stats.inference.tests.reference_distribution import upper_tail
-from milr_stats.inference.tests.refit import BEATEN, refit, score_statistic, warn_of_local_optimum
+from milr_stats.inference.tests.refit import BEATEN, met_higher, refit, score_statistic
 from milr_stats.inference.widening.roughness import searched_df
 from milr_stats.likelihood.engine.identification import constant_direction
 from milr_stats.prediction.mixed import MixedPredictor
@@ -58,7 +58,9 @@ def likelihood_ratio(
 ) -> ChiSquareTest:
     """Test against a restricted fit. If that is the better one, the full fit climbs on from it."""
     if (excess := restricted_value - (top := fit.mle.value)) > BEATEN:
-        warn_of_local_optimum(excess, "The test uses a higher maximum found from there.")
+        met_higher(
+            fit, restricted_theta, excess, "The test uses a higher maximum found from there."
+        )
         top = newton(fit.objective, restricted_theta).value
     statistic = 2 * (fit.likelihood.profiled(top) - fit.likelihood.profiled(restricted_value))
     return ChiSquareTest("Likelihood-ratio test", max(float(statistic), 0.0), df)
@@ -85,7 +87,7 @@ def score_test(fit: Fit, constraint: Constraint) -> ChiSquareTest:
     if (fit.with_an_edge & pinned & (np.abs(restricted.theta) < 1e-9)).any():
         fit.check("The score test of alpha = 0")
     if not fit.mle.firth and (excess := restricted.value - fit.mle.value) > BEATEN:
-        warn_of_local_optimum(excess, "The score test does not depend on it.")
+        met_higher(fit, restricted.theta, excess, "The score test does not depend on it.")
     test = ChiSquareTest("Score test", score_statistic(restricted), len(constraint.values))
     if not fit.is_robust:
         return test

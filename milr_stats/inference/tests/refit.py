@@ -10,15 +10,19 @@ import numpy as np
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from milr_stats._support import Array, generator, listing, warn
+from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.solvers.newton import MAXITER, Estimate
 from milr_stats.fitting.solvers.objective import Constraint, Objective
 from milr_stats.fitting.solvers.search import find_maximum
+from milr_stats.frames.bags.sample import Sample
 from milr_stats.likelihood.engine.blocks import LocalBlocks
 from milr_stats.likelihood.engine.identification import invert_information
 from milr_stats.likelihood.engine.parameters import Parameters
 
 #: A log-likelihood that exceeds the fit's by more than this is a better maximum, not rounding.
 BEATEN = 1e-5
+#: The key, in a fit's memo, of a point that is higher than its estimate.
+HIGHER = "higher"
 #: Climbs to infinity use every iteration that they are given, and gain nothing in the later ones.
 HURRIED_MAXITER = 25
 # Rows × parameters: 8 MB.
@@ -63,12 +67,17 @@ def refit(
     )
 
 
-def warn_of_local_optimum(excess: float, consequence: str) -> None:
-    warn(
-        f"A restricted fit beats the full one by {excess:.3g} in log-likelihood, so the full fit "
-        f"was a local optimum. {consequence} Refit with a larger n_starts.",
-        ConvergenceWarning,
-    )
+def met_higher(fit: Fit, theta: Array | None, excess: float, consequence: str) -> None:
+    """Leave a higher point for the results to move to, unless the caller limited the search."""
+    movable = fit.mle.searched_freely and fit.ending.converged
+    if theta is not None and movable and isinstance(fit.setup.rows, Sample):
+        fit.memo[HIGHER] = theta
+    elif consequence:
+        warn(
+            f"A restricted fit beats the full one by {excess:.3g} in log-likelihood, so the full "
+            f"fit was a local optimum. {consequence} Refit with a larger n_starts.",
+            ConvergenceWarning,
+        )
 
 
 def unit_rows(positions: Sequence[int] | Array, n_params: int) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from milr_stats._records import Record
 from milr_stats._support import Array
 from milr_stats.likelihood.engine.blocks import Block, Blocks
-from milr_stats.likelihood.families.family import Family, Response
+from milr_stats.likelihood.families.family import Family, ResponseSummary
 
 _CHUNK_ROWS, _CHUNK_CELLS = 2048, 80_000
 
@@ -40,8 +40,10 @@ class Moments(Record):
     response_size: float = 1.0
 
     @property
-    def response(self) -> Response:
-        return Response(self.class_totals, self.response_mean, self.response_sd, self.response_size)
+    def response(self) -> ResponseSummary:
+        return ResponseSummary(
+            self.class_totals, self.response_mean, self.response_sd, self.response_size
+        )
 
     @property
     def nobs(self) -> float:

@@ -11,7 +11,7 @@ from scipy.special import expit
 from milr_stats._support import Array
 from milr_stats.frames.bags.layout import Layout
 from milr_stats.likelihood.families.categorical import Categorical
-from milr_stats.likelihood.families.family import Response, Terms
+from milr_stats.likelihood.families.family import ResponseSummary, Terms
 from milr_stats.likelihood.families.links import LINKS, Link
 from milr_stats.likelihood.families.outcome import Outcome
 from milr_stats.likelihood.pooling.rule import (
@@ -58,7 +58,7 @@ class Binomial(Categorical):
     def is_concave(self, outcome: Outcome) -> bool:
         return _assay(outcome) is None and self.link != "cauchy"
 
-    def start(self, response: Response) -> Array:
+    def start(self, response: ResponseSummary) -> Array:
         totals = response.class_totals + 0.5
         return self._bag_link.quantile(totals[1:] / totals.sum())
 

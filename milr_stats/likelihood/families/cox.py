@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from milr_stats._support import Array
-from milr_stats.likelihood.families.family import Coupling, Family, Response, Terms
+from milr_stats.likelihood.families.family import Coupling, Family, ResponseSummary, Terms
 from milr_stats.likelihood.families.outcome import Outcome
 from milr_stats.likelihood.families.risk_sets import RiskSets, events
 
@@ -108,7 +108,7 @@ class Cox(Family):
     def tasks(self) -> list[str]:
         return ["A Cox model"]
 
-    def fitted_to(self, response: Response) -> Self:
+    def fitted_to(self, response: ResponseSummary) -> Self:
         if not response.class_totals[1]:
             raise ValueError(
                 "There are no events: status is 0 in every bag. It must be 1 for a bag that failed."

@@ -70,7 +70,7 @@ class Linked(NamedTuple):
     slopes: Array
 
 
-class Response(NamedTuple):
+class ResponseSummary(NamedTuple):
     """The fitted responses in brief: the weight of each class, their mean and their spread.
 
     `size` is the mean number of trials, or the mean variance weight.
@@ -145,7 +145,7 @@ class Family(Record, ABC):
             check_task(f"{type(rule).__name__}()", self.traits)
         return self
 
-    def fitted_to(self, response: Response) -> Self:
+    def fitted_to(self, response: ResponseSummary) -> Self:
         """Return the family with what it takes from the responses before any fit."""
         return self
 
@@ -165,7 +165,7 @@ class Family(Record, ABC):
         """Return each bag's class. Folds are stratified by it; an untested bag counts as 0."""
         return np.maximum(outcome.labels, 0)
 
-    def start(self, response: Response) -> Array:
+    def start(self, response: ResponseSummary) -> Array:
         """Return the bag logits (K,) of the null model, roughly."""
         return np.zeros(self.n_logits)
 

@@ -10,7 +10,7 @@ from numpy.polynomial import Polynomial
 
 from milr_stats._support import Array
 from milr_stats.likelihood.families import deviances
-from milr_stats.likelihood.families.family import ExtraTerms, Family, Response, Terms
+from milr_stats.likelihood.families.family import ExtraTerms, Family, ResponseSummary, Terms
 from milr_stats.likelihood.families.glm import COUNTS, Exponential
 from milr_stats.likelihood.families.outcome import Outcome
 from milr_stats.likelihood.pooling.extra import Extra
@@ -38,7 +38,7 @@ class FreeDispersion(Exponential):
     def traits(self) -> set[str]:
         return super().traits | {"estimated alpha"}
 
-    def fitted_to(self, response: Response) -> Self:
+    def fitted_to(self, response: ResponseSummary) -> Self:
         found = super().fitted_to(response)
         # Half of what the counts show without covariates, but not zero, which is stationary.
         excess = max(response.sd**2 / response.mean - 1, 0.5)

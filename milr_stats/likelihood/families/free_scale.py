@@ -9,7 +9,7 @@ import numpy as np
 
 from milr_stats._support import Array
 from milr_stats.likelihood.families.deviances import stirling
-from milr_stats.likelihood.families.family import ExtraTerms, Response, Terms
+from milr_stats.likelihood.families.family import ExtraTerms, ResponseSummary, Terms
 from milr_stats.likelihood.families.glm import Exponential, var_weights
 from milr_stats.likelihood.families.outcome import Outcome
 from milr_stats.likelihood.pooling.extra import Extra
@@ -34,7 +34,7 @@ class FreeScale(Exponential):
     def _held(self, scale: float) -> Exponential:
         return Exponential(self.distribution, self.link, scale, self.mean, self.sd)
 
-    def fitted_to(self, response: Response) -> Self:
+    def fitted_to(self, response: ResponseSummary) -> Self:
         found = self._held(1.0).fitted_to(response)
         return replace(self, scale=found.scale, mean=found.mean, sd=found.sd)
 

@@ -13,7 +13,7 @@ from statsmodels.genmod import families
 from milr_stats._support import Array
 from milr_stats.frames.bags.layout import Layout
 from milr_stats.likelihood.families import deviances
-from milr_stats.likelihood.families.family import Family, Response, Terms
+from milr_stats.likelihood.families.family import Family, ResponseSummary, Terms
 from milr_stats.likelihood.families.outcome import Outcome
 from milr_stats.likelihood.pooling.rule import Pooled, Rule
 
@@ -83,7 +83,7 @@ class Exponential(Family):
         unlimited = self.link[0] == "Log" or self.is_least_squares
         return [] if unlimited else ["A link with a limited range"]
 
-    def fitted_to(self, response: Response) -> Self:
+    def fitted_to(self, response: ResponseSummary) -> Self:
         if not response.sd > 1e-14 * abs(response.mean):
             raise ValueError(
                 f"Every bag has the response {response.mean:g}; a fit needs it to vary."
@@ -115,7 +115,7 @@ class Exponential(Family):
     def class_codes(self, outcome: Outcome) -> Array:
         return np.zeros(len(outcome.labels), dtype=np.intp)
 
-    def start(self, response: Response) -> Array:
+    def start(self, response: ResponseSummary) -> Array:
         return self.glm.link(np.array([response.mean])) / self.size_of_logit
 
     def common_logit(self, rule: Rule, bag_logits: Array, size: float) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from milr_stats._support import Array
 from milr_stats.likelihood.families.categorical import Categorical, log_of_the_rest
-from milr_stats.likelihood.families.family import Linked, Response, Terms
+from milr_stats.likelihood.families.family import Linked, ResponseSummary, Terms
 from milr_stats.likelihood.families.outcome import Outcome
 from milr_stats.likelihood.pooling.rule import log_probabilities
 
@@ -46,7 +46,7 @@ class Multinomial(Categorical):
     def tasks(self) -> list[str]:
         return ["A multinomial model"]
 
-    def start(self, response: Response) -> Array:
+    def start(self, response: ResponseSummary) -> Array:
         totals = response.class_totals + 0.5
         return np.log(totals[1:] / totals[0])
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from milr_stats._support import Array
 from milr_stats.likelihood.families.categorical import Categorical, log_of_the_rest
-from milr_stats.likelihood.families.family import ExtraTerms, Linked, Response, Terms
+from milr_stats.likelihood.families.family import ExtraTerms, Linked, ResponseSummary, Terms
 from milr_stats.likelihood.families.links import LINKS
 from milr_stats.likelihood.families.outcome import Outcome
 from milr_stats.likelihood.pooling.extra import Extra
@@ -50,7 +50,7 @@ class Ordered(Categorical):
     def traits(self) -> set[str]:
         return super().traits | {"ordered"}
 
-    def fitted_to(self, response: Response) -> Self:
+    def fitted_to(self, response: ResponseSummary) -> Self:
         totals = response.class_totals + 0.5
         cuts = LINKS[self.link].quantile(totals.cumsum()[:-1] / totals.sum())
         return replace(self, starts=(float(cuts[0]), *np.log(np.diff(cuts)).tolist()))

@@ -11,7 +11,7 @@ from scipy import stats
 from milr_stats._support import Array
 from milr_stats.likelihood.families.binomial import Binomial
 from milr_stats.likelihood.families.deviances import saturated_poisson
-from milr_stats.likelihood.families.family import Response, Terms
+from milr_stats.likelihood.families.family import ResponseSummary, Terms
 from milr_stats.likelihood.families.outcome import Outcome
 
 
@@ -23,7 +23,7 @@ class Trials(Binomial):
     def traits(self) -> set[str]:
         return super().traits | {"trials"}
 
-    def fitted_to(self, response: Response) -> Self:
+    def fitted_to(self, response: ResponseSummary) -> Self:
         if not 0 < response.mean < response.size * (1 - 1e-14):
             raise ValueError(
                 f"{'Every' if response.mean else 'No'} trial is a success: there is one class "
@@ -34,7 +34,7 @@ class Trials(Binomial):
     def class_codes(self, outcome: Outcome) -> Array:
         return np.zeros(len(outcome.labels), dtype=np.intp)
 
-    def start(self, response: Response) -> Array:
+    def start(self, response: ResponseSummary) -> Array:
         shares = np.array([response.size - response.mean, response.mean])
         return super().start(response._replace(class_totals=shares * response.class_totals.sum()))
 

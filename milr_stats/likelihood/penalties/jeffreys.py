@@ -13,7 +13,7 @@ from milr_stats._support import Array
 from milr_stats.likelihood.engine.derivatives import BlockState, Level
 from milr_stats.likelihood.engine.likelihood import Likelihood, Point
 from milr_stats.likelihood.engine.products import dense
-from milr_stats.likelihood.penalties.term import Term
+from milr_stats.likelihood.penalties.term import PenaltyTerm
 
 # The penalty's Hessian costs a gradient for each parameter. Past this many, the solver does
 # without it and takes more, cheaper steps to the same answer.
@@ -21,7 +21,7 @@ _MOST_DIFFERENCED = 30
 
 
 @dataclass(frozen=True)
-class Jeffreys(Term):
+class Jeffreys(PenaltyTerm):
     """It leaves `expected` as the likelihood's, and unless `with_hessian` also `observed`."""
 
     with_hessian: bool = True

@@ -10,7 +10,7 @@ from milr_stats.likelihood.engine.derivatives import Level
 from milr_stats.likelihood.engine.likelihood import Likelihood, Point
 
 
-class Term:
+class PenaltyTerm:
     """Something that is added to the log-likelihood, and keeps the estimates finite."""
 
     #: The derivatives of the likelihood that even its value needs.
@@ -19,17 +19,17 @@ class Term:
     def added_to(self, point: Point, likelihood: Likelihood, theta: Array) -> Point:
         raise NotImplementedError
 
-    def hasty(self) -> Term:
+    def hasty(self) -> PenaltyTerm:
         """Return the term without whatever a rough climb would not repay."""
         return self
 
-    def thinned(self, stride: int) -> Term:
+    def thinned(self, stride: int) -> PenaltyTerm:
         """Return the term that weighs as much beside one bag in `stride`."""
         return self
 
 
 @dataclass(frozen=True, eq=False)
-class Ridge(Term):
+class Ridge(PenaltyTerm):
     """−½ Σ `strength` (θ − `centre`)²."""
 
     strength: Array

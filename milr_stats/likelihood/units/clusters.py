@@ -186,7 +186,7 @@ class Patch:
         return np.array(np.broadcast_arrays(outer, self.grid.inner))
 
 
-class Moments(NamedTuple):
+class PatchScores(NamedTuple):
     """A patch's scores, and what they are made of. Parameters are on the first axis.
 
     `within` (P, Q₂, Q₁, n_inners) is an inner cluster's score at the nodes, less its mean given the
@@ -238,7 +238,7 @@ class ClusterState:
             mode = Mode(mode.outer[~done], mode.inner[at], mode.information[at])
             curve = _curve(unit.block(self._whole, nest), nest.inners, *self._model)
 
-    def moments(self, patch: Patch, level: Level = Level.SCORE) -> Moments:
+    def moments(self, patch: Patch, level: Level = Level.SCORE) -> PatchScores:
         """Differentiate under the integral: a score is the posterior mean of the nodes'."""
         outers, grid, weights = patch.nest.outers, patch.grid, patch.weights
         nodes = patch.nodes[self.unit.depths]
@@ -256,7 +256,9 @@ class ClusterState:
         of_inners = (scores * grid.inner_weights).sum(axis=1)
         of_outers = outers.sum(of_inners)
         means = (of_outers * grid.outer_weights).sum(axis=1)
-        return Moments(means, scores - of_inners[:, None], of_outers - means[:, None], information)
+        return PatchScores(
+            means, scores - of_inners[:, None], of_outers - means[:, None], information
+        )
 
     def _derivatives(self, patch: Patch, level: Level) -> tuple[Array, Array | None]:
         # Louis (1982): the information is its mean at the nodes, less the variance of their score.
