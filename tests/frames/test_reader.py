@@ -228,7 +228,9 @@ def test_ids_of_several_columns(s):
         pd.testing.assert_series_equal(again, predicted)
     lazy = dd.from_pandas(s, npartitions=3)
     assert_allclose(found.predict(lazy).compute().loc[predicted.index], predicted)
-    assert_allclose(fit_of(lazy, bags=pair, fit=clustered(pair)).bse, wanted.bse)
+    assert_allclose(
+        fit_of(lazy, bags=pair, fit=clustered(pair)).bse, fit_of(s, fit=clustered(pair)).bse
+    )
     assert list(found.instances()["bag"]) == list(zip(s["site"], s["pool"], strict=True))
     by_pair = s.groupby(pair)["w"].first()
     assert_same_likelihood(

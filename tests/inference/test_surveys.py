@@ -155,7 +155,7 @@ def test_cr3_takes_one_scoring_step_without_each_cluster(survey, kind, formula):
     )
 
     res = kind.from_formula(formula, data, bags="bag")
-    res = res.fit(cov_type="CR3", cov_kwds={"groups": "site"})
+    res = res.fit(cov_type="CR3", cov_kwds={"groups": "site"}, inference="wald")
     others = [kind.from_formula(formula, data[data["site"] != g], bags="bag") for g in range(12)]
     moves = np.array(
         [np.linalg.solve(m.information(res.params), m.score(res.params)) for m in others]

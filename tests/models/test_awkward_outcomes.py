@@ -149,14 +149,11 @@ def test_a_random_intercept_costs_a_gaussian_fit_one_parameter():
 
 
 @pytest.mark.parametrize("terms", ["(1 | village) + (1 | site)", "(1 | site) + (1 | village)"])
-def test_sites_numbered_afresh_get_the_right_nesting(terms):
+def test_sites_numbered_afresh_are_said_to_be_crossed(terms):
     village = np.arange(400) // 40
     data = ROWS.assign(village=village, site=np.arange(400) % (2 + village % 3))
-    with pytest.raises(ValueError, match=r"\(1 \| village/site\)") as caught:
-        alone(MIGLM, f"y ~ x + {terms}", data)
-    assert "site/village" not in str(caught.value)
-    with pytest.raises(ValueError, match=r"(?=.*village/site)(?=.*site/village)"):
-        alone(MIGLM, f"y ~ x + {terms}", data.assign(site=np.arange(400) % 4))
+    text = text_of(alone(MIGLM, f"y ~ x + {terms}", data).fit())
+    assert "taken as crossed" in text and "site (4" in text and "(1 | village/site)" in text
 
 
 def test_two_labels_are_both_named_and_neither_is_suggested():

@@ -37,7 +37,11 @@ def unpickled(release, name):
 def test_fits_keep_their_numbers(release, name, part):
     results = load(SAVED / release / f"{name}-{part}.pkl")
     for again in (results, pickle.loads(pickle.dumps(results))):
-        assert_kept(again, numbers(again), expected(release)[name], 3)
+        found = numbers(again)
+        if (release, name) == ("0.2.0", "bound-robust"):
+            # That release's intervals for this fit were up to a hundred times too wide.
+            del found["errors"]
+        assert_kept(again, found, expected(release)[name], 3)
     assert "Log-Likelihood" in str(results.summary())
 
 

@@ -14,9 +14,9 @@ from functools import partial
 import numpy as np
 from scipy import linalg
 
-from milr_stats._support import Array
+from milr_stats._support import Array, generator
 from milr_stats.fitting.solvers.newton import LOOSE, MAXITER, TIGHT, Estimate, approach, newton
-from milr_stats.fitting.solvers.objective import Objective
+from milr_stats.fitting.solvers.objective import Constraint, Objective
 from milr_stats.likelihood.engine.threads import map_in_order, serial_blas
 from milr_stats.likelihood.penalties.jeffreys import Jeffreys
 from milr_stats.likelihood.penalties.term import Ridge
@@ -37,6 +37,8 @@ _STEADYING = 0.1
 _CONTENDER_MARGIN = 25.0
 # With a maximum only this much lower, there may be others that are higher.
 _NEAR_RIVAL = 2.0
+# Rows × passes × parameters², past which a search for each slope would take over a second.
+_MOST_RESTRICTED_WORK = 300_000
 # Climbs that end this close, in height and in squared standard errors, met the same maximum.
 _SAME = 100 * LOOSE
 # The tolerance for a maximum that is only listed: about 1e-5 of a standard error.
@@ -147,7 +149,18 @@ def further_restarts(
     shortfalls = heights[0] - heights[1:]
     if not (best.converged and ((shortfalls > _SAME) & (shortfalls < _NEAR_RIVAL)).any()):
         return best
-    return restart(objective, best, _default_restarts(objective), rng, maxiter, draw=_on_sphere)
+    best = restart(objective, best, _default_restarts(objective), rng, maxiter, draw=_on_sphere)
+    likelihood, parameters = objective.likelihood, objective.likelihood.parameters
+    work = likelihood.moments.n_rows * likelihood.unit.passes * len(parameters) ** 2
+    if not parameters.is_attention.any() or work > _MOST_RESTRICTED_WORK:
+        return best
+    # Sharp attention has maxima on narrow ridges, which are often met only with a slope at zero.
+    for row in np.eye(len(parameters))[parameters.is_slope]:
+        restricted = replace(objective, constraint=Constraint.of(row[None], np.zeros(1)))
+        start = find_maximum(restricted, generator(None), starts=[best.theta], maxiter=maxiter)
+        if (found := newton(objective, start.theta, maxiter)).value > best.value + _SAME:
+            best = replace(found, others=(replace(best, others=()), *best.others))
+    return best
 
 
 def rivals(objective: Objective, best: Estimate) -> tuple[Estimate, ...]:

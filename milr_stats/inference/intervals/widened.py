@@ -57,11 +57,13 @@ def _widened_covariance(fit: Fit) -> Array:
 def _centring(fit: Fit) -> Array:
     """Return the map that puts the intercepts at the columns' means, as a sparse fit's are not."""
     parameters, basis = fit.parameters, fit.parameters.basis
-    own = np.eye(len(basis.scale))
+    means, own = (fit.setup.moments.mean - basis.shift) / basis.scale, np.eye(len(basis.scale))
     if (at := basis.intercept) is not None:
-        means = (fit.setup.moments.mean - basis.shift) / basis.scale
         own[at] = means / means[at]
-    return linalg.block_diag(*[own] * parameters.n_logits, np.eye(len(parameters.extras)))
+    centring = linalg.block_diag(*[own] * parameters.n_logits, np.eye(len(parameters.extras)))
+    for at, extra in enumerate(parameters.extras, parameters.n_coefficients):
+        centring[at, : len(means)] -= extra.location * means
+    return centring
 
 
 def draws_of(fit: Fit) -> Draws:
