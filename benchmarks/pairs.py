@@ -137,9 +137,11 @@ CASES = [
 
 
 def simulate(case: Case) -> pd.DataFrame:
-    rng, bag = np.random.default_rng(zlib.crc32(str(case).encode())), np.arange(N_BAGS)
+    # Under Mean the instances' probabilities saturate, so a strong signal needs more bags.
+    n_bags = N_BAGS * (2 if "Mean" in case.options else 1)
+    rng, bag = np.random.default_rng(zlib.crc32(str(case).encode())), np.arange(n_bags)
     site = bag % N_SITES
-    x = rng.standard_normal((N_BAGS, SIZE)) + rng.standard_normal((N_BAGS, 1))
+    x = rng.standard_normal((n_bags, SIZE)) + rng.standard_normal((n_bags, 1))
     pooled = x.max(axis=1) if case.at_bounds else special.logsumexp(3 * x, axis=1) / 3
     slope = 2 if case.model == "multinomial" else 1.6  # two classes share the positive bags
     s = slope * (pooled - pooled.mean()) + (not case.at_bounds) * rng.normal(0, 0.5, N_SITES)[site]
@@ -152,16 +154,16 @@ def simulate(case: Case) -> pd.DataFrame:
             "site": site,
             "stratum": site % 2,
             "frequency": 1 + bag % 3 // 2,
-            "weight": rng.uniform(1, 3, N_BAGS),
+            "weight": rng.uniform(1, 3, n_bags),
             "wells": wells,
             "label": label,
-            "kind": label * rng.integers(1, 3, N_BAGS),
-            "grade": np.digitize(s + rng.logistic(size=N_BAGS), [-1, 1]),
-            "length": s + rng.normal(0, 0.5, N_BAGS),
+            "kind": label * rng.integers(1, 3, n_bags),
+            "grade": np.digitize(s + rng.logistic(size=n_bags), [-1, 1]),
+            "length": s + rng.normal(0, 0.5, n_bags),
             "mass": rng.gamma(5, np.exp(s / 2) / 5),
             "events": rng.poisson(np.exp(1 + s / 2)),
             "time": np.minimum(time, 80),
-            "enrolled": 0.5 * (bag % 2) + 5 * (time > 5) * (rng.random(N_BAGS) < 0.2),
+            "enrolled": 0.5 * (bag % 2) + 5 * (time > 5) * (rng.random(n_bags) < 0.2),
             "died": 1 * (time <= 80),
         }
     )

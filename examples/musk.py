@@ -15,7 +15,6 @@ formula = "label ~ pc1 + pc2 + pc3 + pc4 + np.log(bag_size())"
 res = MILogit.from_formula(formula, data, bags="bag").fit()
 print(res.summary())
 
-# Like the summary, and unlike wald_test, this allows for the search among key instances.
 print("\nDoes shape tell anything beyond the number of conformations?")
 print(res.lr_test("pc1 = 0, pc2 = 0, pc3 = 0, pc4 = 0"))
 

@@ -26,7 +26,9 @@ LINK = re.compile(r"(?<=\]\()[^)#:\s]+(?=[)#])")
 def main() -> int:
     # From nothing, since Sphinx does not repeat the warnings of a page that it has cached.
     shutil.rmtree(BUILD, ignore_errors=True)
-    pages = in_readme_order([*(ROOT / "docs").glob("*.md"), ROOT / "data" / "README.md"])
+    pages = in_readme_order(
+        [*(ROOT / "docs").glob("*.md"), ROOT / "data" / "README.md", ROOT / "CHANGELOG.md"]
+    )
     examples = sorted(EXAMPLES.glob("*.py"))
     reference = SOURCE / "reference"
 

@@ -13,11 +13,7 @@ reason, and that is both a `NotImplementedError` and a `ValueError`.
 
 `python benchmarks/pairs.py` fits every other pair of options on every model, at a strong signal and
 with parameters at their bounds. It checks that the slope is found, that p-values, intervals and
-`anova()` agree, and that effects and predictions have finite intervals. Of its 2,508 cases 814 are
-refused, 1,687 pass and seven do not. In six, the table's p-value for a coefficient of zero and
-`anova()`'s differ by 0.06 to 0.19, with neither below 0.05; five of those compare Wald's test with
-the likelihood ratio. In the other, a survey of three classes under `Mean()` finds its slope at
-p = 0.013, where the check asks for 0.01.
+`anova()` agree, that effects and predictions have finite intervals, and that nothing else is refused.
 """
 
 

@@ -36,10 +36,12 @@ def profile_notes(fit: Fit, method: str | None, mark: str = f"{MARK} ") -> list[
 def attention_notes(fit: Fit, table: pd.DataFrame) -> list[str]:
     """Name the coefficients of attention that put all the weight on one kind of instance."""
     names = np.array(fit.setup.param_names, dtype=object)
-    stuck = fit.at_bound & fit.parameters.is_attention & (table["pvalue"] < 0.05).to_numpy()
-    return [
-        f"One kind of instance takes all the weight: in each bag, those that are {which} in the "
-        f"column of {listing(names[ran])}."
-        for side, which in ((1, "highest"), (-1, "lowest"))
-        if (ran := stuck & (side * fit.theta > 0)).any()
-    ]
+    found, notes = fit.parameters.is_attention & (table["pvalue"] < 0.05).to_numpy(), []
+    for end, which in (("ci_upper", "highest"), ("ci_lower", "lowest")):
+        if (ran := found & np.isinf(table[end].to_numpy())).any():
+            sure = "One" if fit.at_bound[ran].any() else "The data cannot rule out that one"
+            notes.append(
+                f"{sure} kind of instance takes all the weight: in each bag, those that are "
+                f"{which} in the column of {listing(names[ran])}."
+            )
+    return notes

@@ -16,6 +16,7 @@ from milr_stats.likelihood.families import Cox, Ordered
 from milr_stats.likelihood.pooling import Aggregate, Rule
 from milr_stats.likelihood.pooling.sized import SizedAggregate
 from milr_stats.likelihood.units.stages import assay_in_words, has_stages
+from milr_stats.prediction.mixed import CrossedPredictor
 
 _RULES = {
     "Geometric": "The bag's linear predictor was the mean of its instances'",
@@ -168,7 +169,7 @@ def _estimator(fit: Fit) -> list[str]:
     found = f"Parameters were estimated by maximum {kind}"
     found += " with Firth's correction" * fit.mle.firth
     if "mixed" in fit.traits:
-        crossed = "crossed" in fit.traits
+        crossed = isinstance(fit.predictor, CrossedPredictor)
         by = "Laplace's approximation" if crossed else "adaptive quadrature"
         found += f", integrating over the random intercepts by {by}"
     if fit.ending.separated:

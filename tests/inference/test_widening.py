@@ -328,3 +328,11 @@ def test_the_draws_outlive_the_rows(rough, tmp_path):
         assert (loaded.inference, loaded.llr_pvalue) == (fit.inference, fit.llr_pvalue)
         assert_array_equal(loaded.conf_int(0.2, "widened"), fit.conf_int(0.2, "widened"))
         assert_array_equal(*(one.get_prediction(NOISE[:9]).conf_int() for one in (loaded, fit)))
+
+
+def test_collinear_columns_keep_their_cancellation():
+    data = SITES.assign(u=SITES["x1"] + 1e-3 * SITES["x2"])
+    collinear, apart = fitted(data, "label ~ x1 + u"), fitted(data, "label ~ x1 + x2")
+    assert_allclose(collinear.llf, apart.llf)
+    assert_allclose(*(stats.norm.isf(one.llr_pvalue / 2) for one in (collinear, apart)), atol=0.4)
+    assert_allclose(*(one.get_prediction().se.mean() for one in (collinear, apart)), rtol=0.25)

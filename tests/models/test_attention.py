@@ -177,7 +177,7 @@ def test_effects_move_the_weights_too(res):
 def test_one_kind_of_instance_takes_all_the_weight(seed):
     data = simulate(attention=(40, 0), seed=seed)
     found = model("gaussian", data, Attention("~ kind")).fit()
-    assert found.converged and NAMES[0] in found.tidy().attrs["profiled"]
+    assert found.converged and "takes all the weight" in " ".join(str(found.summary()).split())
     ends, (least, most) = found.conf_int().loc[["x", NAMES[0]]].to_numpy()
     # Least squares on the instances that are known to count.
     bags = data.groupby("bag").first().assign(x=pooled(data, (1, 0), (40, 0)))

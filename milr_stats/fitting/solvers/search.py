@@ -37,7 +37,7 @@ _STEADYING = 0.1
 _CONTENDER_MARGIN = 25.0
 # With a maximum only this much lower, there may be others that are higher.
 _NEAR_RIVAL = 2.0
-# Rows × passes × parameters², past which a search for each slope would take over a second.
+# Rows × passes × parameters², past which a search for each term would take over a second.
 _MOST_RESTRICTED_WORK = 300_000
 # Climbs that end this close, in height and in squared standard errors, met the same maximum.
 _SAME = 100 * LOOSE
@@ -144,18 +144,17 @@ def restart(
 def further_restarts(
     objective: Objective, best: Estimate, rng: np.random.Generator, maxiter: int
 ) -> Estimate:
-    """Where another maximum is nearly as high, look for more in all directions from the null."""
+    """Search on, in all directions if a rival is nearly as high, and along attention's ridges."""
     heights = objective.likelihood.profiled(np.array([one.value for one in (best, *best.others)]))
     shortfalls = heights[0] - heights[1:]
-    if not (best.converged and ((shortfalls > _SAME) & (shortfalls < _NEAR_RIVAL)).any()):
-        return best
-    best = restart(objective, best, _default_restarts(objective), rng, maxiter, draw=_on_sphere)
+    if best.converged and ((shortfalls > _SAME) & (shortfalls < _NEAR_RIVAL)).any():
+        best = restart(objective, best, _default_restarts(objective), rng, maxiter, draw=_on_sphere)
     likelihood, parameters = objective.likelihood, objective.likelihood.parameters
     work = likelihood.moments.n_rows * likelihood.unit.passes * len(parameters) ** 2
-    if not parameters.is_attention.any() or work > _MOST_RESTRICTED_WORK:
+    if not (best.converged and parameters.is_attention.any() and work < _MOST_RESTRICTED_WORK):
         return best
-    # Sharp attention has maxima on narrow ridges, which are often met only with a slope at zero.
-    for row in np.eye(len(parameters))[parameters.is_slope]:
+    # Sharp attention has maxima on narrow ridges, which are often met only with a term at zero.
+    for row in np.eye(len(parameters))[parameters.is_slope | parameters.is_attention]:
         restricted = replace(objective, constraint=Constraint.of(row[None], np.zeros(1)))
         start = find_maximum(restricted, generator(None), starts=[best.theta], maxiter=maxiter)
         if (found := newton(objective, start.theta, maxiter)).value > best.value + _SAME:

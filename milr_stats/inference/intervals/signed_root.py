@@ -43,8 +43,9 @@ class SignedRoot(Record, tag="EvidenceOnP"):
 
     @property
     def pvalue(self) -> float:
-        """That of zero."""
-        return float(two_sided(self.roots[self.places == 0].item(), None))
+        """The least alpha at which the interval leaves out zero, and any maximum beyond it."""
+        beyond = self.places * np.sign(self.places[self.roots.argmin()]) <= 0
+        return float(two_sided(self.roots[beyond].min(), None))
 
     def ends(self, alpha: float) -> Array:
         """Return the least and the greatest value that the test accepts."""

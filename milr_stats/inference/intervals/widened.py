@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
-from scipy import linalg, stats
+from scipy import stats
 
 from milr_stats._support import Array
 from milr_stats.fitting.fit import Fit
@@ -45,25 +45,10 @@ def in_force(fit: Fit, method: str | None = None) -> Predictor:
 
 
 def _widened_covariance(fit: Fit) -> Array:
-    (thetas, spike), plain, centring = draws_of(fit), fit.predictor.cov, _centring(fit)
-    centred = Draws(thetas @ centring.T, spike)
-    cov = centred.covariance(centring @ fit.theta, fit.parameters.is_folded)
-    cov = np.linalg.solve(centring, np.linalg.solve(centring, cov).T)
+    cov, plain = draws_of(fit).covariance(fit.theta, fit.parameters.is_folded), fit.predictor.cov
     # The draws may have held a parameter at its bound, which does not make it precise.
     held = np.diag(fit.at_bound & fit.parameters.is_of_rule)
     return np.where(held, np.fmax(cov, np.asarray(plain)), cov)
-
-
-def _centring(fit: Fit) -> Array:
-    """Return the map that puts the intercepts at the columns' means, as a sparse fit's are not."""
-    parameters, basis = fit.parameters, fit.parameters.basis
-    means, own = (fit.setup.moments.mean - basis.shift) / basis.scale, np.eye(len(basis.scale))
-    if (at := basis.intercept) is not None:
-        own[at] = means / means[at]
-    centring = linalg.block_diag(*[own] * parameters.n_logits, np.eye(len(parameters.extras)))
-    for at, extra in enumerate(parameters.extras, parameters.n_coefficients):
-        centring[at, : len(means)] -= extra.location * means
-    return centring
 
 
 def draws_of(fit: Fit) -> Draws:

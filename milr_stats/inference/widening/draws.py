@@ -8,6 +8,9 @@ import numpy as np
 
 from milr_stats._support import Array
 
+# Enough to settle all but collinear columns, whose variances then share one factor.
+_SWEEPS = 5
+
 
 class Draws(NamedTuple):
     """Draws `thetas`, shape (M, n_params), of which each parameter takes its own weights.
@@ -30,15 +33,20 @@ class Draws(NamedTuple):
     def covariance(self, estimate: Array, folded: Array) -> Array:
         """Return the draws' mean squared error about the `estimate`, as a matrix.
 
-        With g = draw − estimate and u_j the weights of parameter j, its diagonal is Σ u_j g_j², and
-        its correlations are those of Σ g gᵀ. Where the likelihood is quadratic that is the inverse
-        information, and where a slope fits with either sign it spans both. The sign of a `folded`
-        parameter, such as a standard deviation, has no meaning.
+        With g = draw − estimate, it starts as the mean of g gᵀ. Each parameter j with a Cauchy
+        prior then gets the variance Σ u_j g_j², under its own weights u_j. The others follow it by
+        their regression on it (iterative proportional scaling; Speed and Kiiveri 1986), since to
+        rescale its row alone would undo the cancellation between collinear columns.
+
+        Where the likelihood is quadratic this is the inverse information, and where a slope fits
+        with either sign it spans both. The sign of a `folded` parameter has no meaning.
         """
         gaps = np.where(folded, np.copysign(self.thetas, estimate), self.thetas) - estimate
-        scatter = gaps.T @ gaps
-        factors = np.sqrt((self.weights * gaps**2).sum(axis=0) / np.diag(scatter))
-        return scatter * np.outer(factors, factors)
+        cov, variances = gaps.T @ gaps / len(gaps), (self.weights * gaps**2).sum(axis=0)
+        for at in np.tile(np.flatnonzero(np.isfinite(self.spike)), _SWEEPS):
+            regression = cov[at] / cov[at, at]
+            cov += (variances[at] - cov[at, at]) * np.outer(regression, regression)
+        return cov
 
 
 def mixture_weight(thetas: Array, spike: Array) -> Array:

@@ -128,15 +128,9 @@ def _spike(likelihood: Likelihood, within: Array, dispersion: float) -> Array:
 
 
 def prior_sds(likelihood: Likelihood, standard: Array | None = None) -> Array:
-    """Return the standard deviations of the vague normal prior on `theta`.
-
-    Collinear columns need large slopes that cancel, so each grows by its variance inflation.
-    """
+    """Return the standard deviations of the vague normal prior on `theta`."""
     standard = _standard_slopes(likelihood) if standard is None else standard
-    variances = (likelihood.moments.sd / likelihood.basis.scale) ** 2
-    inflation = np.maximum(np.diag(invert_information(likelihood.gram)) * variances, 1)
-    slopes = _VAGUE_SD * standard * likelihood.parameters.each(np.sqrt(inflation), 1)
-    return np.where(likelihood.is_slope, slopes, likelihood.prior()[1])
+    return np.where(likelihood.is_slope, _VAGUE_SD * standard, likelihood.prior()[1])
 
 
 def _standard_slopes(likelihood: Likelihood) -> Array:
@@ -144,12 +138,15 @@ def _standard_slopes(likelihood: Likelihood) -> Array:
 
     A key instance is an extreme one, so the unit is (E d⁴ / 3)^¼ for deviations d from the mean:
     the standard deviation of a normal column, but 0.24 rather than 0.1 for a dummy of 1%.
+    Collinear columns need large slopes that cancel, so each grows by its variance inflation.
     """
     moments, basis = likelihood.moments, likelihood.basis
     fourth, mass = likelihood.blocks.sum(partial(_fourth_powers, moments.mean - basis.shift))
     units = np.where(moments.sd > 0, np.maximum(fourth / mass / 3, 0) ** 0.25, basis.scale)
     # The basis scales a heavy-tailed column by its bulk, and any other by more than this unit.
-    return likelihood.parameters.each(np.maximum(basis.scale / units, 1), 1)
+    slopes = np.maximum(basis.scale / units, 1)
+    inflation = np.diag(invert_information(likelihood.gram)) * (moments.sd / basis.scale) ** 2
+    return likelihood.parameters.each(slopes * np.sqrt(np.maximum(inflation, 1)), 1)
 
 
 def _fourth_powers(mean: Array, block: Block) -> tuple[Array, float]:

@@ -24,6 +24,8 @@ _ROWS, _BAGS = 25_000, 100
 _CLEAR, _CLEAR_BY_LOG_SIZE = 20, 12
 #: The error of a rule's own parameter, asinh(p), up to which its interval is nearly symmetric.
 SETTLED = 0.25
+# How far the two kinds of information may differ in a variance, checked up to so many bags.
+_MOST_VARIANCE_RATIO, _ENOUGH_BAGS = 1.6, 2000
 # On noise, the search adds up to about this to the mean likelihood ratio for each slope.
 _SEARCH_DF = 2
 
@@ -68,10 +70,24 @@ def is_rough(likelihood: Likelihood, theta: Array, cov: Array | None, decisive: 
     own = parameters.is_of_rule
     if ((np.diag(cov) > SETTLED**2) | (np.abs(theta) >= parameters.bounds))[own].any():
         return True
-    if _exceed_their_errors(likelihood, theta, cov, within):
-        return False
+    # Under a p that is known to be near zero, the mean, instances do not compete.
+    near_the_mean = (np.abs(theta[parameters.transformed_by("sinh")]) < 2 * SETTLED).any()
+    if near_the_mean or _exceed_their_errors(likelihood, theta, cov, within):
+        return not _has_its_expected_shape(likelihood, theta)
     unit = likelihood.unit
     return unit.codes is None or not all(likelihood.per_unit(theta, unit.reveals_instances))
+
+
+def _has_its_expected_shape(likelihood: Likelihood, theta: Array) -> bool:
+    """Whether the observed information gives about the variances that the expected one does.
+
+    Where they differ, so do the likelihood ratio and Wald's test. Many bags make them agree.
+    """
+    if likelihood.moments.n_bags > _ENOUGH_BAGS or not likelihood.unit.has_expected_information:
+        return True
+    point = likelihood.evaluate(theta, Level.OBSERVED)
+    expected, observed = (np.diag(invert_information(matrix)) for matrix in point[2:])
+    return bool((np.abs(np.log(observed / expected)) < np.log(_MOST_VARIANCE_RATIO)).all())
 
 
 def _exceed_their_errors(likelihood: Likelihood, theta: Array, cov: Array, within: Array) -> bool:
