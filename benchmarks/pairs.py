@@ -196,7 +196,8 @@ def faults(case: Case) -> list[str] | None:
             res = fitted(case, data)
         except Unsupported as error:
             return None if str(error) in case.refusals else [f"an unlisted refusal: {error}"]
-        table, tests, text = res.tidy(), res.anova()["pvalue"], str(res.summary())
+        # The tests come first, since they may move the results to a higher maximum.
+        tests, table, text = res.anova()["pvalue"], res.tidy(), str(res.summary())
         which = "true" if "assay estimated" in case.options else "mean"
         others = [res.get_prediction(data[: 3 * SIZE], which=which).conf_int()]
         others += [res.get_margeff().conf_int()] if which == "mean" else []

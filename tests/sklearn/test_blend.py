@@ -30,7 +30,9 @@ def tails_and_means_alone(monkeypatch):
     """Skip the paths of the sharp rules and of attention, which take most of the time."""
     monkeypatch.setattr(search, "_varies_within", lambda _: False)
     monkeypatch.setattr(
-        search.Grid.__new__, "__defaults__", ((Geometric(),), *search.Grid.__new__.__defaults__[1:])
+        search.Candidates.__new__,
+        "__defaults__",
+        ((Geometric(),), *search.Candidates.__new__.__defaults__[1:]),
     )
 
 

@@ -40,12 +40,14 @@ class SignedRoot(Record, tag="EvidenceOnP"):
     places: Array
     roots: Array
     unit: float = 1.0
+    widened: bool = False
 
     @property
     def pvalue(self) -> float:
-        """The least alpha at which the interval leaves out zero, and any maximum beyond it."""
-        beyond = self.places * np.sign(self.places[self.roots.argmin()]) <= 0
-        return float(two_sided(self.roots[beyond].min(), None))
+        """That of zero or, if `widened`, of any likelier value beyond it, as in the interval."""
+        sides = self.places * np.sign(self.places[self.roots.argmin()])
+        tested = sides <= 0 if self.widened else self.places == 0
+        return float(two_sided(self.roots[tested].min(), None))
 
     def ends(self, alpha: float) -> Array:
         """Return the least and the greatest value that the test accepts."""
@@ -97,7 +99,8 @@ def trace(fit: Fit, at: int, widened: bool) -> SignedRoot:
     def curve() -> SignedRoot:
         best = pd.concat(map(pd.Series, found)).groupby(level=0).max()
         best = best[np.isfinite(best)]
-        return SignedRoot(best.index.to_numpy(), scores(best.to_numpy(), best.max()), float(unit))
+        roots = scores(best.to_numpy(), best.max())
+        return SignedRoot(best.index.to_numpy(), roots, float(unit), widened)
 
     starts = [at_zero.theta] if distant else [at_zero.theta, estimate]
     branches = list(map_in_order(followed, starts, fit.likelihood.is_one_long_block))
