@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 
 class Unsupported(NotImplementedError, ValueError):
-    """A combination that is refused. Earlier releases raised one or the other of its bases."""
+    """A combination that is refused. Callers may catch either of its bases."""
 
 
 class Trait(NamedTuple):

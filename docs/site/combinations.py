@@ -13,7 +13,8 @@ reason, and that is both a `NotImplementedError` and a `ValueError`.
 
 `python benchmarks/pairs.py` fits every other pair of options on every model, at a strong signal and
 with parameters at their bounds. It checks that the slope is found, that p-values, intervals and
-`anova()` agree, that effects and predictions have finite intervals, and that nothing else is refused.
+`anova()` agree, that effects and predictions have finite intervals, and that nothing else is
+refused.
 """
 
 

@@ -172,7 +172,7 @@ class Setup(Record):
 
     @cached_property
     def partitions(self) -> dict[str, int]:
-        """Hashes of the strata and of each level of clusters; none in the files of 0.2.0."""
+        """Hashes of the strata and of each level of clusters, where the rows were at hand."""
         return self.rows.partitions() if isinstance(self.rows, Sample) else {}
 
     def partition(self, name: str) -> int | None:

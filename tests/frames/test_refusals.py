@@ -228,3 +228,11 @@ def test_a_term_that_would_ignore_the_counts_is_refused(d):
         term_of(None, d, mean).predict([0, 1], d, counts="n")
     copies = term_of(None, d.loc[d.index.repeat(d["n"])], most)
     assert_allclose(term_of(None, d, most, counts="n").loglike([0, 1]), copies.loglike([0, 1]))
+
+
+def test_rows_numbered_afresh_are_not_taken_for_bag_ids():
+    data = datasets.make_bags(30).rename(index="cell{}".format)
+    with pytest.raises(ValueError, match="row labels or bag ids"):
+        MILogit.from_formula(
+            "label ~ x1", data, bags="bag", offset=pd.Series(data["x2"].to_numpy())
+        )

@@ -306,7 +306,8 @@ class Rows:
             not has_bags or len(self.ids) < self.n_rows == len(series) or self.ids is self.index
         ):
             return series.reindex(self.index).reset_index(drop=True)
-        if has_bags and not has_rows:
+        # A value for each row, numbered afresh, holds any small integer bag ids by chance.
+        if has_bags and not has_rows and not len(self.ids) < self.n_rows == len(series):
             return self._by_bag(series)
         if has_bags:
             raise ValueError(
