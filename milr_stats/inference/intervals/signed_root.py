@@ -71,7 +71,7 @@ def trace(fit: Fit, at: int, widened: bool) -> SignedRoot:
     direction, estimate = row / (unit := np.linalg.norm(row)), fit.parameters.inside(fit.theta)
     zero = Constraint.of(direction[None], np.zeros(1))
     at_zero = refit(fit.objective, zero, [estimate], hurried=fit.ending.separated)
-    df = 1 + (searched_df(fit.likelihood, estimate, direction[None]) if widened else 0)
+    df = 1 + widened * searched_df(fit.likelihood, estimate, direction[None], fit.ending.unbounded)
     tail, profiled = upper_tail(fit, zero, df, at_zero.theta), fit.likelihood.profiled
     # The solvers already see p through asinh.
     to_place, to_theta = (np.positive, np.positive) if is_p else (np.arcsinh, np.sinh)

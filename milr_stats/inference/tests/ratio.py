@@ -126,7 +126,7 @@ def calibrated(fit: Fit, test: ChiSquareTest, constraint: Constraint) -> ChiSqua
         return replace(test, adjusted_pvalue=curve.pvalue)
     df, restricted = test.df, None
     if widened and (involved & (parameters.is_slope | parameters.is_of_rule)).any():
-        df += searched_df(fit.likelihood, fit.theta, constraint.fixed)
+        df += searched_df(fit.likelihood, fit.theta, constraint.fixed, fit.ending.unbounded)
     if len(runaway) and fit.is_robust and fit.setup.rows is not None:
         restricted = refit(fit.objective, constraint, [fit.theta], hurried=True).theta
     pvalue = float(upper_tail(fit, constraint, df, restricted)(test.statistic))

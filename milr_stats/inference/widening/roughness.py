@@ -6,6 +6,7 @@ differences within bags can make them do so.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -83,8 +84,11 @@ def _has_its_expected_shape(likelihood: Likelihood, theta: Array) -> bool:
 
     Where they differ, so do the likelihood ratio and Wald's test. Many bags make them agree.
     """
-    if likelihood.moments.n_bags > _ENOUGH_BAGS or not likelihood.unit.has_expected_information:
+    if likelihood.moments.n_bags > _ENOUGH_BAGS:
         return True
+    if not likelihood.unit.has_expected_information:
+        # There is nothing to compare with, and attention's likelihood is seldom quadratic.
+        return not likelihood.parameters.is_attention.any()
     point = likelihood.evaluate(theta, Level.OBSERVED)
     expected, observed = (np.diag(invert_information(matrix)) for matrix in point[2:])
     return bool((np.abs(np.log(observed / expected)) < np.log(_MOST_VARIANCE_RATIO)).all())
@@ -99,15 +103,16 @@ def _exceed_their_errors(likelihood: Likelihood, theta: Array, cov: Array, withi
     )
 
 
-def searched_df(likelihood: Likelihood, theta: Array, rows: Array) -> int:
+def searched_df(likelihood: Likelihood, theta: Array, rows: Array, unbounded: Sequence[int]) -> int:
     """Return the degrees of freedom that a ratio test of `rows` @ theta concedes to the search.
 
-    They are for each tested slope that varies within bags. A rule's parameter lets all of those
-    chase other instances, unless they are clear.
+    They are for each slope that varies within bags, and is tested or `unbounded`. A rule's
+    parameter lets all such slopes pick other instances, unless they are clear.
     """
     within, parameters = within_covariance(likelihood), likelihood.parameters
     varies = parameters.each(np.diag(within) > 0, False)
-    count = np.linalg.matrix_rank(rows[:, varies], 1e-6) if varies.any() else 0
+    searched = np.vstack([rows, np.eye(len(theta))[list(unbounded)]])[:, varies]
+    count = np.linalg.matrix_rank(searched, 1e-6) if varies.any() else 0
     if (np.abs(rows[:, parameters.is_of_rule]) > 1e-6).any():
         count = count if has_clear_slopes(likelihood, theta) else varies.sum()
     return _SEARCH_DF * int(count)
