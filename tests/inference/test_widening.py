@@ -336,3 +336,12 @@ def test_collinear_columns_keep_their_cancellation():
     assert_allclose(collinear.llf, apart.llf)
     assert_allclose(*(stats.norm.isf(one.llr_pvalue / 2) for one in (collinear, apart)), atol=0.4)
     assert_allclose(*(one.get_prediction().se.mean() for one in (collinear, apart)), rtol=0.25)
+
+
+def test_the_joint_test_holds_on_skewed_noise():
+    rejected = 0
+    for seed in range(20):
+        data = make_bags(150, [-0.8, 0, 0, 0], bag_size=7, rng=seed)
+        skewed = data.assign(**np.exp(data.filter(like="x")))
+        rejected += fitted(skewed, "label ~ x1 + x2 + x3", n_starts=4).llr_pvalue < 0.05
+    assert rejected <= 2

@@ -9,7 +9,7 @@ import numpy as np
 from milr_stats._support import Array
 
 # Enough to settle all but collinear columns, whose variances then share one factor.
-_SWEEPS = 5
+_RESCALINGS = 3
 
 
 class Draws(NamedTuple):
@@ -33,20 +33,25 @@ class Draws(NamedTuple):
     def covariance(self, estimate: Array, folded: Array) -> Array:
         """Return the draws' mean squared error about the `estimate`, as a matrix.
 
-        With g = draw − estimate, it starts as the mean of g gᵀ. Each parameter j with a Cauchy
-        prior then gets the variance Σ u_j g_j², under its own weights u_j. The others follow it by
-        their regression on it (iterative proportional scaling; Speed and Kiiveri 1986), since to
-        rescale its row alone would undo the cancellation between collinear columns.
+        With g = draw − estimate, it is the mean of g gᵀ, rescaled so that each parameter j with a
+        Cauchy prior has about the variance Σ u_j g_j², under its own weights u_j. The factors act
+        on the draws' symmetric whitening: on their own axes, they would undo the cancellation
+        between collinear columns.
 
         Where the likelihood is quadratic this is the inverse information, and where a slope fits
         with either sign it spans both. The sign of a `folded` parameter has no meaning.
         """
         gaps = np.where(folded, np.copysign(self.thetas, estimate), self.thetas) - estimate
-        cov, variances = gaps.T @ gaps / len(gaps), (self.weights * gaps**2).sum(axis=0)
-        for at in np.tile(np.flatnonzero(np.isfinite(self.spike)), _SWEEPS):
-            regression = cov[at] / cov[at, at]
-            cov += (variances[at] - cov[at, at]) * np.outer(regression, regression)
-        return cov
+        gaps = gaps / (sds := gaps.std(axis=0))
+        variances, factors = (self.weights * gaps**2).sum(axis=0), np.ones(len(sds))
+        spectrum, axes = np.linalg.eigh(np.atleast_2d(np.corrcoef(gaps.T)))
+        root = (axes * np.sqrt(np.maximum(spectrum, 1e-14))) @ axes.T
+        white, scaled = np.linalg.solve(root, gaps.T).T, gaps
+        for _ in range(_RESCALINGS):
+            shortfalls = variances / (scaled**2).mean(axis=0)
+            factors *= np.where(np.isfinite(self.spike), np.sqrt(shortfalls), 1)
+            scaled = (white * factors) @ root
+        return scaled.T @ scaled / len(gaps) * np.outer(sds, sds)
 
 
 def mixture_weight(thetas: Array, spike: Array) -> Array:
