@@ -21,9 +21,10 @@ def assert_same_but_for_ties(found, stored, key):
     assert_allclose(found[~tied], stored[~tied], 1e-9, 1e-12, err_msg=key)
 
 
-def assert_kept(results, found, stored, n_predicted):
+def assert_kept(results, found, stored, n_predicted, exact=False):
     """Compare the `numbers` of a loaded fit with those that were stored with it."""
     anew = hasattr(results, "llr") and (results.inference == "widened" or "p" in results.params)
+    anew = anew and not exact
     for key, values in found.items():
         if anew and key == "table":
             assert_alike_intervals(values, stored[key], 6, [4, 5])

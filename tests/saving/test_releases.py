@@ -8,14 +8,14 @@ from pathlib import Path
 
 import pytest
 from numpy.testing import assert_allclose
-from saved import make_0_2_0, make_0_3_0
+from saved import make_0_2_0, make_0_3_0, make_0_4_0
 from saved.make_0_2_0 import flat, numbers
 from saving.old_numbers import assert_alike_intervals, assert_kept
 
 from milr_stats import load
 
 SAVED = Path(__file__).parents[1] / "saved"
-RELEASES = {"0.2.0": make_0_2_0, "0.3.0": make_0_3_0}
+RELEASES = {"0.2.0": make_0_2_0, "0.3.0": make_0_3_0, "0.4.0": make_0_4_0}
 
 
 def each(kind):
@@ -41,7 +41,7 @@ def test_fits_keep_their_numbers(release, name, part):
         if (release, name) == ("0.2.0", "bound-robust"):
             # That release's intervals for this fit were up to a hundred times too wide.
             del found["errors"]
-        assert_kept(again, found, expected(release)[name], 3)
+        assert_kept(again, found, expected(release)[name], 3, exact=release >= "0.4.0")
     assert "Log-Likelihood" in str(results.summary())
 
 
