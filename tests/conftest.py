@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import matplotlib
+import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
 
@@ -9,6 +10,12 @@ from milr_stats import Aggregate, MILogit, MIMNLogit
 
 matplotlib.use("Agg")
 REFERENCE = Path(__file__).parent / "reference"
+
+
+@pytest.fixture(autouse=True)
+def figures_are_closed():
+    yield
+    plt.close("all")
 
 
 @pytest.fixture

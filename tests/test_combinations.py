@@ -6,7 +6,6 @@ from functools import cache
 from pathlib import Path
 
 import dask.dataframe as dd
-import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from statsmodels.genmod import families
@@ -202,7 +201,6 @@ def test_each_cell_is_refused_with_its_reason_or_works(trait):
             # A task can be part of another, as a parametric bootstrap is of bootstrap().
             assert str(error) in {refusal(task, traits) for task in REFUSALS}, name
             assert refusal(name, traits) or name in PARTS, name
-    plt.close("all")
 
 
 PARTS = ("A penalised fit's aic", "alpha='bic'", "alpha='cv'")

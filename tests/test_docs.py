@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -20,7 +19,6 @@ def test_the_code_prints_what_is_shown(page, tmp_path, monkeypatch, capsys):
     for code, shown in BLOCK.findall(page.read_text(encoding="utf-8")):
         exec(compile(code, page.name, "exec"), names)
         assert capsys.readouterr().out.split() == shown.split()
-    plt.close("all")
 
 
 @every_page

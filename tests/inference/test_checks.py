@@ -153,8 +153,7 @@ def test_the_calibration_test_finds_a_wrong_shape():
 
 @pytest.fixture
 def ax():
-    yield plt.subplots()[1]
-    plt.close("all")
+    return plt.subplots()[1]
 
 
 def test_every_plot_draws_on_its_axes(fit, multi_fit, ax):

@@ -4,7 +4,6 @@ import json
 from io import BytesIO
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -380,7 +379,6 @@ def test_the_plot_shows_the_effects_in_order(linear):
     assert ax.lines[0].get_xdata() == pytest.approx(effects.to_numpy())
     assert [label.get_text() for label in ax.get_yticklabels()] == list(map(str, effects.index))
     assert len(plots.random_effects(linear).axes[0].get_yticks()) == 24
-    plt.close("all")
 
 
 @pytest.mark.parametrize(

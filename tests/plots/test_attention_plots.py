@@ -1,16 +1,8 @@
 """What the figures show of `Attention`."""
 
-import matplotlib.pyplot as plt
 import numpy as np
-import pytest
 
 from milr_stats import Attention, MILogit, MIMNLogit, plots
-
-
-@pytest.fixture(autouse=True)
-def figures_are_closed():
-    yield
-    plt.close("all")
 
 
 def shown(figure):

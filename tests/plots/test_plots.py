@@ -39,7 +39,6 @@ from milr_stats import (
 def settings_are_left_alone():
     before = dict(plt.rcParams)
     yield
-    plt.close("all")
     assert dict(plt.rcParams) == before
 
 

@@ -19,12 +19,6 @@ from milr_stats import (
 )
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
 def table_along(**levels):
     data = pd.DataFrame(levels).assign(x=lambda d: 3 + d.index % 4)
     return pooled_prevalence(data, "x", 25, n_pools=30, by=list(levels))

@@ -231,8 +231,7 @@ def test_bad_input_is_named(columns, options, message):
 
 @pytest.fixture
 def ax():
-    yield plt.subplots()[1]
-    plt.close("all")
+    return plt.subplots()[1]
 
 
 def test_plot_draws_a_band_for_each_site_over_time(traps, ax):
