@@ -118,7 +118,16 @@ class Sandwich:
     def of_fit(cls, setup: Setup, details: Inference) -> Sandwich:
         """Return a fit's own, for other scores. Clusters need the rows in memory."""
         clusters = details.clusters
-        return cls(setup, details.cov_type, clusters, clusters, details.design, details.crossed)
+        return cls(
+            setup,
+            details.cov_type,
+            clusters,
+            clusters,
+            details.design,
+            details.crossed,
+            details.ways,
+            details.joined,
+        )
 
     @property
     def uses_t(self) -> bool:

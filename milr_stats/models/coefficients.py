@@ -17,7 +17,7 @@ from milr_stats.frames.formula.hypotheses import linear_hypotheses
 from milr_stats.inference.intervals.coefficients import (
     contrast_table,
     parameter_table,
-    profiled_marks,
+    profiled_names,
     standard_errors,
 )
 from milr_stats.inference.intervals.widened import in_force
@@ -320,8 +320,7 @@ class CoefficientResults(BagResults, GenericLikelihoodModelResults):
             table.insert(0, "class", pd.Series(spec.classes.coded[1:].repeat(len(spec.names))))
         extras = [extra.name for extra in self._fit.parameters.extras]
         table.insert(0, "term", pd.Series(spec.names * spec.n_logits + extras))
-        marks = profiled_marks(self._fit, method)
-        table.attrs["profiled"] = np.array(self._fit.setup.param_names, object)[marks].tolist()
+        table.attrs["profiled"] = profiled_names(self._fit, method)
         return table
 
     def odds_ratios(self, alpha: float = 0.05, **options: Any) -> pd.DataFrame:

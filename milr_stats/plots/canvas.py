@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from milr_stats._support import require
-from milr_stats.report.prevalence import per_so_many as per_so_many
 
 #: Inches and points of a single journal column, and the inches that a line of text needs.
 WIDTH, FONT, LINE = 3.5, 8, 0.17

@@ -13,6 +13,7 @@ from milr_stats.inference.effects.curves import EffectCurves, effect_curves
 from milr_stats.inference.effects.prevalence import warn_of_the_rule
 from milr_stats.likelihood.pooling import NoisyOr
 from milr_stats.plots import canvas
+from milr_stats.report.prevalence import per_so_many
 from milr_stats.report.terms import level_in_words, method_in_words
 
 
@@ -65,7 +66,7 @@ def effect(
     check_choice("which", which, ("mean", "instance"))
     fit, singly = fit_of(results), which == "instance"
     means = _means_shown(fit, label, by is not None)
-    title = canvas.per_so_many(_outcome(fit, means, singly), per)
+    title = per_so_many(_outcome(fit, means, singly), per)
     if per != 1 and fit.setup.family.ratio == "hazard_ratio":
         raise ValueError("A hazard ratio has no scale; leave per out.")
     if singly and fit.setup.spec.classes and fit.setup.spec.classes.binary:

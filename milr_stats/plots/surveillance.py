@@ -11,6 +11,7 @@ from pandas.api.types import infer_dtype
 from milr_stats._support import Array, listing, require
 from milr_stats.plots import canvas
 from milr_stats.plots.canvas import STYLES, literal
+from milr_stats.report.prevalence import per_so_many
 from milr_stats.report.terms import level_in_words
 from milr_stats.surveillance.contrasts import INDEX_ESTIMATES, UNTESTED
 from milr_stats.surveillance.dates import as_dates, in_date_order, names_a_time
@@ -60,7 +61,7 @@ def prevalence(
     """
     sources = "pooled_prevalence() or results.prevalence(by=...)"
     values = _values(table, ESTIMATES, sources)
-    title = canvas.per_so_many("Prevalence", per)
+    title = per_so_many("Prevalence", per)
     values[_DRAWN] *= per
     return _figure(values, table.attrs, title, x, panels, ax)
 

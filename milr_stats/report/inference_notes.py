@@ -7,7 +7,7 @@ import pandas as pd
 
 from milr_stats._support import listing
 from milr_stats.fitting.fit import Fit
-from milr_stats.inference.intervals.coefficients import profiled_marks
+from milr_stats.inference.intervals.coefficients import profiled_names
 from milr_stats.report.tables import MARK
 
 
@@ -25,7 +25,7 @@ def inference_notes(fit: Fit, method: str) -> list[str]:
 
 def profile_notes(fit: Fit, method: str | None, mark: str = f"{MARK} ") -> list[str]:
     """Name the rows of a table that do not follow from their standard errors."""
-    names = np.array(fit.setup.param_names, dtype=object)[profiled_marks(fit, method)]
+    names = profiled_names(fit, method)
     note = (
         f"{mark}From the profile likelihood, and not from a standard error, as the estimate may be "
         f"at a bound or have none: {listing(names, 20)}."

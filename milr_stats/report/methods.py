@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 import statsmodels
 
 from milr_stats._support import VERSION, listing
 from milr_stats.fitting.fit import Fit, fit_of
 from milr_stats.frames.bags.clusters import levels_of
 from milr_stats.frames.bags.columns import ASSAY
-from milr_stats.inference.intervals.coefficients import profiled_marks
+from milr_stats.inference.intervals.coefficients import profiled_names
 from milr_stats.likelihood.families import Cox, Ordered
 from milr_stats.likelihood.pooling import Aggregate, Rule
 from milr_stats.likelihood.pooling.sized import SizedAggregate
@@ -194,7 +193,7 @@ def _inference(fit: Fit) -> list[str]:
     else:
         reference = f"Student's t with {df:.10g} degrees of freedom"
     found.append(f"Two-sided Wald tests and confidence intervals from it refer to {reference}")
-    if names := np.array(fit.setup.param_names, dtype=object)[profiled_marks(fit)].tolist():
+    if names := profiled_names(fit):
         found.append(f"For {_joined(names)}, the profile likelihood was used instead")
     return found
 

@@ -84,7 +84,7 @@ def _statistic(fit: Fit, fitted: Array) -> float | str:
     if np.linalg.eigvalsh(variance)[0] < _NO_INFORMATION * max(own, 1):
         return "the model's terms already hold log bag size"
     if fit.mle.cov_type != "nonrobust":
-        meat = sandwich_of(fit).covariance(larger, theta, np.eye(len(theta)))[0]
+        meat = Sandwich.of_fit(fit.setup, fit.mle).covariance(larger, theta, np.eye(len(theta)))[0]
         variance = efficient @ meat @ efficient.T
     return float(score @ linalg.pinvh(variance) @ score)
 
@@ -120,10 +120,6 @@ def _obstacle(fit: Fit) -> str | None:
     if fit.mle.cov_type in ("cluster", "CR1", "CR3") and not isinstance(setup.rows, Sample):
         return "with clusters it needs a pandas frame, not Dask"
     return None
-
-
-def sandwich_of(fit: Fit) -> Sandwich:
-    return Sandwich.of_fit(fit.setup, fit.mle)
 
 
 def _with_log_size(fit: Fit) -> Likelihood:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -89,6 +90,10 @@ def profiled_marks(fit: Fit, method: str | None = None) -> Array:
         for rows, _ in profiled_rows(fit, method):
             marks[rows] = True
     return marks
+
+
+def profiled_names(fit: Fit, method: str | None = None) -> list[Any]:
+    return np.array(fit.setup.param_names, dtype=object)[profiled_marks(fit, method)].tolist()
 
 
 def contrast_table(fit: Fit, matrix: Array, alpha: float) -> pd.DataFrame:

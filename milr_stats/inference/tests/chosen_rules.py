@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from milr_stats.fitting.covariance import Sandwich
 from milr_stats.fitting.fit import Fit
 from milr_stats.fitting.solvers.objective import Constraint
-from milr_stats.inference.checks.bag_size import sandwich_of
 from milr_stats.inference.checks.default_rule import Evidence
 from milr_stats.inference.tests.nesting import embedding, nesting_constraint
 from milr_stats.inference.tests.refit_like import refitted_with_inference
@@ -37,6 +37,6 @@ def under_one_rule(full: Fit, restricted: Fit) -> tuple[Fit, Constraint]:
 def _generalised(fit: Fit, like: Fit) -> Fit:
     if fit.setup.rows is None:
         fit.setup.sample("A test between fits that chose different rules")
-    if (rule := Evidence(fit, sandwich_of(fit)).general_rule()) is None:
+    if (rule := Evidence(fit, Sandwich.of_fit(fit.setup, fit.mle)).general_rule()) is None:
         return fit
     return refitted_with_inference(fit, fit.setup.with_rule(rule, like.setup.choice))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from milr_stats._support import Array, generator
 from milr_stats.fitting.covariance import Sandwich
 from milr_stats.fitting.fit import Fit
@@ -15,8 +13,7 @@ from milr_stats.inference.intervals.widened import under_inference
 
 
 def refitted(fit: Fit, setup: Setup, start: Array | None = None) -> Fit:
-    mle, sandwich = fit.mle, replace(Sandwich.of_fit(fit.setup, fit.mle), setup=setup)
-    sandwich = replace(sandwich, ways=mle.ways, joined=mle.joined)
+    mle, sandwich = fit.mle, Sandwich.of_fit(setup, fit.mle)
     search = Search(generator(None), start=start, n_starts=mle.n_starts)
     found = fit_likelihood(setup, search, sandwich, mle.information, mle.firth)
     found = with_random_effects(found) if "mixed" in fit.traits else found
